@@ -1,12 +1,7 @@
 """Graph functions: their IR, the BlockBuilder, passes and the virtual machine."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from primscript.backend.compile import TargetLike, compile
 from primscript.backend.graph.machine import VirtualMachine
-from primscript.backend.runtime.module import Module
-from primscript.ir.core.errors import UnknownKeyError
+from primscript.backend.graph.relax_build import build
 from primscript.ir.graph.builder import BlockBuilder
 from primscript.ir.graph.calls import call_dps_packed, call_pure_packed, call_tir
 from primscript.ir.graph.expr import (
@@ -40,16 +35,15 @@ from primscript.ir.graph.info import (
     TensorStructInfo,
     TupleStructInfo,
 )
+from primscript.ir.graph.passes.named import get_pipeline
 from primscript.relax import analysis, op, transform
 
 # The newer names
 AnyType = ObjectType = ObjectStructInfo
-FuncType, ShapeType, TensorType, TupleType = (
-    FuncStructInfo,
-    ShapeStructInfo,
-    TensorStructInfo,
-    TupleStructInfo,
-)
+FuncType = FuncStructInfo
+ShapeType = ShapeStructInfo
+TensorType = TensorStructInfo
+TupleType = TupleStructInfo
 prim_value = PrimValue
 
 __all__ = [
@@ -98,17 +92,3 @@ __all__ = [
     "prim_value",
     "transform",
 ]
-
-
-def get_pipeline(name: str = "zero") -> transform.Pass:
-    """The passes that TVM calls "zero": fold constants, legalize and fuse. `compile` runs them anyway."""
-    if name != "zero":
-        raise UnknownKeyError(f'the only pipeline is "zero", not {name!r}')
-    return transform.Sequential([transform.FoldConstant(), transform.LegalizeOps(), transform.FuseOps()])
-
-
-def build(
-    mod: Any, target: TargetLike = None, params: Mapping[Any, Any] | None = None, checked: bool = True
-) -> Module:
-    """`compile`, after making the parameters of `main` that `params` names into constants."""
-    return compile(transform.BindParams("main", params)(mod) if params else mod, target, checked)

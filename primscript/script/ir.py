@@ -2,10 +2,10 @@
 
 from primscript.script.ir_builder.tir.annotations import meta_var
 from primscript.script.ir_builder.tir.spellings import Range
-from primscript.script.parser.entry import ir_module
 from primscript.script.parser.modules import (
     Module,
     dummy_global_info,
+    ir_module,
     module_attrs,
     module_get_attr,
     module_global_infos,

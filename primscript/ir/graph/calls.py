@@ -65,9 +65,9 @@ def _extern(func: Any) -> G.Expr:
 
 def _infos(old: Any, new: Any) -> tuple[I.StructInfo, ...]:
     given = new if old is None else old
-    return (
-        () if given is None else tuple(map(I.as_info, given if isinstance(given, list | tuple) else [given]))
-    )
+    if given is None:
+        return ()
+    return tuple(map(I.as_info, given if isinstance(given, list | tuple) else [given]))
 
 
 @builtin()
@@ -125,12 +125,8 @@ def print(*values: Any, format: Any = "") -> G.Call:
 @builtin(lambda call: I.NOTHING, pure=False)
 def assert_op(condition: Any, format_args: Any = None, format: Any = "") -> G.Call:
     """Raise an AssertionError, whose message is `format` filled in, unless the condition holds."""
-    return _call(
-        "assert_op",
-        G.as_condition(condition),
-        _inputs(() if format_args is None else format_args),
-        format=_text(format),
-    )
+    values = _inputs(() if format_args is None else format_args)
+    return _call("assert_op", G.as_condition(condition), values, format=_text(format))
 
 
 @builtin(lambda call: I.OBJECT, prefix="memory.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import typing
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any
 
 from primscript.ir.core import expr as E
@@ -13,11 +12,8 @@ from primscript.ir.core import ops
 from primscript.ir.core.dtype import INT64, SCALARS, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.functions import CONSTRUCTORS, FUNCTIONS
+from primscript.ir.core.functions import InExtents
 from primscript.ir.core.node import Node, data, find, node, set_field
-
-_CASTS = {name: lambda value, name=name: ops.cast(value, name) for name in SCALARS}
-_T = SimpleNamespace(**FUNCTIONS, **CONSTRUCTORS, **_CASTS)
 
 
 class Dims(tuple[PrimExpr, ...]):
@@ -54,7 +50,7 @@ def _from_text(text: str) -> PrimExpr:
     except SyntaxError:
         raise ProgramError(f"the extent {text!r} is not an expression") from None
     sizes = {part.id: ops.size_symbol(part.id) for part in ast.walk(tree) if isinstance(part, ast.Name)}
-    return scalar(eval(compile(tree, "<extent>", "eval"), {**sizes, "T": _T}))
+    return scalar(eval(compile(tree, "<extent>", "eval"), {**sizes, "T": InExtents()}))
 
 
 def dim(value: Any) -> PrimExpr:

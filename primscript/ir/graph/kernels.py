@@ -4,24 +4,17 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from primscript.ir import te
 from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import fingerprint
-from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownKeyError, suggest
+from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import BaseFunc, PrimFunc
-from primscript.ir.core.node import Node, Role, find, replace, rewrite
-from primscript.ir.core.stmt import BufferStore, find_statements
+from primscript.ir.core.node import Node, Role, find, replace
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.calls import call_tir
-from primscript.ir.graph.compare import Fit, fits
-from primscript.ir.passes.specialize import refold
 
 
 class Functions:
@@ -102,10 +95,8 @@ def call_te(
         info = arg.struct_info
         if isinstance(info, I.TupleStructInfo):
             return [convert(part) for part in (arg.fields if isinstance(arg, G.Tuple) else arg)]
-        if (
-            isinstance(info, I.ShapeStructInfo | I.PrimStructInfo)
-            and (known := I.extents_of(info)) is not None
-        ):
+        known = I.extents_of(info)
+        if known is not None and not isinstance(info, I.TensorStructInfo):
             return known[0] if isinstance(info, I.PrimStructInfo) else tuple(known)
         inputs.append((arg, placeholder(info, getattr(arg, "name", "constant"))))
         return inputs[-1][1]
@@ -130,67 +121,3 @@ def with_scalars(kernel: PrimFunc, inputs: int) -> tuple[PrimFunc, list[E.Var]]:
         bound.update(getattr(part, field) for field, role in part.plan.roles if role is Role.DEFINITION)
     scalars = [var for var in find((*buffers, kernel.body), E.Var) if var not in bound]
     return replace(kernel, params=(*buffers[:inputs], *scalars, *buffers[inputs:])), scalars
-
-
-@dataclass
-class KernelCall:
-    """An `R.call_tir`, taken apart and checked against its kernel."""
-
-    kernel: PrimFunc
-    inputs: tuple[G.Expr, ...]
-    info: I.StructInfo
-    results: list[I.TensorStructInfo]
-    sizes: list[G.PrimValue]
-    # The value of each of the kernel's sizes and scalars, if the arguments are proved to fit.
-    sizes_found: dict[E.Var, E.PrimExpr] | None
-
-    @staticmethod
-    def of(call: Any, functions: Mapping[str, BaseFunc]) -> KernelCall:
-        name, inputs, *more = call.args
-        kernel, info = functions.get(name.name_hint), call.struct_info
-        if not isinstance(kernel, PrimFunc):
-            raise UnknownKeyError(
-                f"the module has no kernel `{name.name_hint}`{suggest(name.name_hint, functions)}"
-            )
-        results: list[Any] = I.leaves(info)
-        sizes = [G.PrimValue(size) for shape in more for size in shape.values]
-        given = [*(arg.struct_info for arg in inputs.fields), *results, *(size.struct_info for size in sizes)]
-        found = _match(kernel, given)
-        stored = {store.buffer for store in find_statements(kernel.body, BufferStore)}
-        if written := [param.name for param in kernel.params[: len(inputs)] if param in stored]:
-            raise ProgramError(
-                f"R.call_tir must leave its inputs alone, but `{kernel.name}` writes to `{written[0]}`"
-            )
-        return KernelCall(kernel, inputs.fields, info, results, sizes, found)
-
-
-def _match(kernel: PrimFunc, given: list[I.StructInfo]) -> dict[E.Var, E.PrimExpr] | None:
-    if len(given) != len(kernel.params):
-        names = ", ".join(param.name for param in kernel.params)
-        raise TypeMismatchError(
-            f"`{kernel.name}` takes {len(kernel.params)} arguments ({names}), "
-            f"but with its results it is given {len(given)}"
-        )
-    pairs = list(zip(kernel.params, given, strict=True))
-    values: dict[E.Var, E.PrimExpr] = {}
-    for param, info in pairs:
-        for own, value in zip(getattr(param, "shape", [param]), I.extents_of(info) or (), strict=False):
-            if isinstance(own, E.Var) and own.dtype.is_number and own.dtype.is_float >= value.dtype.is_float:
-                values.setdefault(own, value)
-    narrowed = {var: ops.cast(value, var.dtype) for var, value in values.items()}
-    is_proved = all(var in values for var in find(kernel.params, E.Var))
-    for param, info in pairs:
-        if isinstance(param, Buffer) and param.dtype.lanes == 1:
-            is_known = all(var in values for var in find(param.shape, E.Var))
-            shape = [_widened(extent, values) for extent in param.shape] if is_known else None
-            wanted = I.TensorStructInfo(shape, param.dtype, ndim=len(param.shape))
-            if (fit := fits(info, wanted)) is Fit.NEVER:
-                raise TypeMismatchError(f"`{param.name}` of `{kernel.name}` must be {wanted}, but is {info}")
-            is_proved = is_proved and fit is Fit.ALWAYS
-    return narrowed if is_proved else None
-
-
-def _widened(extent: E.PrimExpr, values: dict[E.Var, E.PrimExpr]) -> E.PrimExpr:
-    """A kernel's extent, of any integer type, in terms of the graph's sizes."""
-    narrow = {var: ops.cast(values[var], var.dtype) for var in find(extent, E.Var)}
-    return ops.cast(values[extent] if isinstance(extent, E.Var) else rewrite(extent, refold, narrow), INT64)

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import libcst as cst
 
 from primscript.ir.core import expr as E
-from primscript.ir.core import limits, ops
+from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.errors import LimitError, ScriptError
+from primscript.ir.core.errors import ScriptError
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.node import set_field
 from primscript.ir.core.operators import Operand
@@ -20,7 +20,14 @@ from primscript.script.ir_builder.base import Frame, IRBuilder
 from primscript.script.ir_builder.tir import loops, spellings, statements
 from primscript.script.ir_builder.tir.annotations import Let, annotated_dtype
 from primscript.script.parser import syntax
-from primscript.script.parser.expressions import combine, identifier, is_runtime, unpack
+from primscript.script.parser.expressions import (
+    combine,
+    identifier,
+    is_runtime,
+    target_name,
+    unpack,
+    unpack_names,
+)
 from primscript.script.parser.lines import LineParser
 from primscript.script.parser.names import Names, Position, frozen
 from primscript.script.parser.ordering import KernelEvaluator
@@ -136,9 +143,7 @@ class BodyParser(LineParser):
         self.store(node.target, buffer, indices, combine(operation, old, change))
 
     def AnnAssign(self, node: cst.AnnAssign, tree: ast.stmt) -> None:
-        if not isinstance(node.target, cst.Name):
-            raise ScriptError("only a name can be annotated")
-        name, annotation = identifier(node.target), self.evaluate(node.annotation.annotation)
+        name, annotation = target_name(node.target), self.evaluate(node.annotation.annotation)
         if node.value is None:
             self.names.declare(name, annotated_dtype(annotation))
             return
@@ -189,16 +194,12 @@ class BodyParser(LineParser):
             raise ScriptError(f"cannot loop over `{values}`; write range({values})")
         values = frozen(values)
         with self.loop(0):
-            for count, value in enumerate(values):
-                if count * len(tree.body) >= limits.UNROLLED_STATEMENTS:
-                    raise LimitError(f"this loop makes more than {limits.UNROLLED_STATEMENTS} statements")
+            for value in self.repetitions(tree, values):
                 self.body(node.body, tree.body, [(node.target, value)])
 
     def define(self, target: cst.BaseExpression, value: Any) -> None:
-        for node, part in unpack(target, value):
-            if not isinstance(node, cst.Name):
-                raise ScriptError("expected a name here")
-            self.names.define(identifier(node), part)
+        for name, part in unpack_names(target, value).items():
+            self.names.define(name, part)
 
     def condition(self, node: cst.BaseExpression) -> Any:
         """A test that may run many times or not at all."""

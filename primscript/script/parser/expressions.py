@@ -316,7 +316,7 @@ class Evaluator:
             yield self
             return
         for item in self(clause.iter):
-            inner = self.inside(dict(_names_and_values(clause.target, item)))
+            inner = self.inside(unpack_names(clause.target, item))
             if all(inner(condition.test) for condition in clause.ifs):
                 yield from inner.iterations(clause.inner_for_in)
 
@@ -359,8 +359,12 @@ def unpack(target: cst.BaseExpression, value: Any) -> Iterator[tuple[cst.BaseExp
         yield from unpack(element.value, part)
 
 
-def _names_and_values(target: cst.BaseExpression, value: Any) -> Iterator[tuple[str, Any]]:
-    for node, part in unpack(target, value):
-        if not isinstance(node, cst.Name):
-            raise ScriptError("expected a name")
-        yield identifier(node), part
+def target_name(target: cst.BaseExpression) -> str:
+    if not isinstance(target, cst.Name):
+        raise ScriptError("only a name can be assigned here")
+    return identifier(target)
+
+
+def unpack_names(target: cst.BaseExpression, value: Any) -> dict[str, Any]:
+    """What the target of a `for` or an `as` binds."""
+    return {target_name(node): part for node, part in unpack(target, value)}

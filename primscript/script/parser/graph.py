@@ -22,12 +22,13 @@ from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.ir import ir_module
 from primscript.script.ir_builder.relax import ir as frames
 from primscript.script.ir_builder.tir.annotations import ScalarType
-from primscript.script.parser.entry import Definition, Members, define, own_names
+from primscript.script.parser.entry import Definition, define
 from primscript.script.parser.failures import located
 from primscript.script.parser.graph_body import GraphBodyParser, Member, Scope
-from primscript.script.parser.kernel import Signature
 from primscript.script.parser.lookahead import Lookahead
+from primscript.script.parser.modules import Members, own_names
 from primscript.script.parser.names import Outside
+from primscript.script.parser.signature import Signature
 
 
 def function(
@@ -116,10 +117,6 @@ def _parse_into(builder: IRBuilder, definition: Definition, members: Members | N
         scope = Scope(Outside([own_names(members), *definition.variables(), sizes]), Lookahead(tree).locals)
         scope.values_by_name.update({param.name: _meaning(param) for param in params})
         result = GraphBodyParser(definition.file, tree, scope).function_body(signature.node.body, tree.body)
-        frames.func_ret_value(() if result is None and frame.draft.returns is I.NOTHING else _given(result))
-
-
-def _given(result: Any) -> Any:
-    if result is None:
-        raise ScriptError("a graph function must end with a `return`")
-    return result
+        if result is None and frame.draft.returns is not I.NOTHING:
+            raise ScriptError("a graph function must end with a `return`")
+        frames.func_ret_value(() if result is None else result)

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import libcst as cst
 
 from primscript.ir.core import expr as E
-from primscript.ir.core import limits, ops
+from primscript.ir.core import ops
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.errors import LimitError, ScriptError, TypeMismatchError, UnknownNameError, suggest
+from primscript.ir.core.errors import ScriptError, TypeMismatchError, UnknownNameError
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.compare import Fit, fits
@@ -22,9 +22,19 @@ from primscript.script.ir_builder.relax import ir as frames
 from primscript.script.ir_builder.relax.values import Cast
 from primscript.script.ir_builder.tir.annotations import MetaVar
 from primscript.script.ir_builder.tir.function import KernelSignature
+from primscript.script.ir_builder.tir.spellings import static_assert
 from primscript.script.parser import syntax
-from primscript.script.parser.expressions import BINARY, Evaluator, Steps, identifier, is_runtime, unpack
+from primscript.script.parser.expressions import (
+    BINARY,
+    Evaluator,
+    Steps,
+    identifier,
+    is_runtime,
+    unpack,
+    unpack_names,
+)
 from primscript.script.parser.lines import LineParser
+from primscript.script.parser.names import look_outside
 from primscript.script.parser.source import SourceFile
 from primscript.script.parser.syntax import Line
 
@@ -97,11 +107,7 @@ class Scope(Mapping[str, Any]):
             raise UnknownNameError(
                 f"`{name}` is used before it is assigned, or is assigned in only one branch"
             )
-        try:
-            return self.outside[name]
-        except UnknownNameError as error:
-            hint = suggest(name, self)
-            raise UnknownNameError(f"`{name}` is not defined{hint}") if hint else error from None
+        return look_outside(name, self.outside, self)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.values_by_name)
@@ -157,8 +163,8 @@ class GraphBodyParser(LineParser):
         if isinstance(test, G.Expr) or is_runtime(test):
             text = str(message).replace("{", "{{").replace("}", "}}")
             IRBuilder.name("_", frames.emit(NAMES["assert_op"](test, format=text)))
-        elif not test:
-            raise ScriptError(f"this assertion is false{': ' if message else ''}{message}")
+        else:
+            static_assert(test, message)
 
     # Assignments
 
@@ -182,9 +188,8 @@ class GraphBodyParser(LineParser):
             self.bind(name, self.evaluate(node.value), info)
 
     def assign(self, target: cst.BaseExpression, value: Any) -> None:
-        for node, part in unpack(
-            target, value if isinstance(target, cst.Name) else self.without_casts(value)
-        ):
+        whole = value if isinstance(target, cst.Name) else self.without_casts(value)
+        for node, part in unpack(target, whole):
             self.bind(_name(node), part)
 
     def without_casts(self, value: Any) -> Any:
@@ -223,12 +228,10 @@ class GraphBodyParser(LineParser):
         if node.orelse or node.asynchronous:
             raise ScriptError("a graph function's `for` can have no `else` or `async`")
         self.loops.append(tree)
-        for count, value in enumerate(self.evaluate(node.iter)):
-            if count * len(tree.body) >= limits.UNROLLED_STATEMENTS:
-                raise LimitError(f"this loop makes more than {limits.UNROLLED_STATEMENTS} statements")
+        for value in self.repetitions(tree, self.evaluate(node.iter)):
             if _RESULT in self.names:
                 break
-            self.names.update({_name(target): part for target, part in unpack(node.target, value)})
+            self.names.update(unpack_names(node.target, value))
             self.body(node.body, tree.body)
         self.loops.pop()
 
@@ -272,9 +275,8 @@ class GraphBodyParser(LineParser):
         self.restore({name: value for name, value in first.items() if _same(value, second.get(name))})
         self.builder.comments[:0] = comments.above if comments else ()
         self.builder.comment_beside = comments.beside if comments else ""
-        result = frames.emit(
-            G.If(condition, true_branch, false_branch), self.declared.pop("".join(passed), None)
-        )
+        declared = self.declared.pop(passed[0], None) if len(passed) == 1 else None
+        result = frames.emit(G.If(condition, true_branch, false_branch), declared)
         if len(passed) == 1:
             self.names[passed[0]] = IRBuilder.name("result" if _RESULT in passed else passed[0], result)
         else:
@@ -296,9 +298,8 @@ class GraphBodyParser(LineParser):
         # Inside a loop, an earlier line runs again afterwards.
         start = self.loops[0].lineno if self.loops else (tree.end_lineno or 0) + 1
         read = [name for name in changed if self.last_reads.get(name, 0) >= start]
-        return (
-            read or [name for name in changed if name not in before and isinstance(first[name], G.Expr)][-1:]
-        )
+        made = [name for name in changed if name not in before and isinstance(first[name], G.Expr)]
+        return read or made[-1:]  # an `if` whose value nothing reads still prints with one
 
     @functools.cached_property
     def last_reads(self) -> dict[str, int]:

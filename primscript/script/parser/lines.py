@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
-from typing import NoReturn
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn
 
 import libcst as cst
 
+from primscript.ir.core import limits
+from primscript.ir.core.errors import LimitError
 from primscript.ir.core.span import Span
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.parser import syntax
@@ -45,6 +48,13 @@ class LineParser:
         if self.builder.comment_beside:
             self.builder.comments.append(self.builder.comment_beside)
             self.builder.comment_beside = ""
+
+    def repetitions(self, loop: ast.For, values: Iterable[Any]) -> Iterator[Any]:
+        """The values of a loop that is unrolled now, which may be endless."""
+        for count, value in enumerate(values):
+            if count * len(loop.body) >= limits.UNROLLED_STATEMENTS:
+                raise LimitError(f"this loop makes more than {limits.UNROLLED_STATEMENTS} statements")
+            yield value
 
     def unsupported(self, node: cst.CSTNode, tree: ast.stmt) -> NoReturn:
         raise NotImplementedError

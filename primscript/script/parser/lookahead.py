@@ -51,13 +51,18 @@ def _below(stmt: ast.stmt) -> Iterator[ast.stmt]:
             stack += (*getattr(item, "body", ()), *getattr(item, "orelse", ()))
 
 
-def arms(stmt: ast.If) -> list[list[ast.stmt]]:
+def _chain(stmt: ast.If) -> list[ast.If]:
+    """An `if` and its `elif`s."""
+    found = [stmt]
+    while len(rest := found[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        found.append(rest[0])
+    return found
+
+
+def _arms(stmt: ast.If) -> list[list[ast.stmt]]:
     """The bodies of an `if`, its `elif`s, and its `else`, which may be empty."""
-    found = [stmt.body]
-    while len(stmt.orelse) == 1 and isinstance(stmt.orelse[0], ast.If):
-        stmt = stmt.orelse[0]
-        found.append(stmt.body)
-    return [*found, stmt.orelse]
+    links = _chain(stmt)
+    return [*(link.body for link in links), links[-1].orelse]
 
 
 class Lookahead:
@@ -84,16 +89,12 @@ class Lookahead:
 
     def _nested(self, stmt: ast.stmt, names: set[str]) -> set[str]:
         if isinstance(stmt, ast.If) and self._is_static(stmt):
-            return {name for arm in arms(stmt) for name in self.last_assignments(arm)[1]}
+            return {name for arm in _arms(stmt) for name in self.last_assignments(arm)[1]}
         return names if hasattr(stmt, "body") else set()
 
     def _is_static(self, stmt: ast.If) -> bool:
         """Whether the tests use only outside values, so that one arm is chosen during the parse."""
-        tests = [stmt.test]
-        while len(stmt.orelse) == 1 and isinstance(stmt.orelse[0], ast.If):
-            stmt = stmt.orelse[0]
-            tests.append(stmt.test)
-        return not any(self._is_dynamic(part) for test in tests for part in ast.walk(test))
+        return not any(self._is_dynamic(part) for link in _chain(stmt) for part in ast.walk(link.test))
 
     def _is_dynamic(self, part: ast.AST) -> bool:
         is_call = isinstance(part, ast.Call) and getattr(part.func, "attr", "") == "bool"
@@ -108,7 +109,7 @@ class Lookahead:
         names: set[str] = set()
         for stmt in body:
             if isinstance(stmt, ast.If):
-                staying = [arm for arm in arms(stmt) if not (arm and isinstance(arm[-1], _JUMPS))]
+                staying = [arm for arm in _arms(stmt) if not (arm and isinstance(arm[-1], _JUMPS))]
                 names |= set.intersection(*map(self._always_assigned, staying)) if staying else set()
             else:
                 names |= _assigned(stmt)

@@ -23,9 +23,10 @@ from primscript.script.ir_builder.tir.frames import BodyFrame, earlier_statement
 from primscript.script.ir_builder.tir.function import FunctionFrame
 from primscript.script.parser import syntax
 from primscript.script.parser.body import BodyParser
-from primscript.script.parser.entry import Definition, Members
+from primscript.script.parser.entry import Definition
 from primscript.script.parser.expressions import identifier
 from primscript.script.parser.lookahead import Lookahead
+from primscript.script.parser.modules import Members
 from primscript.script.parser.names import Names, Outside, Widths, frozen
 from primscript.script.parser.running import is_decorated
 from primscript.script.parser.source import SourceFile

@@ -49,6 +49,15 @@ class Outside(Mapping[str, Any]):
         return sum(map(len, self.layers))
 
 
+def look_outside(name: str, outside: Mapping[str, Any], own: Iterable[str]) -> Any:
+    """A name that is not the function's own. If it is misspelt, those are the likelier meaning."""
+    try:
+        return outside[name]
+    except UnknownNameError as error:
+        hint = suggest(name, own)
+        raise UnknownNameError(f"`{name}` is not defined{hint}") if hint else error from None
+
+
 @dataclass
 class Widths:
     """The dtypes of mutable locals that have no annotation.
@@ -122,11 +131,7 @@ class Names(Mapping[str, Any]):
             )
         if name in self.lookahead.locals:
             raise UnknownNameError(f"`{name}` is used before it is assigned")
-        try:
-            return self.outside[name]
-        except UnknownNameError as error:
-            hint = suggest(name, self)
-            raise UnknownNameError(f"`{name}` is not defined{hint}") if hint else error from None
+        return look_outside(name, self.outside, self)
 
     def _read(self, name: str, value: Any) -> Any:
         if isinstance(value, Expired):

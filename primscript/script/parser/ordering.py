@@ -20,23 +20,10 @@ from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.parser.expressions import Evaluator
 from primscript.script.parser.names import Names, frozen
 
-_MUTATORS = frozenset(
-    [
-        "append",
-        "extend",
-        "insert",
-        "pop",
-        "remove",
-        "clear",
-        "reverse",
-        "sort",
-        "update",
-        "setdefault",
-        "popitem",
-        "add",
-        "discard",
-    ]
-)
+_MUTATORS = {
+    *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
+    *("update", "setdefault", "popitem", "add", "discard"),
+}
 
 
 def _must_run_once(item: object) -> bool:

@@ -53,7 +53,7 @@ class Code(NamedTuple):
 Steps = Generator[Any, Code, Code]
 
 
-def _joined(template: str, parts: Iterable[Code], separator: str = ", ") -> Code:
+def bracketed(template: str, parts: Iterable[Code], separator: str = ", ") -> Code:
     """Parts between brackets, such as a call's arguments. `template` has `{}` where they go."""
     items = list(parts)
     before, _, after = template.rpartition("{}")
@@ -63,7 +63,7 @@ def _joined(template: str, parts: Iterable[Code], separator: str = ", ") -> Code
 
 
 def _bound(code: Code, least: int) -> Code:
-    return code if code.precedence >= least else _joined("({})", [code])
+    return code if code.precedence >= least else bracketed("({})", [code])
 
 
 def _is_call_by_name(call: E.Call) -> bool:
@@ -114,7 +114,7 @@ class ExpressionPrinter:
         parts = []
         for item in items:
             parts.append((yield item))
-        return _joined(template, parts)
+        return bracketed(template, parts)
 
     def infix(self, symbol: str, a: E.PrimExpr, b: E.PrimExpr) -> Steps:
         level = _PRECEDENCE[symbol]
@@ -222,8 +222,8 @@ class ExpressionPrinter:
     def Let(self, item: E.Let) -> Steps:
         if not self.page.knows(item.var):
             self.page.write(f"{self.page.define(item.var, item.var.name)} = T.{item.var.dtype}()")
-        value = _joined(f"where={{{self(item.var)}: {{}}}}", [(yield item.value)])
-        return _joined("T.Let({})", [(yield item.body), value])
+        value = bracketed(f"where={{{self(item.var)}: {{}}}}", [(yield item.value)])
+        return bracketed("T.Let({})", [(yield item.body), value])
 
     def Call(self, item: E.Call) -> Steps:
         op, args = item.op, item.args
@@ -262,21 +262,21 @@ class ExpressionPrinter:
     def BufferLoad(self, item: E.BufferLoad) -> Steps:
         if item.predicate is None:
             return (yield from self.element(item.buffer, item.indices))
-        predicate = _joined("predicate={}", [(yield item.predicate)])
-        return _joined(f"{self(item.buffer)}.vload({{}})", [(yield item.indices), predicate])
+        predicate = bracketed("predicate={}", [(yield item.predicate)])
+        return bracketed(f"{self(item.buffer)}.vload({{}})", [(yield item.indices), predicate])
 
     def BufferRegion(self, item: BufferRegion) -> Steps:
         return self.element(item.buffer, item.region)
 
     def Range(self, item: Range) -> Steps:
         bounds = [(yield item.start), (yield item.stop)]
-        return _joined("{}" if item.step == 1 else f"{{}}:{item.step}", bounds, ":")
+        return bracketed("{}" if item.step == 1 else f"{{}}:{item.step}", bounds, ":")
 
     def Address(self, item: E.Address) -> Steps:
         if not item.indices and not item.buffer.is_scalar:
             return Code(f"{self(item.buffer)}.data")
-        return _joined("T.address_of({})", [(yield from self.element(item.buffer, item.indices))])
+        return bracketed("T.address_of({})", [(yield from self.element(item.buffer, item.indices))])
 
     def Atomic(self, item: E.Atomic) -> Steps:
         place = yield from self.element(item.buffer, item.indices)
-        return _joined(f"T.atomic_{item.op}({{}})", [place, (yield item.value)])
+        return bracketed(f"T.atomic_{item.op}({{}})", [place, (yield item.value)])

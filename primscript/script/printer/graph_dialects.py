@@ -17,7 +17,8 @@ from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.script.printer.dialects import typed_extent
 from primscript.script.printer.expressions import Code, Steps
-from primscript.script.printer.graph import GraphPrinter, ValuePrinter
+from primscript.script.printer.graph import GraphPrinter
+from primscript.script.printer.graph_values import ValuePrinter
 from primscript.script.printer.page import identifier
 
 

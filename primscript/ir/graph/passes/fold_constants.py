@@ -7,24 +7,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import upward
-from primscript.ir.core.errors import Error, TypeMismatchError, UnknownNameError, suggest
+from primscript.ir.core.errors import Error
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import find, replace, rewrite
+from primscript.ir.core.module import IRModule, PrimFunc
+from primscript.ir.core.node import find, replace
 from primscript.ir.graph import expr as G
-from primscript.ir.graph.compare import Fit, find_sizes, fits
 from primscript.ir.graph.info import TupleStructInfo
-from primscript.ir.graph.kernels import Functions, KernelCall
-from primscript.ir.graph.passes.legalize import kernel_call
+from primscript.ir.graph.kernel_call import KernelCall
+from primscript.ir.graph.kernels import Functions
+from primscript.ir.graph.passes.legalize import as_kernel_call
 from primscript.ir.graph.passes.rewriting import map_blocks, map_graphs
-from primscript.ir.passes.specialize import refold
 
 _SMALL = 1024  # elements: fewer are quicker to interpret than to compile, and cost nothing to store
 
@@ -67,7 +66,7 @@ def _evaluated(value: G.Expr, known: dict[G.Expr, G.Expr], functions: Functions)
         return None
     call, scratch = replace(value, args=args.fields), Functions({})
     if is_operator:
-        return _run(KernelCall.of(kernel_call(call, scratch), scratch.by_name))
+        return _run(KernelCall.of(as_kernel_call(call, scratch), scratch.by_name))
     return _run(KernelCall.of(call, functions.by_name))
 
 
@@ -87,27 +86,3 @@ def _run(call: KernelCall) -> G.Expr | None:
 
 def _plain(value: Any) -> Any:
     return value.data if isinstance(value, G.Constant) else value.value.value
-
-
-def bind_params(module: IRModule, func_name: str, params: Mapping[Any, Any]) -> IRModule:
-    """Make some tensor parameters of a function, given by name or by variable, into constants."""
-    result = replace(as_module(module))
-    function = result[func_name]
-    by_name = {param.name: param for param in function.params}
-    given = {}
-    for key, value in params.items():
-        if (param := by_name.get(getattr(key, "name", key))) is None:
-            raise UnknownNameError(f"`{func_name}` has no parameter `{key}`{suggest(str(key), by_name)}")
-        given[param] = G.const(value)
-    wanted, found = (tuple(part.struct_info for part in side) for side in (given, given.values()))
-    sizes = find_sizes(wanted, found)
-    for param, constant in given.items():
-        if fits(constant.struct_info, rewrite(param.struct_info, refold, sizes)) is Fit.NEVER:
-            raise TypeMismatchError(
-                f"`{param.name}` is {param.struct_info}, but its value is {constant.struct_info}"
-            )
-    bindings = G.BindingBlock(tuple(G.VarBinding(param, constant) for param, constant in given.items()))
-    body = replace(function.body, blocks=(bindings, *function.body.blocks))
-    kept = tuple(param for param in function.params if param not in given)
-    result[func_name] = rewrite(replace(function, params=kept, body=body), refold, sizes)
-    return result

@@ -23,7 +23,8 @@ from primscript.ir.core.node import Node, find, replace, rewrite, walk
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.calls import call_tir
 from primscript.ir.graph.info import TensorStructInfo
-from primscript.ir.graph.kernels import Functions, KernelCall, with_scalars
+from primscript.ir.graph.kernel_call import KernelCall
+from primscript.ir.graph.kernels import Functions, with_scalars
 from primscript.ir.graph.passes.dead_code import remove_uncalled
 from primscript.ir.graph.passes.rewriting import map_blocks, map_graphs
 from primscript.ir.graph.verify import has_effects, reported_at, uses

@@ -65,7 +65,7 @@ def _with_conditions(
     pairs: list[tuple[E.PrimExpr, E.PrimExpr]] = []
     token = UNPROVED.set(pairs)
     try:
-        lowered = kernel_call(call, functions)
+        lowered = as_kernel_call(call, functions)
         if any(G.is_call(call, name) for name in VIEWS):
             agreed(*(volume(extents_of(value.struct_info) or ()) for value in (call.args[0], lowered)))
     finally:
@@ -83,7 +83,7 @@ def _with_sizes(arg: G.Expr, kind: type[G.Var], op: G.Op, user: G.Binding) -> G.
     return G.MatchCast(kind(f"{getattr(arg, 'name', 'value')}_sized", info), arg, info, span=user.span)
 
 
-def kernel_call(call: G.Call, functions: Functions) -> G.Call:
+def as_kernel_call(call: G.Call, functions: Functions) -> G.Call:
     """The call of a kernel that does what an operator's call does."""
     op = call.op
     assert isinstance(op, G.Op) and op.lower

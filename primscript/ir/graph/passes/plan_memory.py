@@ -22,7 +22,8 @@ from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.calls import alloc_storage, alloc_tensor
-from primscript.ir.graph.kernels import Functions, KernelCall
+from primscript.ir.graph.kernel_call import KernelCall
+from primscript.ir.graph.kernels import Functions
 from primscript.ir.graph.operators.layout import VIEWS
 from primscript.ir.graph.passes.rewriting import map_branches, map_graphs
 from primscript.ir.graph.verify import reported_at, uses
@@ -104,15 +105,10 @@ def _planned(sequence: G.SeqExpr, functions: Functions) -> G.SeqExpr:
     ]
     homes = _assigned(bindings, sequence.body)
     allocated: set[_Storage] = set()
-    parts = [
-        part
-        for binding in bindings
-        for part in (
-            _in_place(binding, homes[binding.var], allocated, functions)
-            if binding.var in homes
-            else [binding]
-        )
-    ]
+    parts: list[G.Binding] = []
+    for binding in bindings:
+        home = homes.get(binding.var)
+        parts += [binding] if home is None else _in_place(binding, home, allocated, functions)
     exposed = {b.var: G.Var(b.var.name, b.var.struct_info) for b in parts if isinstance(b.var, G.DataflowVar)}
     return substitute(replace(sequence, blocks=(G.BindingBlock(tuple(parts)),)), exposed)
 

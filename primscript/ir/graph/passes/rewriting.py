@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.node import replace
@@ -36,12 +36,3 @@ def map_blocks(function: G.Function, change: Callable[[G.BindingBlock], Iterable
         return replace(sequence, blocks=tuple(blocks))
 
     return replace(function, body=visit(function.body))
-
-
-def all_bindings(sequence: G.SeqExpr) -> Iterator[G.Binding]:
-    """Each binding, with those in branches."""
-    for binding in sequence.bindings:
-        yield binding
-        if isinstance(binding.value, G.If):
-            yield from all_bindings(binding.value.true_branch)
-            yield from all_bindings(binding.value.false_branch)

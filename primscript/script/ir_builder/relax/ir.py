@@ -121,11 +121,9 @@ def emit(value: Any, annotate_struct_info: Any = None) -> G.Var:
     blocks = open_function().blocks
     if isinstance(value, Cast):
         return blocks.match_cast(value.value, value.struct_info)
-    return (
-        blocks.emit(value)
-        if annotate_struct_info is None
-        else blocks.emit_annotated(value, annotate_struct_info)
-    )
+    if annotate_struct_info is None:
+        return blocks.emit(value)
+    return blocks.emit_annotated(value, annotate_struct_info)
 
 
 def emit_match_cast(value: Any, struct_info: Any) -> G.Var:

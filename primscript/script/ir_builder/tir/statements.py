@@ -10,9 +10,8 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer, BufferRegion
 from primscript.ir.core.dtype import VOID, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
-from primscript.ir.core.expr import BufferLoad, Call, PrimExpr, Var
-from primscript.ir.core.intrinsics import is_effect
-from primscript.ir.core.node import walk
+from primscript.ir.core.expr import Call, PrimExpr, Var
+from primscript.ir.core.intrinsics import is_volatile
 from primscript.script.ir_builder.base import Frame, IRBuilder
 from primscript.script.ir_builder.tir.frames import BodyFrame, SimpleFrame, append, emit
 from primscript.script.ir_builder.tir.function import named_dtype, open_function
@@ -57,13 +56,9 @@ def bind(value: Any, type_annotation: object = None, *, var: Var | None = None) 
     return var
 
 
-def changes_over_time(value: object) -> bool:
-    return any(isinstance(item, BufferLoad) or is_effect(item) for item in walk(value))
-
-
 def snapshot(value: PrimExpr, name: str = "value") -> PrimExpr:
     """An expression that keeps the present value, whatever is stored later."""
-    return IRBuilder.name(name, bind(value)) if changes_over_time(value) else value
+    return IRBuilder.name(name, bind(value)) if is_volatile(value) else value
 
 
 def local_scalar(dtype: object = "float32") -> Buffer:

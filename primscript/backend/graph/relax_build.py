@@ -1,0 +1,25 @@
+"""`relax.build`, which is `compile` with TVM's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from primscript.backend.compile import TargetLike, compile
+from primscript.backend.runtime.module import Module
+from primscript.ir.graph.passes.bind_params import bind_params
+
+
+def build(
+    mod: Any,
+    target: TargetLike = None,
+    params: Mapping[Any, Any] | None = None,
+    *,
+    exec_mode: str = "bytecode",
+    checked: bool = True,
+) -> Module:
+    """`compile`, after making the parameters of `main` that `params` names into constants.
+
+    Each of TVM's `exec_mode`s gives the same module.
+    """
+    return compile(bind_params(mod, "main", params) if params else mod, target, checked)

@@ -1,0 +1,57 @@
+"""The header of a kernel or a graph function: its annotations and its comments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import libcst as cst
+
+from primscript.ir.core.errors import ScriptError
+from primscript.script.ir_builder.base import IRBuilder
+from primscript.script.parser import syntax
+from primscript.script.parser.entry import Definition
+from primscript.script.parser.expressions import Evaluator, identifier
+from primscript.script.parser.modules import Members, own_names
+from primscript.script.parser.names import Outside
+
+
+class Signature:
+    """Evaluates a function's annotations. Each may use the parameters before it."""
+
+    def __init__(self, definition: Definition, members: Members | None) -> None:
+        self.definition = definition
+        self.node = syntax.parse_function(definition.file, definition.tree)
+        self.span = definition.file.span(definition.tree, header_only=True)
+        self.earlier: dict[str, Any] = {}
+        layers = [self.earlier, own_names(members), definition.enclosing, *definition.variables()]
+        self.evaluate = Evaluator(Outside(layers), self.span)
+
+    def annotation(self, key: str, node: cst.Annotation | None) -> Any:
+        """Python's own value for an annotation if it has one, since it saw every enclosing variable."""
+        value = self.definition.function.__annotations__.get(key, "")
+        if node is None or not isinstance(value, str):
+            return None if node is None else value
+        value = self.evaluate(node.annotation)
+        return self.evaluate(cst.parse_expression(value)) if isinstance(value, str) else value
+
+    def parameters(self) -> Iterator[tuple[str, Any, cst.Param]]:
+        given = self.node.params
+        if given.kwonly_params or given.star_kwarg or isinstance(given.star_arg, cst.Param):
+            raise ScriptError("a script function takes only plain, positional parameters", self.span)
+        for param in (*given.posonly_params, *given.params):
+            name = identifier(param.name)
+            if param.default:
+                raise ScriptError("a parameter can have no default", self.span.narrow(name))
+            yield name, self.annotation(name, param.annotation), param
+
+    def returns(self) -> Any:
+        return self.annotation("return", self.node.returns)
+
+    def take_comments(self, builder: IRBuilder) -> None:
+        """Give the builder the comments around the header, for the function's frame to take."""
+        builder.span = self.span
+        builder.comments = self.definition.file.comments_above(self.definition.tree)
+        if "#" in self.span.text:
+            builder.comments += syntax.comments_within(self.node.whitespace_before_params, self.node.params)
+        builder.comment_beside = syntax.comment_beside(self.node.body)
