@@ -21,6 +21,7 @@ from primscript.ir.passes.gpu.launches import globalize_temporaries, mark_launch
 from primscript.ir.passes.gpu.math import expand_missing_math
 from primscript.ir.passes.gpu.merge import SharedMemory, merge_threads
 from primscript.ir.passes.gpu.narrow import narrow_indices
+from primscript.ir.passes.gpu.prefetch import prefetch_tiles
 from primscript.ir.passes.gpu.reductions import lower_reductions
 from primscript.ir.passes.gpu.split import fold_grid, split_host_device
 from primscript.ir.passes.gpu.threads import is_thread_loop, thread_loops
@@ -30,6 +31,7 @@ from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.remove_blocks import remove_blocks
 from primscript.ir.passes.resolve_views import resolve_views
 from primscript.ir.passes.simplify import simplify
+from primscript.ir.passes.split_guards import split_vector_guards
 from primscript.ir.passes.unroll import unroll
 from primscript.ir.passes.vectorize import VectorUnit, vectorize
 
@@ -88,6 +90,9 @@ def _lower_kernel(kernel: PrimFunc, target: Target) -> PrimFunc:
         kernel = fold_grid(kernel, limits_of(target).grid[0])
     kernel = simplify(kernel)
     kernel = unroll(kernel)
+    kernel = prefetch_tiles(kernel)
+    if not is_wgsl:
+        kernel = split_vector_guards(kernel)
     kernel = flatten_buffers(kernel)
     if not is_wgsl:
         kernel = vectorize(kernel, _VECTORS)

@@ -40,7 +40,7 @@ def plan(func: PrimFunc, target: Target | str = "llvm", choices: Choices | None 
     with attempt(sch):
         sch.infer_blocks(serial=target.is_gpu)
     if target.is_gpu:
-        import_module(f"{__name__}.gpu").schedule_gpu(sch, target)
+        import_module(f"{__name__}.gpu").schedule_gpu(sch, target, choices)
     elif target.kind == "hexagon":
         import_module(f"{__name__}.hexagon").schedule_hexagon(sch, target)
     else:

@@ -1,98 +1,118 @@
 """The default schedule for a GPU. It leaves alone what is already bound to threads.
 
-Cheap elementwise blocks are inlined. Each nest that is left takes the first rule that fits it, and
-whatever no rule can spread runs in one thread.
+Cheap elementwise blocks are inlined, and contractions are tiled. Each nest that is left takes the
+first rule that fits it, and whatever no rule can spread runs in one thread.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from primscript.backend.autoschedule import gpu_reductions as reductions
-from primscript.backend.autoschedule.gpu_nests import WARP, Nest, attempt, fused, loops_of, spread, volume
-from primscript.backend.autoschedule.gpu_tiles import find_contraction, tile_contraction, tile_transpose
-from primscript.backend.autoschedule.stage import is_costly
+from primscript.backend.autoschedule.choices import Choices
+from primscript.backend.autoschedule.gpu_nests import (
+    LANES,
+    THREADS,
+    WARP,
+    Nest,
+    Planner,
+    fused,
+    loops_of,
+    spread,
+    volume,
+)
+from primscript.backend.autoschedule.gpu_tiles import (
+    find_contraction,
+    split_depth,
+    tile_contraction,
+    tile_transpose,
+)
+from primscript.backend.autoschedule.stage import succeeds
+from primscript.backend.devices.limits import limits_of
 from primscript.ir.core import expr as E
+from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.node import find
 from primscript.ir.core.target import Target
 from primscript.ir.passes.gpu.threads import contains, is_thread_loop
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
 _MOST_INLINED = 400  # nodes of an expression, times the places that it is copied to
-_MOST_REPEATED = 40  # nodes of an expression that a contraction works out again for each tile
 _LONGEST_CHAIN = 8
-_WORTH_VECTORS = 1 << 15
+_WORTH_VECTORS = 1 << 17
 
 
-def schedule_gpu(sch: Schedule, target: Target) -> None:
-    """The schedule fits every kind of GPU, so `target` does not change it."""
-    _schedule_scope(sch, sch.get_sblock("root"))
+def schedule_gpu(sch: Schedule, target: Target, choices: Choices) -> None:
+    # Other drivers may allow a kernel fewer threads than their device's limit.
+    most = limits_of(target).threads if target.kind in ("cuda", "rocm") else THREADS
+    _schedule_scope(Planner(sch, choices, max(most, THREADS)), sch.get_sblock("root"))
 
 
-def _schedule_scope(sch: Schedule, scope: BlockRV) -> None:
+def _schedule_scope(planner: Planner, scope: BlockRV) -> None:
+    sch = planner.sch
     for block in sch.get_child_blocks(scope):
-        attempt(sch, _inline, block)
+        succeeds(sch, _inline, planner, block)
+    for block, _ in _unbound(sch, scope):
+        if (nest := planner.nest(block)) and (found := find_contraction(nest)):
+            _ = succeeds(sch, split_depth, found) or succeeds(sch, tile_contraction, found)
+    for block, later in _unbound(sch, scope):
+        nest = planner.nest(block)
+        if nest and nest.reduce and succeeds(sch, reductions.in_parts, nest):
+            nest = planner.nest(block)
+        if not (nest and _schedule_nest(nest, later)) and not _spread_any(sch, block):
+            _schedule_scope(planner, block)
+
+
+def _unbound(sch: Schedule, scope: BlockRV) -> Iterator[tuple[BlockRV, list[BlockRV]]]:
+    """Each block that no thread runs, with those after it. The caller may add, move or remove blocks."""
     seen: set[object] = set()
     while pending := [block for block in sch.get_child_blocks(scope) if sch.get(block).token not in seen]:
-        block = pending[0]
+        block, *later = pending
         seen.add(sch.get(block).token)
-        nest = Nest.of(sch, block)
-        if any(sch.get(loop).thread for loop in sch.get_loops(block)):
-            continue
-        if not (nest and _schedule_nest(sch, nest, pending[1:_LONGEST_CHAIN])) and not _spread_any(
-            sch, block
-        ):
-            _schedule_scope(sch, block)
+        if not any(sch.get(loop).thread for loop in sch.get_loops(block)):
+            yield block, later
 
 
-def _inline(sch: Schedule, block: BlockRV) -> bool:
-    nest = Nest.of(sch, block)
+def _inline(planner: Planner, block: BlockRV) -> bool:
+    nest = planner.nest(block)
     if nest is None or nest.reduce or len(nest.stores) != 1:
         return False
-    nodes = find(nest.stmt.body, E.PrimExpr)
     places = 0
-    for consumer in sch.get_consumers(block):
-        reader = Nest.of(sch, consumer)
-        if reader is None:
+    for consumer in planner.sch.get_consumers(block):
+        reader = planner.nest(consumer)
+        # A contraction works out its operands as it fetches their tiles, and not in its inner loop.
+        if reader is None or (find_contraction(reader) and not nest.only_permutes):
             return False
         loads = [load for load in reader.inputs if load.buffer is nest.stores[0].buffer]
-        repeats = volume((*reader.spatial, *reader.reduce)) * len(loads) > 2 * volume(nest.spatial)
-        is_operand = len(nest.inputs) != 1 and find_contraction(reader) is not None
-        if is_operand or (repeats and (any(map(is_costly, nodes)) or len(nodes) > _MOST_REPEATED)):
+        if volume(reader.dims) * len(loads) > 2 * volume(nest.spatial) and not nest.is_cheap:
             return False
         places += len(loads)
-    if not 0 < len(nodes) * places <= _MOST_INLINED:
+    if not 0 < len(find(nest.stmt.body, E.PrimExpr)) * places <= _MOST_INLINED:
         return False
-    sch.compute_inline(block)
+    planner.sch.compute_inline(block)
     return True
 
 
-def _schedule_nest(sch: Schedule, nest: Nest, later: Sequence[BlockRV]) -> bool:
+def _schedule_nest(nest: Nest, later: Sequence[BlockRV]) -> bool:
+    sch = nest.sch
     if not nest.reduce:
-        return attempt(sch, tile_transpose, nest) or attempt(sch, _elementwise, nest)
-    if (found := find_contraction(nest)) and any(
-        attempt(sch, tile_contraction, found, pad) for pad in (True, False)
-    ):
-        return True
-    if attempt(sch, reductions.in_two_stages, nest):
-        return True
+        return succeeds(sch, tile_transpose, nest) or succeeds(sch, _elementwise, nest)
     if reductions.runs_along_rows(nest):
-        chain = _row_chain(sch, nest, later)
-        if any(attempt(sch, reductions.by_rows, chain[:length]) for length in range(len(chain), 0, -1)):
+        chain = _row_chain(nest, later)
+        if any(succeeds(sch, reductions.by_rows, chain[:length]) for length in range(len(chain), 0, -1)):
             return True
-    return attempt(sch, reductions.by_columns, nest) or attempt(sch, reductions.by_results, nest)
+    return succeeds(sch, reductions.by_columns, nest) or succeeds(sch, reductions.by_results, nest)
 
 
-def _row_chain(sch: Schedule, first: Nest, later: Sequence[BlockRV]) -> list[Nest]:
-    """The nests that follow a row reduction and could share its blocks, as those of a softmax do."""
+def _row_chain(first: Nest, later: Sequence[BlockRV]) -> list[Nest]:
+    """The nests that follow a row reduction and could share its threads, as those of a softmax do."""
     chain = [first]
-    for block in later:
-        nest = Nest.of(sch, block)
-        if nest is None or (nest.reduce and (find_contraction(nest) or not reductions.runs_along_rows(nest))):
+    for block in later[:_LONGEST_CHAIN]:
+        nest = first.planner.nest(block)
+        if nest is None or (nest.reduce and not reductions.runs_along_rows(nest)):
             break
-        if volume((*nest.spatial, *nest.reduce)) > 4 * volume((*first.spatial, *first.reduce)):
+        if volume(nest.dims) > 4 * volume(first.dims):
             break
         chain.append(nest)
         if volume(nest.spatial) != volume(first.spatial):
@@ -100,13 +120,27 @@ def _row_chain(sch: Schedule, first: Nest, later: Sequence[BlockRV]) -> list[Nes
     return chain
 
 
-def _elementwise(sch: Schedule, nest: Nest) -> None:
-    stored = nest.innermost(nest.stores[0])
+def _elementwise(nest: Nest) -> None:
+    """In a large array each thread takes several elements, so that more loads are under way at once."""
+    sch, store = nest.sch, nest.stores[0]
+    stored = nest.innermost(store)
     dims = sorted(nest.spatial, key=lambda dim: dim in stored)
-    if dims != nest.spatial:
-        sch.reorder(*loops_of(dims))
-    wide = volume(dims) >= _WORTH_VECTORS and all(dim.extent for dim in dims) and dims[-1].size % 4 == 0
-    spread(sch, fused(sch, loops_of(dims), nest.block), 4 if wide else 1)
+    nest.order(dims)
+    each = nest.pick("elements", LANES if volume(dims) >= _WORTH_VECTORS else 1, (1, LANES))
+    loop = fused(sch, loops_of(dims), nest.block)
+    alike = all(structural_equal(load.indices, store.indices) for load in nest.inputs)
+    if each == 1:
+        spread(sch, loop)
+    elif alike or (dims and (dims[-1].extent or 1) % each == 0):
+        outer, lanes = sch.split(loop, [None, each])
+        spread(sch, outer)
+        sch.vectorize(lanes)
+    else:
+        blocks, turns, threads = sch.split(loop, [None, each, THREADS])
+        sch.reorder(threads, turns)
+        sch.bind(blocks, "blockIdx.x")
+        sch.bind(threads, "threadIdx.x")
+        sch.unroll(turns)
 
 
 def _spread_any(sch: Schedule, block: BlockRV) -> bool:
@@ -117,14 +151,18 @@ def _spread_any(sch: Schedule, block: BlockRV) -> bool:
             lambda pair: sch.get(pair[0]).body is sch.get(pair[1]), itertools.pairwise(loops)
         )
         band = [loops[0], *(inner for _, inner in pairs)]
-        free = [loop for loop in band if attempt(sch.copy(), Schedule.bind, loop, "blockIdx.x")]
+        free = [loop for loop in band if _could_spread(sch.copy(), loop)]
         outermost = sch.get(band[0]) is sch.get(sch.get_loops(block)[0])
-        if free and (outermost or _is_large(sch, free)) and attempt(sch, _spread_band, band, free):
+        if free and (outermost or _is_large(sch, free)) and succeeds(sch, _spread_band, sch, band, free):
             return True
-        if any(_is_large(sch, [loop]) and attempt(sch, spread, loop) for loop in free):
+        if any(_is_large(sch, [loop]) and succeeds(sch, spread, sch, loop) for loop in free):
             return True
         loops = loops[len(band) :]
     return False
+
+
+def _could_spread(trial: Schedule, loop: LoopRV) -> bool:
+    return succeeds(trial, trial.bind, loop, "blockIdx.x")
 
 
 def _is_large(sch: Schedule, loops: Sequence[LoopRV]) -> bool:

@@ -6,24 +6,27 @@ import math
 from typing import NamedTuple
 
 from primscript.backend.autoschedule.gpu_nests import (
+    LANES,
+    UNROLL,
     WARP,
     Dim,
     Nest,
-    attempt,
+    Planner,
     bind_all,
     fused,
+    keep_in_registers,
     loops_of,
     volume,
 )
+from primscript.backend.autoschedule.stage import succeeds
 from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.node import find
-from primscript.ir.schedule import BlockRV, LoopRV, Schedule
+from primscript.ir.passes.gpu.prefetch import PREFETCH
+from primscript.ir.schedule import BlockRV, LoopRV
 
-_LANES = 4  # neighbouring results that a thread holds, so that it loads their operands at once
 _SIDE = 16  # threads along each side of a block
-_TILE_BYTES = 12 << 10  # for each operand, so that both fit any GPU's shared memory
+_STEP = 16  # of the sum, for each tile
+_TILE_BYTES = 14 << 10  # for each operand, so that both fit any GPU's shared memory
 _ENOUGH_BLOCKS = 96
 
 
@@ -35,6 +38,11 @@ class Contraction(NamedTuple):
     columns: Dim
     depth: Dim
     operands: tuple[E.BufferLoad, E.BufferLoad]  # the one that `rows` index, and the one that `columns` do
+
+    @property
+    def window(self) -> list[Dim]:
+        """The short loops of the sum, such as those over a filter, which a tile holds whole."""
+        return [dim for dim in self.nest.reduce if dim is not self.depth and dim.extent and dim.extent <= 7]
 
 
 def find_contraction(nest: Nest) -> Contraction | None:
@@ -59,78 +67,86 @@ def find_contraction(nest: Nest) -> Contraction | None:
     rows, columns = (
         max(side, key=lambda dim: (dim in nearest and dim.size >= _SIDE, dim.size)) for side in sides
     )
-    if min(rows.size, columns.size) < 2 * _LANES or volume(nest.reduce) < 8:
+    if min(rows.size, columns.size) < 2 * LANES or volume(nest.reduce) < 8:
         return None
     return Contraction(nest, rows, columns, max(nest.reduce, key=lambda dim: dim.size), (loads[0], loads[1]))
 
 
-def tile_contraction(sch: Schedule, found: Contraction, pad: bool) -> bool:
-    """A block keeps a tile of each input in shared memory, and a thread a tile of results in registers.
+def _side(found: Contraction, dim: Dim, name: str) -> list[int]:
+    """How a block's tile divides along one side: into copies, threads and lanes."""
+    nest, sides = found.nest, (found.rows, found.columns)
+    large = volume(nest.spatial) >= _ENOUGH_BLOCKS * 128 * 128 or all(side.extent is None for side in sides)
+    copies = nest.pick(f"{name}.copies", 2 if large and dim.size >= 128 else 1, (1, 2))
+    threads = nest.pick(f"{name}.threads", _SIDE, (8, 16))
+    return [copies, min(threads, -(-dim.size // (copies * LANES))), LANES]
 
-    With `pad`, the tiles are filled up with zeros, so that the innermost loops need no guard.
-    """
-    nest, block, sides = found.nest, found.nest.block, (found.rows, found.columns)
-    large = volume(nest.spatial) >= _ENOUGH_BLOCKS * 128 * 128 or all(dim.extent is None for dim in sides)
-    copies = 2 if large and min(dim.size for dim in sides) >= 128 else 1
-    shapes = [[copies, min(_SIDE, -(-dim.size // _LANES)), _LANES] for dim in sides]
-    window = [dim for dim in nest.reduce if dim is not found.depth and dim.extent and dim.extent <= 7]
-    itemsize = max(load.dtype.itemsize for load in found.operands)
-    room = _TILE_BYTES // (max(map(math.prod, shapes)) * volume(window) * itemsize)
-    step = min(16, found.depth.size, 1 << max(room.bit_length() - 1, 0))
-    tiles = {found.rows: math.prod(shapes[0]), found.columns: math.prod(shapes[1]), found.depth: step}
-    if pad and all(dim.extent is not None and dim.extent % tile == 0 for dim, tile in tiles.items()):
+
+def split_depth(found: Contraction) -> bool:
+    """If there are too few tiles to fill a GPU, let several blocks share the sum for each."""
+    nest, depth = found.nest, found.depth
+    tiles = volume(nest.spatial) // (_SIDE * LANES) ** 2 + 1
+    options = [n for n in (2, 4, 8, 16, 32) if depth.extent and depth.size % (n * _STEP) == 0]
+    useful = [n for n in options if n * tiles <= 3 * _ENOUGH_BLOCKS and depth.size >= n * 8 * _STEP]
+    if (parts := nest.pick("parts", max(useful, default=1), [1, *options])) == 1:
         return False
-    if pad:
-        multiples = {dim.axis.var: tile for dim, tile in tiles.items()}
-        sch.pad_einsum(block, [multiples.get(axis.var, 1) for axis in nest.stmt.axes])
-    padders = [
-        producer
-        for producer in sch.get_producers(block)
-        if pad and sch.get(producer).name_hint.endswith("_pad")
+    part, _ = nest.sch.split(depth.loop, [parts, None])
+    partial = nest.planner.nest(nest.sch.rfactor(part, 0))
+    again = partial and find_contraction(partial)
+    return again is not None and tile_contraction(again)
+
+
+def tile_contraction(found: Contraction) -> bool:
+    """A block keeps a tile of each input in shared memory, and a thread a tile of results in registers."""
+    nest = found.nest
+    shapes = [_side(found, found.rows, "rows"), _side(found, found.columns, "columns")]
+    itemsize = max(load.dtype.itemsize for load in found.operands)
+    room = _TILE_BYTES // (max(map(math.prod, shapes)) * volume(found.window) * itemsize)
+    step = min(nest.pick("step", _STEP, (8, 32)), found.depth.size, 1 << max(room.bit_length() - 1, 0))
+    tiles = {found.rows: math.prod(shapes[0]), found.columns: math.prod(shapes[1]), found.depth: step}
+    is_ragged = any(dim.extent is None or dim.extent % tile for dim, tile in tiles.items())
+    multiples = [
+        next((n for dim, n in tiles.items() if dim.axis.var is axis.var), 1) for axis in nest.stmt.axes
     ]
 
+    def padded() -> bool:
+        """With the tiles filled up with zeros, the innermost loops need no guard."""
+        nest.sch.pad_einsum(nest.block, multiples)
+        return _tile(found, shapes, step)
+
+    return (is_ragged and succeeds(nest.sch, padded)) or _tile(found, shapes, step)
+
+
+def _tile(found: Contraction, shapes: list[list[int]], step: int) -> bool:
+    nest, sides = found.nest, (found.rows, found.columns)
+    sch = nest.sch
     (bi, vi, ti, i), (bj, vj, tj, j) = (
         sch.split(dim.loop, [None, *shape]) for dim, shape in zip(sides, shapes, strict=True)
     )
     steps, k = sch.split(found.depth.loop, [None, step])
     others = loops_of(dim for dim in nest.spatial if dim not in sides)
-    outer = loops_of(dim for dim in nest.reduce if dim is not found.depth and dim not in window)
-    sch.reorder(*others, bi, bj, vi, vj, ti, tj, *outer, steps, k, *loops_of(window), i, j)
+    outer = loops_of(dim for dim in nest.reduce if dim is not found.depth and dim not in found.window)
+    sch.reorder(*others, bi, bj, vi, vj, ti, tj, *outer, steps, k, *loops_of(found.window), i, j)
     grid = sch.fuse(*others, bi, bj)
-    _write_back(sch, block, tj, nest.stores[0].buffer)
+    succeeds(sch, sch.vectorize, sch.get_loops(keep_in_registers(nest, tj))[-1])
     bind_all(
         sch, {"blockIdx.x": grid, "vthread.y": vi, "vthread.x": vj, "threadIdx.y": ti, "threadIdx.x": tj}
     )
-    for side in sides:
-        if not _fetch(sch, block, side, found.depth, steps, [shape[1] for shape in shapes]):
-            return False
-    for padder in padders:
-        sch.compute_inline(padder)
-    sch.decompose_reduction(block, (*outer, steps)[0])
+    if not all(_fetch(found, side, steps, [shape[1] for shape in shapes]) for side in sides):
+        return False
+    sch.decompose_reduction(nest.block, (*outer, steps)[0])
     sch.vectorize(j)
-    sch.annotate(k, "pragma_auto_unroll_max_step", 1024)
     sch.unroll(i)
+    sch.annotate(k, UNROLL, 1024)
+    if nest.pick("prefetch", 1, (0,)):
+        sch.annotate(steps, PREFETCH, 1)
     return True
 
 
-def _write_back(sch: Schedule, block: BlockRV, thread: LoopRV, output: Buffer) -> None:
-    """Keep a thread's results in registers, and apply an elementwise consumer as they are stored."""
-    padded = S.find_statements(sch.get(block), S.BufferStore)[0].buffer is not output
-    if padded:
-        sch.set_scope(block, 0, "local")
-    copy = sch.get_consumers(block)[0] if padded else sch.cache_write(block, 0, "local")
-    if len(consumers := sch.get_consumers(copy)) == 1:
-        attempt(sch, Schedule.reverse_compute_inline, consumers[0])
-    sch.reverse_compute_at(copy, thread)
-    attempt(sch, Schedule.vectorize, sch.get_loops(copy)[-1])
-
-
-def _fetch(sch: Schedule, block: BlockRV, side: Dim, depth: Dim, at: LoopRV, threads: list[int]) -> bool:
+def _fetch(found: Contraction, side: Dim, at: LoopRV, threads: list[int]) -> bool:
     """Have all threads copy the tile of the input that `side` indexes, with `side` along its rows."""
+    sch, block, axes = found.nest.sch, found.nest.block, {side.axis.var, found.depth.axis.var}
     loads = find(sch.get(block).update, E.BufferLoad)
-    load = next(
-        (each for each in loads if {side.axis.var, depth.axis.var} <= set(find(each.indices, E.Var))), None
-    )
+    load = next((each for each in loads if axes <= set(find(each.indices, E.Var))), None)
     if load is None:
         return False
     copy = sch.cache_read(block, load.buffer.name, "shared", [block])
@@ -138,23 +154,41 @@ def _fetch(sch: Schedule, block: BlockRV, side: Dim, depth: Dim, at: LoopRV, thr
     along = max(d for d, index in enumerate(load.indices) if side.axis.var in set(find(index, E.Var)))
     if along != rank - 1:
         sch.transform_layout(copy, ("write", 0), lambda *at: (*at[:along], *at[along + 1 :], at[along]))
-        sch.storage_align(
-            copy, 0, rank - 2, WARP, _LANES
-        )  # so that the transposing stores miss each other's banks
+        sch.storage_align(copy, 0, rank - 2, WARP, LANES)  # the transposing stores then use different banks
     sch.compute_at(copy, at, preserve_unit_loops=True)
+    while succeeds(sch, _absorb_producer, found.nest.planner, copy):
+        pass
     loops = sch.get_loops(copy)[-rank:]
     extents = [E.int_value(sch.get(loop).extent) or math.inf for loop in loops]
     if math.prod(extents) * load.dtype.itemsize > _TILE_BYTES:
         return False
-    lanes = _LANES if extents[-1] % _LANES == 0 and math.prod(extents) >= math.prod(threads) * _LANES else 1
+    rows = [
+        E.int_value(source.buffer.shape[-1])
+        for source in find(sch.get(copy).body, E.BufferLoad)
+        if source.indices
+    ]
+    aligned = all(row and row % LANES == 0 for row in (*rows, extents[-1]))
+    lanes = LANES if aligned and math.prod(extents) >= math.prod(threads) * LANES else 1
     turns, ty, tx, vector = sch.split(fused(sch, loops, copy), [None, *threads, lanes])
     bind_all(sch, {"threadIdx.y": ty, "threadIdx.x": tx})
     sch.vectorize(vector)
-    sch.annotate(turns, "pragma_auto_unroll_max_step", 32)
+    sch.annotate(turns, UNROLL, 32)
     return True
 
 
-def tile_transpose(sch: Schedule, nest: Nest) -> bool:
+def _absorb_producer(planner: Planner, copy: BlockRV) -> bool:
+    """Pad, cast or reshape an operand while its tile is fetched."""
+    producers = planner.sch.get_producers(copy)
+    nest = planner.nest(producers[0]) if len(producers) == 1 else None
+    if nest is None or nest.reduce or len(nest.inputs) != 1 or not nest.is_cheap:
+        return False
+    if len(planner.sch.get_consumers(nest.block)) > 1:
+        return False
+    planner.sch.compute_inline(nest.block)
+    return True
+
+
+def tile_transpose(nest: Nest) -> bool:
     """Pass an input through shared memory if it runs across the output, so that both are walked along."""
     if len(nest.stores) != 1 or len(columns := nest.innermost(nest.stores[0])) != 1:
         return False
@@ -162,13 +196,12 @@ def tile_transpose(sch: Schedule, nest: Nest) -> bool:
         rows, plain = nest.innermost(load), all(isinstance(index, E.Var) for index in load.indices)
         once = sum(other.buffer is load.buffer for other in nest.inputs) == 1
         if plain and once and len(rows) == 1 and rows != columns and columns[0] in nest.dims_in(load.indices):
-            return min(rows[0].size, columns[0].size) >= WARP and _transpose(
-                sch, nest, load, rows[0], columns[0]
-            )
+            return min(rows[0].size, columns[0].size) >= WARP and _transpose(nest, load, rows[0], columns[0])
     return False
 
 
-def _transpose(sch: Schedule, nest: Nest, load: E.BufferLoad, rows: Dim, columns: Dim) -> bool:
+def _transpose(nest: Nest, load: E.BufferLoad, rows: Dim, columns: Dim) -> bool:
+    sch = nest.sch
     bi, i, ty = sch.split(rows.loop, [None, 4, WARP // 4])
     bj, tx = sch.split(columns.loop, [None, WARP])
     others = loops_of(dim for dim in nest.spatial if dim not in (rows, columns))
@@ -176,7 +209,8 @@ def _transpose(sch: Schedule, nest: Nest, load: E.BufferLoad, rows: Dim, columns
     copy = sch.cache_read(nest.block, load.buffer.name, "shared", [nest.block])
     sch.compute_at(copy, bj)
     sch.storage_align(copy, 0, list(map(id, load.indices)).index(id(columns.axis.var)), WARP, 1)
-    _, fy, fx = sch.split(sch.fuse(*sch.get_loops(copy)[-2:]), [None, WARP // 4, WARP])
+    turns, fy, fx = sch.split(sch.fuse(*sch.get_loops(copy)[-2:]), [None, WARP // 4, WARP])
     bind_all(sch, {"threadIdx.y": fy, "threadIdx.x": fx})
+    sch.annotate(turns, UNROLL, 16)
     bind_all(sch, {"threadIdx.y": ty, "threadIdx.x": tx, "blockIdx.x": sch.fuse(*others, bi, bj)})
     return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.arith import Analyzer, Atom, Poly
@@ -49,6 +49,15 @@ def attempt(sch: Schedule) -> Iterator[None]:
         yield
     except ScheduleError:
         vars(sch).update(vars(before))
+
+
+def succeeds(sch: Schedule, rule: Callable[..., object], *args: object) -> bool:
+    """Apply `rule(*args)`, unless it gives False or one of its steps is refused."""
+    with attempt(sch):
+        if rule(*args) is False:
+            raise ScheduleError("the rule does not fit")
+        return True
+    return False
 
 
 class Stage:

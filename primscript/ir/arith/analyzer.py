@@ -279,9 +279,11 @@ class Analyzer(Prover):
         if (digits := self._split_digits(rest, b)) is not None:
             unit, high, _ = digits
             return quotient + self.div(high, b.divide(unit)[0])
-        inner = rest.atom
-        if inner and inner.op == "div" and self.positive(inner.b):
-            return quotient + self.div(inner.a, inner.b * b)
+        for inner in rest.atoms:
+            if inner.op == "div" and self.positive(inner.b):
+                scale, others = rest.factor(inner)
+                if scale == 1:  # `(x + y // c) // b` is `(x * c + y) // (c * b)`
+                    return quotient + self.div(others * inner.b + inner.a, inner.b * b)
         if (remainder := self._as_remainder(rest, b)) is not None:
             return quotient + self.mod(self.div(remainder[0], b), remainder[1])
         return quotient + compound("div", rest, b)

@@ -105,6 +105,13 @@ class Buffer(Node):
             last = ops.ramp(last, 1, lanes)
         return BufferLoad(self, (*outer, last), None if predicate is None else ops.truth(predicate))
 
+    def vstore(self, indices: Any, value: PrimExpr, predicate: Any = None) -> Node:
+        """The statement that stores `value` where `vload` would find it."""
+        from primscript.ir.core.stmt import BufferStore
+
+        place = self.vload(indices, value.dtype, predicate)
+        return BufferStore(self, value, place.indices, place.predicate)
+
     def access_ptr(self, access_mask: object = "rw", ptr_type: str = "handle", **where: Any) -> Address:
         """A pointer to the first element, or to the one `offset` elements later."""
         zeros = [ops.index(0)] * (len(self.shape) - 1)

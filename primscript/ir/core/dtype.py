@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import struct
 from typing import TYPE_CHECKING, Any
 
@@ -112,6 +113,11 @@ def _parse(name: str) -> DType:
     base, _, count = name.partition("x")
     lanes = int(count) if count.isascii() and count.isdigit() and len(count) < 6 else 0
     if base not in SCALARS or (name != base and not 1 <= lanes <= limits.VECTOR_LANES):
+        if re.match(r"float[468]_|e[45]m[23]_float8|u?int[124](x|$)", name):
+            raise TypeMismatchError(
+                f"{name} is not supported: there are no 8-bit floats and no dtypes under 8 bits; "
+                "pack them in uint8"
+            )
         hint = suggest(name, SCALARS) or f"; the dtypes are {', '.join(SCALARS)}"
         raise TypeMismatchError(f"unknown dtype {name!r}{hint}")
     if lanes == 1:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from primscript.ir.core.errors import TargetError, suggest
 
 KINDS = ("llvm", "c", "cuda", "opencl", "vulkan", "webgpu", "metal", "rocm", "hexagon")
 GPU_KINDS = ("cuda", "opencl", "vulkan", "webgpu", "metal", "rocm")
+_VENDORS = {"nvidia": "cuda", "apple": "metal"}  # of tags such as "nvidia/geforce-rtx-3090"
+_entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
 class TargetKind(str):
@@ -38,11 +41,32 @@ class Target:
         return self.kind in GPU_KINDS
 
     def __enter__(self) -> Target:
-        """TVM's `with Target(...):`. Nothing here reads a current target, so it has no effect."""
+        """Inside the `with`, this is the target of calls that name none."""
+        _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(self, *error: object) -> None:
-        pass
+        _entered.set(_entered.get()[:-1])
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of the innermost `with`."""
+        if not (_entered.get() or allow_none):
+            raise TargetError('this call needs a target; put it under `with Target("cuda"):`')
+        return next(reversed(_entered.get()), None)
+
+    @staticmethod
+    def from_device(device: Any) -> Target:
+        kind = getattr(device, "kind", device)
+        return Target("llvm" if kind == "cpu" else kind)
+
+    def with_host(self, host: Any = None) -> Target:
+        return Target(self, host)
+
+    @property
+    def max_num_threads(self) -> int:
+        """A size of block that is safe to ask for."""
+        return int(self.attrs.get("max_num_threads", 256))
 
     def export(self) -> dict[str, Any]:
         """The dict that makes an equal target."""
@@ -76,7 +100,7 @@ def _options(target: object) -> dict[str, Any]:
         kind, *flags = shlex.split(target) or [""]
     except ValueError as error:
         raise TargetError(f"cannot read the target {target!r}: {error}") from None
-    options: dict[str, Any] = {"kind": kind}
+    options: dict[str, Any] = {"kind": _VENDORS.get(kind.partition("/")[0], kind)}
     for flag in flags:
         key, given, value = flag.lstrip("-").partition("=")
         options[key] = int(value) if value.isdecimal() else value if given else True

@@ -19,6 +19,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer, BufferRegion, Range
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
@@ -80,6 +81,7 @@ def _region_checks(match: S.MatchBuffer, rest: S.Stmt) -> list[S.Stmt]:
     """Whoever is given a view's pointer may touch all of it, so all of it must be in the source."""
     if not any(pointer.buffer is match.buffer for pointer in find(rest, E.Address)):
         return []
+    _check_strides(match)
     source = match.source.buffer
     message = E.StringImm(f"index out of bounds: the region at {{index}} reaches outside `{source.name}`")
     checks: list[S.Stmt] = []
@@ -87,6 +89,21 @@ def _region_checks(match: S.MatchBuffer, rest: S.Stmt) -> list[S.Stmt]:
         start, room = ops.cast(part.start, INT64), ops.cast(size, INT64) - part.extent + 1
         checks.append(S.Evaluate(E.Call(INT64, "check_index", (start, room, message), match.span)))
     return checks
+
+
+def _check_strides(match: S.MatchBuffer) -> None:
+    view = match.buffer
+    for extent, declared, real in zip(view.shape, view.strides, view_strides(match), strict=False):
+        if (
+            E.int_value(extent) != 1
+            and E.int_value(declared) is not None
+            and not Analyzer().equal(declared, real)
+        ):
+            raise ProgramError(
+                f"`{view.name}` is declared with a stride of {declared}, but that of its region is "
+                f"`{Analyzer().simplify(real)}`; declare the stride as a new variable, or copy the region",
+                match.span,
+            )
 
 
 def _view_variables(match: S.MatchBuffer, bound: set[Any]) -> dict[E.Var, E.PrimExpr]:

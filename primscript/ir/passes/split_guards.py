@@ -33,6 +33,11 @@ def split_guards(func: PrimFunc) -> PrimFunc:
     return _Versioner().run(_Hoister().run(func))
 
 
+def split_vector_guards(func: PrimFunc) -> PrimFunc:
+    """Only at each vectorized loop itself, so that the threads of a GPU still meet at every barrier."""
+    return _VectorVersioner().run(func)
+
+
 def as_condition(fact: Poly) -> E.PrimExpr:
     """`fact >= 0`, with its negative terms on the other side."""
     return ops.le(*(side.to_expr(INT64) for side in _sides(fact)))
@@ -176,3 +181,10 @@ class _Versioner(Walker):
             if not known.with_facts(*usable.values()).positive(-least) and -guard - 1 not in usable:
                 usable[guard] = least
         return set(usable), list(dict.fromkeys(usable.values()))
+
+
+class _VectorVersioner(Walker):
+    def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
+        if isinstance(stmt, S.For) and stmt.kind == S.ForKind.VECTORIZED:
+            return _Versioner().statement(stmt, known)
+        return super().statement(stmt, known)

@@ -44,7 +44,7 @@ CASES = {
     ),
     "column sums": (lambda: unary(lambda a: topi.sum(a, 0), 70, 50), lambda a: a.sum(0), [256], True),
     "short sums": (lambda: unary(lambda a: topi.sum(a, 1), 40, 3), lambda a: a.sum(1), [64], False),
-    "one long sum": (lambda: unary(topi.sum, N, 2000), np.sum, [256, 256], True),
+    "one long sum": (lambda: unary(topi.sum, N, 2000), np.sum, [128, 256], True),
     "transpose": (lambda: unary(topi.transpose, 33, 70), np.transpose, [256], True),
     "elementwise chain": (
         lambda: unary(lambda a: topi.exp(topi.negative(a)), 64, 512),

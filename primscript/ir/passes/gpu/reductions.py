@@ -208,7 +208,7 @@ class _Combination:
             within += (*map(S.Bind, others, shuffled), self.reducer.update(partials, others))
         count = ops.floordiv(self.count, width)
         if int_value(count) == 1:
-            return self._each(*within, S.when(self.writes, _assign(self.results, partials)))
+            return self._each(*within, self._finish(lambda _: list(partials), count))
         pools = _slots(self.results, "pool", "global", self.across, count)
 
         def pooled(index: PrimExpr | int) -> list[E.BufferLoad]:
@@ -220,7 +220,9 @@ class _Combination:
             count = ops.const(-(-left // 2))
             fold = self.reducer.update(pooled(self.rank), pooled(self.rank + count))
             steps.append(self._each(S.when(self.rank < left // 2, fold)))
-        return S.seq(*(S.Allocate(pool.buffer) for pool in pools), *steps, self._finish(pooled, count))
+        return S.seq(
+            *(S.Allocate(pool.buffer) for pool in pools), *steps, self._each(self._finish(pooled, count))
+        )
 
     def _finish(self, pooled: Callable[[PrimExpr | int], list[E.BufferLoad]], count: PrimExpr) -> S.Stmt:
         totals = [Buffer("total", (), result.dtype, SCALAR)[()] for result in self.results]
@@ -228,7 +230,7 @@ class _Combination:
         rest = S.For(index, ops.const(1), count, self.reducer.update(totals, pooled(index)))
         allocations = (S.Allocate(total.buffer) for total in totals)
         body = S.seq(*allocations, _assign(totals, pooled(0)), rest, _assign(self.results, totals))
-        return self._each(S.when(self.writes, body))
+        return S.when(self.writes, body)
 
     def _each(self, *body: S.Stmt) -> S.Stmt:
         return S.nest([*self.across, *self.team], S.seq(*body))
