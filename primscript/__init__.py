@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from primscript.backend.interpreter import interpret
     from primscript.backend.runtime.device import cpu, device
     from primscript.backend.runtime.registry import register_func
-    from primscript.backend.tuning import tune
+    from primscript.backend.tuning.search import tune
     from primscript.ir.core.errors import Error
     from primscript.ir.core.module import IRModule
 
@@ -53,7 +53,7 @@ _HOMES = {
     "interpret": "backend.interpreter",
     "lower": "backend.compile",
     "register_func": "backend.runtime.registry",
-    "tune": "backend.tuning",
+    "tune": "backend.tuning.search",
 }
 
 if not TYPE_CHECKING:  # so that checkers still catch a misspelt name

@@ -1,4 +1,4 @@
-"""Reading a number from an environment variable."""
+"""Reading the environment variables that change how kernels are compiled and run."""
 
 import os
 
@@ -12,3 +12,8 @@ def number(name: str, default: int, least: int, most: int) -> int:
     if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
         raise ProgramError(f"{name} must be a whole number from {least} to {most}, but it is {text!r}")
     return int(text)
+
+
+def interpreting() -> bool:
+    """Whether CPU kernels are to run in the interpreter, for debugging."""
+    return bool(number("PRIMSCRIPT_INTERPRET", 0, 0, 1))

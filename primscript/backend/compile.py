@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-from primscript.backend import settings
+from primscript import _settings
 from primscript.backend.lock import COMPILING
 from primscript.backend.runtime.module import Module
 from primscript.ir.core.errors import TypeMismatchError
@@ -15,23 +15,34 @@ from primscript.ir.core.node import replace
 from primscript.ir.core.target import Target
 
 TargetLike = Target | str | Mapping[str, Any] | None
+Pipeline = Callable[[IRModule], IRModule] | str | None
 _BUILDERS = {"llvm": "llvm.build", "c": "devices.c", "hexagon": "devices.hexagon"}
 
 
-def compile(program: Any, target: TargetLike = None, checked: bool = True) -> Module:
+def compile(
+    program: Any,
+    target: TargetLike = None,
+    checked: bool = True,
+    *,
+    relax_pipeline: Pipeline = None,
+    tir_pipeline: Pipeline = None,
+) -> Module:
     """Compile a kernel or a module as it is written.
 
     With no `target`, it is the one that the kernels name, or else "llvm". `checked=False` leaves
-    out the bounds checks that would be made at run time.
+    out the bounds checks that would be made at run time. A pipeline that is a function runs on the
+    module first; TVM's named pipelines all mean the usual one.
     """
     module = _module_of(program)
+    for pipeline in (relax_pipeline, tir_pipeline):
+        module = as_module(pipeline(module)) if callable(pipeline) else module
     chosen = _target_of(module, target)
     if len(module.kernels()) < len(module.functions):
         home = "graph"
     else:
         home = _BUILDERS.get(chosen.kind, "devices.gpu")
     with COMPILING:
-        if home in ("llvm.build", "devices.c") and settings.interpreting():
+        if home in ("llvm.build", "devices.c") and _settings.interpreting():
             return _interpreted(module, chosen, checked)
         built: Module = _backend(home).build(module, chosen, bool(checked))
     return built
@@ -44,7 +55,7 @@ def build(
     target_host: TargetLike = None,
     name: str | None = None,
     *,
-    pipeline: Any = None,
+    pipeline: Pipeline = None,
     checked: bool = True,
 ) -> Module:
     """`compile`, called as TVM's `build(mod, target)` or its older `build(schedule, args, target)`."""
@@ -52,7 +63,7 @@ def build(
         args, target = None, args
     if target_host is not None:
         target = Target(target or "llvm", target_host)
-    return compile(_module_of(inputs, args, name), target, checked)
+    return compile(_module_of(inputs, args, name), target, checked, tir_pipeline=pipeline)
 
 
 def lower(

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from primscript.backend import settings
+from primscript import _settings
 from primscript.backend.compile import compile
 from primscript.backend.lock import COMPILING
 from primscript.backend.runtime.arguments import OverlapError, Signature
 from primscript.backend.runtime.device import CPU, Device
-from primscript.backend.runtime.tensor import Tensor, as_argument
+from primscript.backend.runtime.tensor import Tensor, as_argument, device_of
 from primscript.ir.core.module import PrimFunc, as_module
 from primscript.ir.core.node import set_field
 from primscript.ir.core.target import Target
@@ -35,7 +35,7 @@ class _Caller:
 
     def __call__(self, *given: Any) -> Any:
         args = list(map(as_argument, given))
-        device = next((arg.device for arg in args if isinstance(arg, Tensor)), CPU)
+        device = device_of(args)
         try:
             return self.version(device, True)(*args)
         except OverlapError:
@@ -45,15 +45,17 @@ class _Caller:
         return self.version(device, False)(*args)
 
     def version(self, device: Device, scheduled: bool) -> Callable[..., Any]:
-        if (device, scheduled) not in self.versions:
-            with COMPILING:
-                if (device, scheduled) not in self.versions:
-                    self.versions[device, scheduled] = self.make(device, scheduled)
-        return self.versions[device, scheduled]
+        key = device, scheduled
+        if (found := self.versions.get(key)) is not None:
+            return found
+        with COMPILING:
+            if key not in self.versions:
+                self.versions[key] = self.make(device, scheduled)
+            return self.versions[key]
 
     def make(self, device: Device, scheduled: bool) -> Callable[..., Any]:
         target = _target_for(self.kernel, device)
-        if settings.interpreting():
+        if _settings.interpreting():
             return compile(self.kernel, "llvm") if device == CPU else _interpreted_copies(self.kernel, device)
         if target.is_gpu or not scheduled:  # for a GPU, `compile` both schedules and minds overlap
             return compile(self.kernel, target)

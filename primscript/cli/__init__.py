@@ -18,7 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words[:1] and words[0] in COMMANDS:  # load only that one, and let its files follow options
         module = import_module(f"{__name__}.{words[0]}")
-        parser = argparse.ArgumentParser(f"primscript {words[0]}", description=module.__doc__)
+        parser = argparse.ArgumentParser(
+            f"primscript {words[0]}", description=module.__doc__, allow_abbrev=False
+        )
         module.add_arguments(parser)
         return _run(module.run, parser.parse_intermixed_args(words[1:]))
     overview = _overview()

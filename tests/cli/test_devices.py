@@ -1,3 +1,4 @@
+import re
 import sys
 
 from primscript.backend.devices import opencl
@@ -15,3 +16,8 @@ def test_a_missing_binding_gives_the_command_that_installs_it(monkeypatch, capsy
     monkeypatch.setattr(opencl, "open_device", opencl.open_device.__wrapped__)
     assert main(["devices", "opencl"]) == 1
     assert 'pip install "primscript[opencl]"' in capsys.readouterr().out
+
+
+def test_the_cpu_is_described(capsys):
+    assert main(["devices", "cpu"]) == 0
+    assert re.fullmatch(r"cpu:0 +\w+, \d+ threads, \d+-bit vectors\n", capsys.readouterr().out)

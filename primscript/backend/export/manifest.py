@@ -92,7 +92,8 @@ class Manifest:
             raise TargetError(f"{where} was not written by primscript's `export_library`")
         if version != str(ABI_VERSION):
             raise TargetError(
-                f"{where} has ABI {version[:8]}, but this is ABI {ABI_VERSION}; export it again"
+                f"{where} has ABI {version[:8]}, but this primscript loads ABI {ABI_VERSION}; "
+                "upgrade primscript, or export the library again with this one"
             )
         try:
             target, kernels, failures, triple, features = json.loads(text)

@@ -202,7 +202,7 @@ class Translator:
         if call.op == "reinterpret":
             return self.apply(values.reinterpreter(call.dtype), *operands)
         if call.op == "print":
-            return self.apply(print, *operands)
+            return self.apply(values.print_values, *operands)
         if call.op in ("assume", "breakpoint", "tvm_storage_sync"):
             return "None"
         symbol = call.op

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core.dtype import DType
+from primscript.backend.printing import FLOAT_FORMATS
+from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.intrinsics import INTRINSICS
 
 Function = Callable[..., Any]
@@ -91,3 +92,15 @@ def intrinsic_named(symbol: str, arity: int) -> str | None:
         if name in INTRINSICS and INTRINSICS[name].arity == arity:
             return name
     return None
+
+
+def print_values(*values: Any) -> None:
+    print(*map(_printed, values))
+
+
+def _printed(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"[{' '.join(map(_printed, value))}]"
+    if isinstance(value, np.generic) and (dtype := dtype_of(value.dtype)).is_float:
+        return FLOAT_FORMATS[dtype.bits] % float(value)
+    return str(value) if isinstance(value, np.generic | str) else "<pointer>"

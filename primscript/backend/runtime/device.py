@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from primscript.backend.llvm.machine import host
 from primscript.ir.core.errors import AllocationError, TargetError
 from primscript.ir.core.target import Target
 
@@ -96,6 +97,10 @@ class Host(Device):
         except (MemoryError, ValueError):
             raise AllocationError(f"cannot allocate {nbytes} bytes") from None
         return spare[-spare.ctypes.data % ALIGNMENT :][:nbytes]
+
+    @property
+    def device_name(self) -> str:
+        return f"{host().arch}, {host().threads} threads, {host().vector_bits}-bit vectors"
 
 
 class Missing(Device):

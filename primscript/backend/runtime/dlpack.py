@@ -68,6 +68,8 @@ class Region(NamedTuple):
 
     def as_array(self) -> NDArray[Any]:
         """An array at this address. Unless that is host memory, it must not be read."""
+        if not self.address and 0 not in self.shape:
+            raise TypeMismatchError(f"this tensor of shape {self.shape} has no memory")
         size = self.dtype.scalar.itemsize
         interface = {
             "version": 3,

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 import os
-from collections.abc import Callable, Mapping
-from importlib import import_module
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from primscript.backend.runtime.device import CPU, Device
-from primscript.backend.runtime.tensor import Tensor, as_array
+from primscript.backend.runtime.device import Device
+from primscript.backend.runtime.tensor import as_array, device_of
 from primscript.ir.core.errors import TargetError, UnknownKeyError, suggest
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
@@ -104,14 +103,25 @@ class Module:
 
         def evaluator(*given: Any) -> BenchmarkResult:
             args = list(map(as_array, given))
-            place = dev or next((arg.device for arg in args if isinstance(arg, Tensor)), CPU)
-            return timed(function, args, place)
+            return timed(function, args, dev or device_of(args))
 
         return evaluator
 
-    def export_library(self, file_name: str | os.PathLike[str], **options: Any) -> Any:
-        """Write a library that `runtime.load_module`, or a C program, can load."""
-        return import_module("primscript.backend.export").export_library(self, file_name, **options)
+    def export_library(
+        self,
+        file_name: str | os.PathLike[str],
+        *,
+        prefix: str | None = None,
+        cc: str | None = None,
+        options: Sequence[str] | None = None,
+    ) -> None:
+        """Write a library that `runtime.load_module`, or a C program, can load.
+
+        C names begin with `prefix`. `cc` is the compiler that links, and `options` are for it.
+        """
+        from primscript.backend.export.write import export_program
+
+        export_program(self.program, self.target, file_name, self.checked, prefix, cc, options or ())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The program travels and not its code, since the process that loads it may have another CPU.
@@ -144,6 +154,8 @@ class Module:
         return self[name]
 
 
-def load_module(path: str | os.PathLike[str]) -> Any:
+def load_module(path: str | os.PathLike[str]) -> Module:
     """Load what `export_library` wrote."""
-    return import_module("primscript.backend.export").load_module(path)
+    from primscript.backend.export.load import load_library
+
+    return load_library(path)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.runtime import dlpack
+from primscript.backend.runtime import dlpack, pytorch
 from primscript.backend.runtime.device import CPU, Device, Host
 from primscript.backend.runtime.device import device as find_device
 from primscript.ir.core.dtype import DType, dtype_of
@@ -149,14 +150,16 @@ def as_array(value: Any) -> Any:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         return value
-    try:
-        return np.from_dlpack(value) if _NUMPY_SHARES_WRITABLY else _share(value)
-    except (BufferError, RuntimeError, TypeError, ValueError):
-        return _share(value)
+    return _share(value)
 
 
 def as_argument(value: Any) -> Any:
-    """An argument in its plainest form, or as it is if it has none: the checks will say why."""
+    """An argument in its plainest form, or as it is if it has none: the checks will say why.
+
+    The result is for one call, during which the caller must hold on to `value`.
+    """
+    if (borrowed := pytorch.borrow(value)) is not None:
+        return borrowed
     if isinstance(value, np.number | np.bool_):
         return value.item()
     try:
@@ -165,11 +168,17 @@ def as_argument(value: Any) -> Any:
         return value
 
 
-# NumPy is the quicker way in, but its early versions make all that they take read-only.
-_NUMPY_SHARES_WRITABLY = np.from_dlpack(np.zeros(1)).flags.writeable
+def device_of(args: Iterable[Any]) -> Device:
+    """Where a call with these arguments runs."""
+    for arg in args:
+        if isinstance(arg, Tensor):
+            return arg.device
+    return CPU
 
 
 def _share(source: Any) -> NDArray[Any] | Tensor:
+    if hasattr(source, "is_neg") and source.is_neg():  # PyTorch's DLPack would drop the sign
+        raise ProgramError("this tensor is a negated view of its memory; pass its `resolve_neg()`")
     try:
         region = dlpack.read(source)
     except Error:

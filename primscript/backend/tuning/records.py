@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -57,13 +58,28 @@ def _key(func: PrimFunc, target: Target) -> str:
 
 @functools.lru_cache(maxsize=1)
 def _read(file: Path, *stamp: int) -> dict[str, dict[str, int]]:
-    """Lines that are damaged, or of another version, are passed over."""
-    records = {}
-    for line in file.read_bytes().splitlines():
+    """A line that cannot be used stays in the file, and a warning names the first."""
+    records, faults = {}, []
+    for number, line in enumerate(file.read_bytes().splitlines(), 1):
         try:
-            record = json.loads(line)
-            if record["version"] == VERSION and all(type(v) is int for v in record["choices"].values()):
-                records[record["key"]] = record["choices"]
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            continue
+            records.update([_entry(line)] if line.strip() else [])
+        except ValueError as error:
+            faults.append(f"line {number} {error}")
+    if faults:
+        message = f"{len(faults)} of the tuning records in {file} are not used: {faults[0]}"
+        warnings.warn(message, stacklevel=1)
     return records
+
+
+def _entry(line: bytes) -> tuple[str, dict[str, int]]:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    match record:
+        case {"version": int(version)} if version != VERSION:
+            raise ValueError(f"has version {version}, and this primscript reads version {VERSION}")
+        case {"version": int(), "key": str(key), "choices": dict(choices)}:
+            if all(type(value) is int for value in choices.values()):
+                return key, choices
+    raise ValueError("is damaged; delete it")

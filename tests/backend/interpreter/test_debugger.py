@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import primscript
@@ -71,7 +72,18 @@ def test_no_false_alarm_on_private_buffers_or_successive_loops():
 
 def test_print(capsys):
     run(parse('for i in range(2):\n    print("at", i, A[i], N[i] > 0)'))
-    assert capsys.readouterr().out == "at 0 0.0 True\nat 1 0.5 False\n"
+    assert capsys.readouterr().out == "at 0 0 True\nat 1 0.5 False\n"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_print_agrees_with_compiled_code(dtype, capfd):
+    body = "for i in range(6): print(X[i], X[0:2], T.int8(-i), X[0:2] > 0)"
+    kernel = parse(body, params=f'X: T.Buffer((6,), "{dtype}")')
+    values = np.array([1, -1 / 3, 6e4, 1e-5, np.inf, np.nan]).astype(kernel.params[0].dtype.numpy())
+    primscript.compile(kernel)(values)
+    compiled = capfd.readouterr().out
+    primscript.interpret(kernel)(values)
+    assert capfd.readouterr().out == compiled and compiled.startswith("1 [1 -0.33")
 
 
 SESSION = """\

@@ -117,3 +117,26 @@ def test_pytorch_tensors_are_used_in_place():
         built(a, torch.zeros(4, requires_grad=True))
     with pytest.raises(ps.Error, match="`B`: expected a contiguous array"):
         built(a, torch.zeros(8)[::2])
+
+
+def test_a_pytorch_tensor_is_read_afresh_at_each_call():
+    torch = pytest.importorskip("torch")
+    a, out = torch.ones(4, dtype=torch.bfloat16), torch.zeros(4)
+    double(a, out)
+    a.resize_(100_000).fill_(3).resize_(4)  # which moves its memory
+    double(a, out)
+    assert out.tolist() == [6] * 4
+    with pytest.raises(ps.Error, match="expected dtype float32, but found int32"):
+        double(a, out.view(torch.int32))
+    with pytest.raises(ps.Error, match="gradient"):
+        double(a, out.requires_grad_())
+
+
+def test_pytorch_tensors_whose_memory_is_not_their_value_are_refused():
+    torch = pytest.importorskip("torch")
+    a, freed = torch.ones(4, dtype=torch.bfloat16), torch.zeros(4)
+    freed.untyped_storage().resize_(0)
+    negated = torch.ones(4, dtype=torch.complex64).conj().imag
+    for out, message in ((freed, "no memory"), (negated, "resolve_neg"), (a.float().to_sparse(), "layout")):
+        with pytest.raises(ps.Error, match=message):
+            double(a, out)

@@ -104,7 +104,9 @@ def test_records_are_data_and_damage_is_passed_over():
         file.write("\n".join(json.dumps(good | change) for change in changes).encode())
         file.write(b"\n\xff\n3\n" + b"[" * 100_000 + b'\n{"version": 1, "ke')
     records.save(matmul, LLVM, {"y": 2}, 1.0)
-    assert records.lookup(flip.with_attr({"global_symbol": "other", "tir.noalias": True}), LLVM) == {"x": 1}
+    renamed = flip.with_attr({"global_symbol": "other", "tir.noalias": True})
+    with pytest.warns(UserWarning, match="8 of the tuning records .* line 2 has version 2"):
+        assert records.lookup(renamed, LLVM) == {"x": 1}
     assert records.lookup(matmul, LLVM) == {"y": 2}
     assert records.lookup(flip, "llvm -num-cores=77") is records.lookup(flip, "cuda") is None
 
