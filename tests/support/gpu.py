@@ -108,6 +108,33 @@ class Module:
             B[b] = S[0]
 
     @T.prim_func
+    def jumps_between_barriers(A: T.Buffer((6, 8), "int32"), B: T.Buffer((2, 8), "int32"), steps: T.int32):
+        S = T.alloc_buffer((8,), "int32", scope="shared")
+        for b in T.thread_binding(1, "blockIdx.x"):
+            for t in T.thread_binding(5, "threadIdx.x"):  # these leave together, with the idle threads
+                for k in range(6):
+                    S[t] = A[k, t]
+                    B[0, t] += S[4 - t]
+                    if k == steps:
+                        break
+            for t in T.thread_binding(8, "threadIdx.x"):  # each leaves at a time of its own
+                for k in range(6):
+                    S[t] = A[k, t]
+                    if S[7 - t] > 2:
+                        break
+                    if S[t ^ 1] < 0:
+                        continue
+                    B[1, t] += S[(t + 3) % 8]
+
+    @T.prim_func
+    def warp_memory(A: T.Buffer((2, 32), "float32"), B: T.Buffer((2, 32), "float32")):
+        W = T.alloc_buffer((2, 32), "float32", scope="warp")
+        for y in T.thread_binding(2, "threadIdx.y"):
+            for t in T.thread_binding(32, "threadIdx.x"):
+                W[y, t] = A[y, t]
+                B[y, t] = W[y, (t + 1) % 32]
+
+    @T.prim_func
     def virtual_threads(A: T.Buffer((4, 16), "float32"), B: T.Buffer((3, 16), "float32")):
         S = T.alloc_buffer((4, 16), "float32", scope="shared")
         for v in T.thread_binding(3, "vthread.x"):

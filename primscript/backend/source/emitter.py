@@ -23,8 +23,8 @@ from typing import ClassVar
 
 from primscript.backend.source.code import Code, Level
 from primscript.backend.source.expressions import Arm, ExpressionEmitter, Steps, extern_symbol
-from primscript.backend.source.lanes import contiguous_start
-from primscript.backend.source.legalize import expand_missing, vector_locals_as_arrays
+from primscript.backend.source.formulas import expand_missing
+from primscript.backend.source.lanes import contiguous_start, vector_locals_as_arrays
 from primscript.backend.source.names import identifiers
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S

@@ -7,6 +7,7 @@ from typing import ClassVar
 from primscript.backend.source.code import Code, apply
 from primscript.backend.source.cuda import CudaEmitter
 from primscript.backend.source.gpu import GpuEmitter
+from primscript.backend.source.scalars import without
 from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import FLOAT32, INT32, DType
@@ -43,7 +44,7 @@ class HipEmitter(CudaEmitter):
     target = "rocm"
     preamble = _PREAMBLE
     types: ClassVar = {**CudaEmitter.types, "float16": "_Float16"}
-    functions: ClassVar = {name: symbol for name, symbol in CudaEmitter.functions.items() if name != "rsqrt"}
+    functions = without(CudaEmitter.functions, "rsqrt", "erf", "tanh")
     vector_types: ClassVar = {name: f"ps_{name}x" for name in CudaEmitter.vector_types}
 
     # Clang's own spellings, where CUDA has functions.

@@ -1,4 +1,4 @@
-"""One lane of a vector expression, as a scalar expression.
+"""Vectors taken a lane at a time, as scalars.
 
 lane_of(A[T.Ramp(i, 1, 4)] * T.Broadcast(x, 4), 2)    gives    A[i + 2] * x
 """
@@ -10,10 +10,13 @@ from collections.abc import Callable, Generator
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import reinterpret
-from primscript.ir.core.node import descend, replace
+from primscript.ir.core.module import PrimFunc
+from primscript.ir.core.node import Node, descend, replace, rewrite
 
 Lane = int | PrimExpr
 _Steps = Generator[tuple[PrimExpr, Lane], PrimExpr, PrimExpr]
@@ -22,6 +25,25 @@ _Steps = Generator[tuple[PrimExpr, Lane], PrimExpr, PrimExpr]
 def contiguous_start(index: PrimExpr) -> PrimExpr | None:
     """The first of the indices, if they are neighbours."""
     return index.base if isinstance(index, E.Ramp) and E.int_value(index.stride) == 1 else None
+
+
+def vector_locals_as_arrays(func: PrimFunc) -> PrimFunc:
+    """For a dialect with no vector types: a mutable vector becomes an array of its lanes."""
+    arrays = {
+        old: Buffer(old.name, ops.shape(old.dtype.lanes), old.dtype.scalar, "local")
+        for old in (stmt.buffer for stmt in S.find_statements(func.body, S.Allocate))
+        if old.dtype.lanes > 1
+    }
+
+    def rule(item: Node) -> Node | None:
+        old = getattr(item, "buffer", None)
+        if old not in arrays:
+            return None
+        if isinstance(item, E.BufferLoad | S.BufferStore):
+            return replace(item, buffer=arrays[old], indices=(ops.ramp(0, 1, old.dtype.lanes),))
+        return replace(item, buffer=arrays[old])
+
+    return func.with_body(rewrite(func.body, rule)) if arrays else func
 
 
 def lane_of(expr: PrimExpr, lane: Lane, ready: Callable[[PrimExpr, Lane], PrimExpr | None]) -> PrimExpr:

@@ -8,6 +8,7 @@ from primscript.backend.source.code import Code, apply
 from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.opencl import INTEGERS, OpenClEmitter
+from primscript.backend.source.scalars import without
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.expr import PrimExpr, Var
@@ -26,7 +27,7 @@ class MetalEmitter(GpuEmitter):
     target = "metal"
     preamble = "#include <metal_stdlib>\nusing namespace metal;"
     types: ClassVar = {**_NUMBERS, "bool": "bool"}
-    functions = OpenClEmitter.functions
+    functions = without(OpenClEmitter.functions, "erf", "expm1", "log1p", "hypot", "nextafter")
     float32_suffix = ""
     literal_suffixes = OpenClEmitter.literal_suffixes
     reserved = frozenset(identifiers(_WORDS))

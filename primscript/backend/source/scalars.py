@@ -34,6 +34,10 @@ BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 
+def without(functions: Mapping[str, str], *names: str) -> dict[str, str]:
+    return {name: spelling for name, spelling in functions.items() if name not in names}
+
+
 def unsigned_of(dtype: DType) -> DType:
     """The type in which arithmetic wraps. C would compute a narrower one as a signed `int`."""
     return dtype_of(f"uint{max(dtype.bits, 32)}")
@@ -42,7 +46,7 @@ def unsigned_of(dtype: DType) -> DType:
 class ScalarEmitter(Writer):
     target: ClassVar[str] = "c"  # for messages
     types: ClassVar[Mapping[str, str]] = C_TYPES  # a dtype that is missing is refused
-    functions: ClassVar[Mapping[str, str]] = C_FUNCTIONS  # intrinsics on floats
+    functions: ClassVar[Mapping[str, str]] = C_FUNCTIONS  # on floats; `formulas.py` gives the rest
     float32_suffix: ClassVar[str] = "f"  # as in `expf`
     literal_suffixes: ClassVar[Mapping[str, str]] = {
         "uint32": "u",

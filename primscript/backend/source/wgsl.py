@@ -30,6 +30,7 @@ _TYPES = {
     "float32": "f32",
 }
 _ROUNDING = ("abs", "floor", "ceil", "trunc", "round", "sqrt", "fma")
+# WGSL has `pow`, `tanh` and others too, but defines them too loosely.
 _FUNCTIONS = "exp exp2 log log2 sin cos tan atan atan2 cosh acosh isnan isinf isfinite"
 _TESTS = {"isnan": ">", "isinf": "==", "isfinite": "<"}
 _INDICES = "@builtin(workgroup_id) blockIdx: vec3<u32>, @builtin(local_invocation_id) threadIdx: vec3<u32>"

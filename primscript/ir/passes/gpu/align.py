@@ -24,13 +24,14 @@ from primscript.ir.core.expr import Var, int_value
 from primscript.ir.core.intrinsics import is_effect
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace, substitute, walk
+from primscript.ir.passes.gpu.divergence import Varying
+from primscript.ir.passes.gpu.ownership import owned
 from primscript.ir.passes.gpu.threads import (
     BLOCKS,
     PROMOTED,
     SHUFFLE,
     THREADS,
     Host,
-    Varying,
     bound_loop,
     definitions,
     header,
@@ -38,7 +39,7 @@ from primscript.ir.passes.gpu.threads import (
     is_shared,
     is_thread_loop,
     map_launches,
-    owned,
+    private_buffers,
     symbols,
     thread_loops,
     unbound,
@@ -100,14 +101,9 @@ class _Feasibility:
 def _is_shared_work(loop: S.For, outer: S.For, path: tuple[S.Stmt, ...]) -> bool:
     """Whether every iteration of `outer` would do just the same in `loop`, so that they can share it."""
     varies = Varying(outer.body, [outer.loop_var])
-    own = {a.buffer for a in S.find_statements(outer, S.Allocate) if not is_shared(a.buffer)} - definitions(
-        loop
-    )
-    if any(store.buffer in own for store in S.find_statements(loop, S.BufferStore)):
-        return False
-    return varies.symbols.isdisjoint(symbols(loop).keys() - definitions(loop)) and not any(
-        map(varies.diverges, path)
-    )
+    given = symbols(loop).keys() - definitions(loop)
+    own = private_buffers(outer) & {store.buffer for store in S.find_statements(loop, S.BufferStore)}
+    return given.isdisjoint(varies.symbols | own) and not any(map(varies.diverges, path))
 
 
 def _variable(loops: list[S.For]) -> Var:
@@ -132,8 +128,10 @@ def _promote(root: S.Stmt, host: Host) -> S.Stmt:
         for part in stmt.seq if isinstance(stmt, S.SeqStmt) else ():
             if isinstance(part, S.Allocate) and not is_shared(part.buffer):
                 uses = [access for access in accesses if access.buffer is part.buffer]
-                if _is_passed(part.buffer, uses, {loop.loop_var for loop in around}):
-                    slots = {loop.loop_var: loop.stop for loop in around}
+                # The threads along x all see one copy of a `warp` buffer.
+                in_warp = part.buffer.storage_scope == "warp"
+                slots = {o.loop_var: o.stop for o in around if not (in_warp and o.thread == THREADS[0])}
+                if _is_passed(part.buffer, uses, set(slots)):
                     stmt = widen(stmt, part.buffer, list(slots.items()), PROMOTED)
         return stmt
 

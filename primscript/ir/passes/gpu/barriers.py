@@ -21,26 +21,31 @@ from primscript.ir.core.expr import Var, int_value
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, walk
+from primscript.ir.passes.gpu.divergence import Varying, guarded
+from primscript.ir.passes.gpu.exits import without_jumps
+from primscript.ir.passes.gpu.ownership import owned
 from primscript.ir.passes.gpu.threads import (
     BLOCKS,
     THREADS,
     Host,
-    Varying,
     barrier,
     contains,
-    guarded,
+    definitions,
     header,
     is_barrier,
     is_shared,
     is_thread_loop,
     map_launches,
-    owned,
     thread_loops,
 )
 from primscript.ir.passes.simplify import jumps_out
 
 # The accesses since the last barrier, each with the loop that has gone round since it, if any.
 Pending = dict[tuple[Access, Var | None], None]
+_OUT_OF_STEP = (
+    "threads must wait for each other inside this loop, but they go round it different "
+    "numbers of times; give it the same bounds in all threads of a block"
+)
 
 
 def insert_barriers(func: PrimFunc) -> PrimFunc:
@@ -135,20 +140,26 @@ class _Inserter:
         pairs = [(a, b) for a in accesses if a.is_write for b in accesses] if S.bodies(stmt) else []
         enter = contains(stmt, is_barrier) or self._clashes_within(stmt, pairs)
         if enter and isinstance(stmt, S.For | S.While) and self.varies.diverges(stmt):
-            passes = self._clashes_within(
-                stmt, [(a, b) for a, b in pairs if is_shared(a.buffer) and not b.is_write]
-            )
-            if thread_loops(stmt) or (passes and not contains(stmt, is_barrier)):
-                raise TargetError(
-                    "threads must wait for each other inside this loop, but they go round it different "
-                    "numbers of times; give it the same bounds in all threads of a block",
-                    stmt.span,
-                )
+            passed = [(a, b) for a, b in pairs if is_shared(a.buffer) and not b.is_write]
+            has_barrier = contains(stmt, is_barrier)
+            if thread_loops(stmt) or has_barrier or self._clashes_within(stmt, passed):
+                if steady := self._in_step(stmt):
+                    return self.visit(steady, pending)
+                # Where the program has its own barriers, it vouches that all threads reach them.
+                if thread_loops(stmt) or not has_barrier:
+                    raise TargetError(_OUT_OF_STEP, stmt.span)
             enter = False
         wait, pending = self._step(self.under(header(stmt)) if enter else accesses, pending)
         if enter:
             stmt, pending = self._inside(stmt, pending)
         return S.seq(wait, stmt), pending
+
+    def _in_step(self, loop: S.For | S.While) -> S.Stmt | None:
+        """A form of the loop that all threads go round equally often, if only its jumps part them."""
+        steady = None if self.varies(header(loop)) else without_jumps(loop)
+        if steady is not None:
+            self.varies.symbols |= definitions(steady) - definitions(loop)
+        return steady
 
     def _inside(self, stmt: S.Stmt, pending: Pending) -> tuple[S.Stmt, Pending]:
         if isinstance(stmt, S.For | S.While) and not is_thread_loop(stmt):
@@ -176,9 +187,8 @@ class _Inserter:
             wait, after = self._step(self.under(loop.condition), after)
             body, own = S.seq(body, wait), self.under(loop)
         if isinstance(loop, S.While) or int_value(loop.extent) != 1:
-            body = self.visit(body, dict.fromkeys((access, counter) for access, _ in after if access in own))[
-                0
-            ]
+            carried: Pending = dict.fromkeys((access, counter) for access, _ in after if access in own)
+            body, _ = self.visit(body, carried)
         runs = isinstance(loop, S.For) and (int_value(loop.extent) or 0) > 0 and not jumps_out(body)
         return replace(loop, body=body), after if runs else pending | after
 

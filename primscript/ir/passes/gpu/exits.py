@@ -13,7 +13,27 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer
 from primscript.ir.core.dtype import BOOL
+from primscript.ir.core.node import replace, substitute, walk
 from primscript.ir.passes.simplify import jumps_out
+
+
+def jumps_of(loop: S.For | S.While) -> list[S.Stmt]:
+    """The loop's own `break` and `continue` statements."""
+    inside = walk(loop.body, lambda item: not isinstance(item, S.For | S.While))
+    return [item for item in inside if isinstance(item, S.Break | S.Continue)]
+
+
+def without_jumps(loop: S.For | S.While) -> S.Stmt | None:
+    """The loop with no jump: after a `break` it idles to its end. None for a `while`, which has no end."""
+    breaks = [jump for jump in jumps_of(loop) if isinstance(jump, S.Break)]
+    if not breaks:
+        return replace(loop, body=without_exits(loop.body))
+    if isinstance(loop, S.While):
+        return None
+    flag = Buffer("looping", (), BOOL, SCALAR)
+    leave = S.seq(S.BufferStore(flag, ops.const(False), ()), S.Continue())
+    body = S.when(flag[()], without_exits(substitute(loop.body, dict.fromkeys(breaks, leave))))
+    return S.seq(S.Allocate(flag), S.BufferStore(flag, ops.const(True), ()), replace(loop, body=body))
 
 
 def without_exits(body: S.Stmt, last_step: Callable[[S.Return], S.Stmt] = lambda _: S.SeqStmt()) -> S.Stmt:
@@ -46,12 +66,10 @@ def without_exits(body: S.Stmt, last_step: Callable[[S.Return], S.Stmt] = lambda
                 groups.append([])
         rest = S.seq()
         for group in filter(None, reversed(groups[1:])):
-            defines = any(isinstance(part, S.Bind | S.Allocate | S.DeclBuffer) for part in group)
-            rest = (
-                S.when(flag[()], S.seq(*group, rest))
-                if defines
-                else S.seq(S.when(flag[()], S.seq(*group)), rest)
-            )
+            if any(isinstance(part, S.Bind | S.Allocate | S.DeclBuffer) for part in group):
+                rest = S.when(flag[()], S.seq(*group, rest))
+            else:
+                rest = S.seq(S.when(flag[()], S.seq(*group)), rest)
         return S.seq(*groups[0], rest)
 
     return S.seq(S.Allocate(flag), S.BufferStore(flag, ops.const(True), ()), visit(body, False))

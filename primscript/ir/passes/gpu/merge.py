@@ -22,17 +22,16 @@ from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace, substitute
+from primscript.ir.passes.gpu.divergence import Varying, guarded
 from primscript.ir.passes.gpu.threads import (
     BLOCKS,
     PROMOTED,
     THREADS,
     Host,
-    Varying,
     barrier,
     bound_loop,
     contains,
     definitions,
-    guarded,
     is_barrier,
     is_shared,
     is_thread_loop,

@@ -18,8 +18,8 @@ from primscript.ir.core.expr import int_value
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.passes.gpu.divergence import Varying
 from primscript.ir.passes.gpu.threads import (
-    Varying,
     contains,
     header,
     is_barrier,
