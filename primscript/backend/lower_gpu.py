@@ -16,9 +16,9 @@ from primscript.ir.passes.expand_arithmetic import expand_arithmetic
 from primscript.ir.passes.flatten_buffers import flatten_buffers
 from primscript.ir.passes.gpu.align import align_threads
 from primscript.ir.passes.gpu.barriers import insert_barriers
+from primscript.ir.passes.gpu.guards import guard_indices
 from primscript.ir.passes.gpu.inline import inline_calls
 from primscript.ir.passes.gpu.launches import globalize_temporaries, mark_launches
-from primscript.ir.passes.gpu.math import expand_missing_math
 from primscript.ir.passes.gpu.merge import SharedMemory, merge_threads
 from primscript.ir.passes.gpu.narrow import narrow_indices
 from primscript.ir.passes.gpu.prefetch import prefetch_tiles
@@ -36,16 +36,12 @@ from primscript.ir.passes.unroll import unroll
 from primscript.ir.passes.vectorize import VectorUnit, vectorize
 
 _VECTORS = VectorUnit(128, most_lanes=8, widths=(2, 4, 8))
-# The functions that each language lacks, or defines too loosely.
-_METAL_LACKS = ("erf", "expm1", "log1p", "hypot", "nextafter")
-_WGSL_LACKS = (*_METAL_LACKS, "tanh", "sinh", "asin", "acos", "asinh", "atanh", "exp10", "log10", "pow")
-_MISSING_MATH = {"metal": _METAL_LACKS, "vulkan": _WGSL_LACKS, "webgpu": _WGSL_LACKS, "rocm": ("erf", "tanh")}
 
 
 def lower_module(module: IRModule, target: Target, checked: bool = True) -> IRModule:
     """A host function for each public kernel, and private functions that run on the device.
 
-    A GPU gets the static checks alone, so `checked` changes nothing.
+    Only OpenCL checks indices at run time: its driver may run kernels in this process, unprotected.
     """
     verify_well_formed(module)
     module = bind_calls(module.map_kernels(gather_imports))
@@ -53,6 +49,8 @@ def lower_module(module: IRModule, target: Target, checked: bool = True) -> IRMo
     lowered = replace(module, functions={})
     for func in public or module.kernels().values():
         launching = _lower_launches(_scheduled(inline_calls(func, module), target), target)
+        if checked and target.kind == "opencl":
+            launching = guard_indices(launching)
         host, kernels = split_host_device(launching, {*module, *lowered})
         lowered.update({kernel.name: _lower_kernel(kernel, target) for kernel in kernels})
         lowered[func.name] = flatten_buffers(host)
@@ -97,5 +95,4 @@ def _lower_kernel(kernel: PrimFunc, target: Target) -> PrimFunc:
     if not is_wgsl:
         kernel = vectorize(kernel, _VECTORS)
     kernel = narrow_indices(kernel, small_buffers=is_wgsl)
-    kernel = expand_missing_math(kernel, _MISSING_MATH.get(target.kind, ()))
     return expand_arithmetic(kernel)

@@ -219,4 +219,6 @@ def _division(item: E.Binary, known: Analyzer) -> PrimExpr:
         result = let(lambda usable: divide(a, usable), ops.select(odd, 1, b))
         return ops.select(odd, a * b, result) if quotient else result
 
+    if safe and (same_sign or not floors):
+        return native(item.a, item.b)
     return let(divide if safe else guarded, item.a, item.b)

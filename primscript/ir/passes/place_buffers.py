@@ -53,6 +53,8 @@ def _with_steady_shapes(body: S.Stmt) -> S.Stmt:
 
 def shares(loop: S.For, buffer: Buffer) -> bool:
     """Whether the loop's iterations are threads that all see one copy of the buffer."""
+    if buffer.storage_scope == "warp":
+        return loop.thread == "threadIdx.x"
     return buffer.storage_scope.startswith("shared") and loop.thread.startswith(("threadIdx", "vthread"))
 
 

@@ -88,6 +88,31 @@ def test_math_and_failed_assertions(device):
         run_on(device, built, values)
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "B[t] = A[N[t]]",
+        "B[N[t]] = A[t]",
+        "T.atomic_add(B[N[t]], 1)",
+        "B[t] = A[T.min(t + N[t] * n, 1 << 30)]",
+        "L = T.alloc_buffer((8,), scope='local')\n    for k in range(8): L[k] = A[k]\n    B[t] = L[N[t]]",
+        "B[T.ramp(t * 2, 1, 2)] = A[T.ramp(N[t], 1, 2)]",
+    ],
+)
+def test_opencl_raises_for_a_bad_index_that_only_shows_at_run_time(statement, monkeypatch):
+    device = open_gpu("opencl", monkeypatch)
+    params = 'A: T.Buffer((8,)), B: T.Buffer((8,)), N: T.Buffer((4,), "int32"), n: T.int32'
+    func = parse(f'for t in T.thread_binding(4, "threadIdx.x"):\n    {statement}', params)
+    built, values = primscript.compile(func, "opencl"), inputs_for(func, {"n": 1})
+    for bad in (8, -5, 1 << 29):
+        values[2] = np.array([0, bad, 1, 2], "int32")
+        with pytest.raises(IndexError, match=r"index out of bounds in `[ABL]`"):
+            run_on(device, built, values)
+    values[2][1] = 6
+    assert_same(run_on(device, built, values), interpreted(primscript.interpret(func), values))
+    assert "stray" not in primscript.compile(func, "opencl", checked=False).inspect_source()
+
+
 def test_a_module_pickles(monkeypatch):
     device = open_gpu("opencl", monkeypatch)
     built = pickle.loads(pickle.dumps(primscript.compile(parse("A[0] = 3", "A: T.Buffer((1,))"), "opencl")))
