@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from primscript.backend import settings
+from primscript import _settings
 from primscript.backend.devices.limits import Limits
 from primscript.backend.runtime.device import Device
 from primscript.ir.core.errors import TargetError
@@ -47,7 +47,7 @@ class Gpu(Device):
 
 def simulating() -> bool:
     """Whether `cuda` and `metal` devices are the simulator."""
-    return bool(settings.number("PRIMSCRIPT_SIMULATE", 0, 0, 1))
+    return bool(_settings.number("PRIMSCRIPT_SIMULATE", 0, 0, 1))
 
 
 def binding(module: str, extra: str) -> Any:

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from primscript.backend import settings
+from primscript import _settings
 from primscript.ir.core.errors import TargetError, suggest
 from primscript.ir.core.target import Target
 
@@ -193,4 +193,4 @@ def _threads() -> int:
     quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
     if quota.isdecimal():
         cores = min(cores, math.ceil(int(quota) / int(period)))
-    return settings.number("PRIMSCRIPT_NUM_THREADS", min(cores, MOST_THREADS), 1, MOST_THREADS)
+    return _settings.number("PRIMSCRIPT_NUM_THREADS", min(cores, MOST_THREADS), 1, MOST_THREADS)

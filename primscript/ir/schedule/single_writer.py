@@ -13,13 +13,14 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute
+from primscript.ir.passes.simplify import is_inside
 from primscript.ir.schedule.dataflow import uses
 from primscript.ir.schedule.reduction import plain_stores, reduction_of
 from primscript.ir.schedule.site import renewed
 
 
 def single_writers(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
-    return _single_assignments(_merged_inits(parts), known)
+    return _single_assignments(_merged_inits(parts, known), known)
 
 
 def standard_nest(stmt: S.Stmt) -> S.Block | None:
@@ -47,7 +48,7 @@ def _touches(stmt: S.Stmt, buffer: Buffer, writing_only: bool = False) -> bool:
     return any(buffer in group.writes or (buffer in group.reads and not writing_only) for group in groups)
 
 
-def _merged_inits(parts: list[S.Stmt]) -> list[S.Stmt]:
+def _merged_inits(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
     """Give each reduction that has no init the stores that came before it, or else a buffer of its own."""
     done: list[S.Stmt] = []
     for stmt in parts:
@@ -57,7 +58,7 @@ def _merged_inits(parts: list[S.Stmt]) -> list[S.Stmt]:
         elif (merged := _take_init(block, done)) is not None:
             done.append(substitute(stmt, {block: merged}))
         else:
-            done += _accumulated_apart(stmt, block)
+            done += _accumulated_apart(stmt, block, known)
     return done
 
 
@@ -106,7 +107,7 @@ def _first_use(axis: S.Axis, store: S.BufferStore) -> int:
     return next((at for at, var in enumerate(find(store.indices, E.Var)) if var is axis.var), -1)
 
 
-def _accumulated_apart(stmt: S.Stmt, block: S.Block) -> list[S.Stmt]:
+def _accumulated_apart(stmt: S.Stmt, block: S.Block, known: Analyzer) -> list[S.Stmt]:
     """`C += sum` as `total = sum`, from the identity, and then `C += total`."""
     found = reduction_of(block)
     if found is None or found.identities is None or len(found.places) > 1:
@@ -125,6 +126,10 @@ def _accumulated_apart(stmt: S.Stmt, block: S.Block) -> list[S.Stmt]:
         for header in S.find_statements(stmt, S.For)
         if any(a.value is header.loop_var for a in spatial)
     ]
+    if not is_inside(known.enter_all(loops), substitute(place, outer.bindings)):
+        # With no terms the loops never touch the place, which then need not exist.
+        some = known.simplify(ops.all_of(*(axis.stop > 0 for axis in block.axes if axis.kind == "reduce")))
+        outer = outer if E.int_value(some) else replace(outer, predicate=some)
     return [
         S.Allocate(total.buffer),
         substitute(stmt, {block: with_regions(inner)}),

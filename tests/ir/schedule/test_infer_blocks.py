@@ -65,3 +65,14 @@ def test_a_value_for_each_pair_of_bodies_is_not_stored_for_all_of_them():
     kernel = parse(body, params=", ".join(f"{name}: T.Buffer((1000,))" for name in "XPQ"))
     (lowered,) = primscript.lower(primscript.autoschedule(kernel)).kernels().values()
     assert max(int(part.buffer.size) for part in find_statements(lowered.body, Allocate)) <= 1000
+
+
+def test_a_sum_of_no_terms_does_not_touch_its_place():
+    kernel = parse(
+        "for i in range(A.shape[0]): B[0] += A[i]", params='A: T.Buffer(("n",)), B: T.Buffer(("m",))'
+    )
+    kernel(np.zeros(0, "float32"), np.zeros(0, "float32"))
+    kernel(np.ones(100, "float32"), total := np.ones(1, "float32"))
+    assert total[0] == 101
+    with pytest.raises(IndexError):
+        kernel(np.ones(1, "float32"), np.zeros(0, "float32"))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from primscript.backend.failure import Failure
 from primscript.backend.llvm.codegen.expressions import ExpressionWriter, Steps
 from primscript.backend.llvm.codegen.writer import Value, constant, overload, value_type
+from primscript.backend.printing import FLOAT_FORMATS
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import FLOAT64, INT64, dtype_of
@@ -36,7 +37,6 @@ FORMULAS: dict[str, Callable[..., E.PrimExpr]] = {
     "bitwise_not": lambda x: x ^ ops.const(x.dtype.wrap(-1), x.dtype),
     "likely": lambda x: x,
 }
-_FLOAT_FORMATS = {16: "%.4g", 32: "%.7g", 64: "%.16g"}
 _ARCHITECTURES = {"x86": "x86_64", "aarch64": "aarch64|arm64", "arm": "arm(?!64)", "riscv": "riscv"}
 _FOREIGN = ("nvvm", "amdgcn", "hexagon", "wasm", "ppc", "s390", "mips", "spv", "dx", "loongarch", "bpf", "ve")
 
@@ -165,7 +165,7 @@ class CallWriter(ExpressionWriter):
             yes, no = map(self.module.add_string, ("True", "False"))
             return [("%s", self.emit("ptr", f"select {lane}, {yes}, {no}")) for lane in lanes]
         whole = "%lld" if dtype.kind == "int" else "%llu"
-        spec = _FLOAT_FORMATS[dtype.bits] if dtype.is_float else whole
+        spec = FLOAT_FORMATS[dtype.bits] if dtype.is_float else whole
         return [(spec, lane) for lane in lanes]
 
     def _breakpoint(self, expr: E.Call) -> Steps:
