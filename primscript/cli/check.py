@@ -17,7 +17,7 @@ from primscript.script.parser import entry
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="file", help="each is run to find its kernels")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="each is run to find its kernels")
     parser.add_argument("--brief", action="store_true", help="leave out the marked source lines")
 
 
