@@ -9,9 +9,10 @@ from typing import Any
 from primscript import _settings
 from primscript.backend.lock import COMPILING
 from primscript.backend.runtime.module import Module
-from primscript.ir.core.errors import TypeMismatchError
+from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.node import replace
+from primscript.ir.core.stmt import For, find_statements
 from primscript.ir.core.target import Target
 
 TargetLike = Target | str | Mapping[str, Any] | None
@@ -29,9 +30,9 @@ def compile(
 ) -> Module:
     """Compile a kernel or a module as it is written.
 
-    With no `target`, it is the one that the kernels name, or else "llvm". `checked=False` leaves
-    out the bounds checks that would be made at run time. A pipeline that is a function runs on the
-    module first; TVM's named pipelines all mean the usual one.
+    With no `target`, it is the one that the kernels name, that of a `with Target(...)`, or "llvm".
+    `checked=False` leaves out the bounds checks that would be made at run time. A pipeline that is a
+    function runs on the module first; TVM's named pipelines all mean the usual one.
     """
     module = _module_of(program)
     for pipeline in (relax_pipeline, tir_pipeline):
@@ -54,6 +55,7 @@ def build(
     target: TargetLike = None,
     target_host: TargetLike = None,
     name: str | None = None,
+    binds: Any = None,
     *,
     pipeline: Pipeline = None,
     checked: bool = True,
@@ -63,13 +65,14 @@ def build(
         args, target = None, args
     if target_host is not None:
         target = Target(target or "llvm", target_host)
-    return compile(_module_of(inputs, args, name), target, checked, tir_pipeline=pipeline)
+    return compile(_module_of(inputs, args, name, binds), target, checked, tir_pipeline=pipeline)
 
 
 def lower(
     inputs: Any,
     args: Any = None,
     name: str | None = None,
+    binds: Any = None,
     *,
     target: TargetLike = None,
     checked: bool = True,
@@ -78,8 +81,8 @@ def lower(
     """The program as a back end sees it, with no blocks and with flat buffers."""
     if isinstance(args, Target | str | Mapping):
         args, target = None, args
-    module = _module_of(inputs, args, name or ("main" if args else None))
-    chosen = _target_of(module, target)
+    module = _module_of(inputs, args, name or ("main" if args else None), binds)
+    chosen = _target_of(module, target, "cuda" if _binds_threads(module) else "llvm")
     with COMPILING:
         lowering = _backend("lower_gpu" if chosen.is_gpu else "lower")
         lowered: IRModule = lowering.lower_module(module, chosen, checked)
@@ -90,24 +93,39 @@ def _backend(name: str) -> Any:
     return import_module(f"primscript.backend.{name}")
 
 
-def _module_of(program: Any, args: Any = None, name: str | None = None) -> IRModule:
+def _module_of(program: Any, args: Any = None, name: str | None = None, binds: Any = None) -> IRModule:
     """A module of its own, which later changes to the user's do not reach."""
     if isinstance(program, IRModule):
         return replace(program)
     if hasattr(program, "to_module"):
         if args is None:
             raise TypeMismatchError("a TE schedule needs its arguments: build(schedule, [A, B], target)")
-        return as_module(program.to_module(args, name or "default_function"))
+        return as_module(program.to_module(args, name or "default_function", *[binds] * bool(binds)))
+    if isinstance(program, list | tuple):
+        return _merged([_module_of(part) for part in program])
     if isinstance(scheduled := getattr(program, "mod", None), IRModule):
         return replace(scheduled)
     module = as_module(program)
     return IRModule({name: program}) if name else module
 
 
-def _target_of(module: IRModule, target: TargetLike) -> Target:
+def _merged(modules: list[IRModule]) -> IRModule:
+    merged = IRModule()
+    for module in modules:
+        if twice := [name for name in module if name in merged]:
+            raise ProgramError(f"two of the modules have a function `{twice[0]}`; give each its own name")
+        merged.update(module)
+    return merged
+
+
+def _binds_threads(module: IRModule) -> bool:
+    return any(loop.thread for func in module.kernels().values() for loop in find_statements(func.body, For))
+
+
+def _target_of(module: IRModule, target: TargetLike, default: str = "llvm") -> Target:
     if target is None:
         named = (func.attrs.get("target") for func in module.functions.values())
-        target = next(filter(None, named), "llvm")
+        target = next(filter(None, named), Target.current() or default)
     return Target(target)
 
 

@@ -34,16 +34,21 @@ def _run(command: Callable[[argparse.Namespace], int], options: argparse.Namespa
     except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (primscript.Error, OSError) as error:
+    except OSError as error:
         # In this module, `print` is the subcommand.
-        sys.stderr.write(f"{error}\n" if getattr(error, "span", None) else f"error: {error}\n")
+        sys.stderr.write(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}\n")
+        return 1
+    except primscript.Error as error:
+        sys.stderr.write(f"{error}\n" if error.span else f"error: {error}\n")
         return 1
     except KeyboardInterrupt:
         return 130
 
 
 def _overview() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="primscript", description="Print, compile and run tensor kernels.")
+    parser = argparse.ArgumentParser(
+        "primscript", description="Print, compile and run tensor kernels.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=f"primscript {primscript.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:

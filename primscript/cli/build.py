@@ -12,7 +12,7 @@ from primscript.ir.core.target import Target
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_file(parser)
-    shared.add_target(parser)
+    parser.add_argument("-t", "--target", help="llvm, c or hexagon (default: c for a .c file, else llvm)")
     parser.add_argument("-o", "--output", type=Path, required=True, help="ends in .so, .o or .c")
     parser.add_argument("-a", "--autoschedule", action="store_true", help="schedule the program first")
     parser.add_argument("--unchecked", action="store_true", help="leave out run-time bounds checks")
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from primscript.backend.export.write import export_program
 
+    options.target = options.target or ("c" if options.output.suffix == ".c" else "llvm")
     functions: dict[str, BaseFunc] = {}
     for program, member in shared.select(options):
         for name, func in as_module(program).functions.items():

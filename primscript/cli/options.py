@@ -62,6 +62,9 @@ def load_programs(file: Path) -> dict[str, Any]:
     sys.path.insert(0, folder)
     try:
         programs = run_source(text, {"__file__": str(file)}, str(file))
+    except SystemExit:
+        hint = 'put what it does as a program under `if __name__ == "__main__":`'
+        raise ScriptError(f"{file} exits when it is run to find its kernels; {hint}") from None
     finally:
         sys.path.remove(folder)
     if not programs:

@@ -36,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.output and options.output.suffix != ".npz":
+        raise ProgramError(f"--output writes a .npz file, which {options.output} is not")
     kernels = shared.select_kernels(options)
     module, name = next((pair for pair in reversed(kernels) if pair[1] == "main"), kernels[-1])
     func, signature = module[name], Signature(module[name], module)

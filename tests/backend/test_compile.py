@@ -124,3 +124,34 @@ def test_the_interpreter_can_stand_in(monkeypatch):
     monkeypatch.setenv("PRIMSCRIPT_INTERPRET", "yes")
     with pytest.raises(ps.Error, match="PRIMSCRIPT_INTERPRET must be"):
         ps.compile(gather)
+
+
+def doubling():
+    A = te.placeholder((8,), name="A")
+    B = te.compute((8,), lambda i: A[i] * 2, name="B")
+    return te.create_schedule(B.op), [A, B]
+
+
+def test_a_list_of_modules_is_built_as_one():
+    first, second = (ps.lower(*doubling(), name=name) for name in ("first", "second"))
+    ps.build([first, second])["second"](np.ones(8, "float32"), out := np.zeros(8, "float32"))
+    assert out.tolist() == [2] * 8
+    with pytest.raises(ps.Error, match="two of the modules have a function `first`"):
+        ps.build([first, first])
+
+
+def test_the_target_comes_from_the_context_or_the_threads():
+    schedule, (A, B) = doubling()
+    with ps.target.Target("llvm -num-cores=3") as target:
+        assert ps.build(schedule, [A, B]).target == target
+    schedule[B].bind(B.op.axis[0], te.thread_axis("threadIdx.x"))
+    assert "threadIdx.x" in ps.lower(schedule, [A, B], simple_mode=True).script()
+
+
+def test_a_pipeline_that_is_a_function_runs():
+    def only_up(module):
+        return ps.IRModule({name: module[name] for name in ("add", "up")})
+
+    assert "down" in ps.compile(Counters, relax_pipeline="default")
+    assert "down" not in ps.compile(Counters, tir_pipeline=only_up)
+    assert "down" not in ps.build(Counters, pipeline=only_up)

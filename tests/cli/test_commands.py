@@ -39,6 +39,7 @@ def cli(tmp_path, monkeypatch, capsys):
     (tmp_path / "neighbour_of_kernels.py").write_text("STEP = 2")
     (tmp_path / "wrong.py").write_text(FILE.replace("+ by", "+ bye"))
     (tmp_path / "empty.py").write_text("")
+    (tmp_path / "exits.py").write_text("raise SystemExit")
     np.save("a.npy", np.arange(6, dtype="float32"))
     np.save("objects.npy", np.array([None]), allow_pickle=True)
 
@@ -78,6 +79,11 @@ def test_run_on_random_inputs(cli):
     assert cli("run kernels.py -n total -o out.npz") == f"returned {np.load('out.npz')['A'].sum()}\n"
 
 
+def test_the_suffix_chooses_c_source(cli, tmp_path):
+    cli("build kernels.py -o out.c")
+    assert "ps1_out_shift" in (tmp_path / "out.c").read_text()
+
+
 def test_bench(cli):
     header, row, peaks = cli("bench kernels.py -n shift -s n=1000 -s by=1").splitlines()
     assert "GFLOP/s" in header and "GB/s" in peaks
@@ -94,6 +100,9 @@ def test_tune(cli):
         ("print absent.py", "No such file"),
         ("print a.npy", "not Python text"),
         ("print empty.py", "defines no"),
+        ("print exits.py", "exits when it is run"),
+        ("run kernels.py a.npy -s by=1 -o a.npy", "writes a .npz"),
+        ("tune kernels.py -n total --trials 0", "number of trials"),
         ("print wrong.py", "wrong.py:17:30: "),
         ("print kernels.py -n shfit", "did you mean `shift`?"),
         ("emit kernels.py -t lvm", "unknown target"),

@@ -9,6 +9,7 @@ import inspect
 import re
 import textwrap
 from collections import defaultdict
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -149,6 +150,8 @@ def _words_for(cls, table):
 def _signature(function, hidden=()):
     if not callable(function):
         return ""
+    if not (inspect.isroutine(function) or inspect.isclass(function) or isinstance(function, partial)):
+        function = function.__call__  # Python 3.11 misreads a static one
     parameters = [
         parameter.replace(annotation=parameter.empty, default=_default(parameter.default))
         for parameter in inspect.signature(function).parameters.values()

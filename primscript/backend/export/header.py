@@ -16,8 +16,9 @@ from primscript.ir.core.dtype import HANDLE, VOID
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import substitute
 
+FIRST_WORDS = "// Written by primscript"
 _START = """\
-// Written by primscript for the target `{target}`, with ABI {version}.
+{first_words} for the target `{target}`, with ABI {version}.
 //
 // Each function returns 0, or the number of a failure, which it also describes in `error` unless
 // that is NULL. Nothing checks that the arrays have the shapes that are stated here.
@@ -45,7 +46,8 @@ _END = "#ifdef __cplusplus\n}\n#endif\n#endif\n"
 
 def header(manifest: Manifest, prefix: str) -> str:
     page = Writer()
-    page.line(_START.format(target=_comment(manifest.target), version=ABI_VERSION, prefix=prefix, slot=SLOT))
+    about = {"first_words": FIRST_WORDS, "target": _comment(manifest.target), "version": ABI_VERSION}
+    page.line(_START.format(**about, prefix=prefix, slot=SLOT))
     for kernel in manifest.kernels.values():
         _function(page, kernel)
     page.line("#if __STDC_HOSTED__", "// Writes what went wrong, as `snprintf` would.")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from primscript.backend.devices import c, hexagon
-from primscript.backend.export.header import header
+from primscript.backend.export.header import FIRST_WORDS, header
 from primscript.backend.export.link import compile_c, link_shared
 from primscript.backend.export.manifest import ABI_VERSION, LOADED, Manifest, public_kernels
 from primscript.backend.llvm import build, jit
@@ -39,6 +39,7 @@ def export_program(
     """The suffix of `file_name` says what to write. C names begin with `prefix`, or the file's name."""
     path = Path(file_name)
     _check_exports(program, target, path)
+    _check_header(path.with_suffix(".h"))
     if prefix is not None and sanitize(prefix) != prefix:
         raise ProgramError(f"{prefix!r} cannot begin a C name; try {sanitize(prefix)!r}")
     prefix = prefix or sanitize(path.stem.removeprefix("lib") or path.stem)
@@ -78,6 +79,16 @@ def _check_exports(program: IRModule, target: Target, path: Path) -> None:
         raise TargetError(
             f"cannot export {str(path)!r}: for {target.kind}, the name ends in one of {choices}"
         )
+
+
+def _check_header(path: Path) -> None:
+    """The user did not name this file, so one of their own must not be lost to it."""
+    try:
+        ours = path.read_bytes().startswith(FIRST_WORDS.encode())
+    except (OSError, ValueError):
+        return
+    if not ours:
+        raise TargetError(f"the header would replace {str(path)!r}, which primscript did not write; move it")
 
 
 def _manifest_symbol(prefix: str) -> str:

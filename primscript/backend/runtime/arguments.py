@@ -66,13 +66,17 @@ class Signature:
             except Error as error:
                 raise type(error)(f"{self._about(position)}: {error.message}") from None
         known = self._find_sizes(values)
+        self.check_apart(values)
+        return values + [known[size] for size in self.sizes]
+
+    def check_apart(self, values: Sequence[Any]) -> None:
+        """Under `noalias`, an array that is written must share no memory with another."""
         for a, b in self.apart:
             if _overlap(values[a], values[b]):
                 raise OverlapError(
                     f"{self._about(b)}: it overlaps `{self.params[a].name}`, but the kernel is declared "
                     "noalias and writes to one of them; pass a copy"
                 )
-        return values + [known[size] for size in self.sizes]
 
     def _about(self, position: int) -> str:
         return f"argument {position + 1} of `{self.name}`, `{self.params[position].name}`"

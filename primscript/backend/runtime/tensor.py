@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.runtime import dlpack, pytorch
-from primscript.backend.runtime.device import CPU, Device, Host
+from primscript.backend.runtime import dlpack
+from primscript.backend.runtime.device import CPU, DLPACK_TYPES, Device, Host
 from primscript.backend.runtime.device import device as find_device
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import Error, ProgramError, TargetError, TypeMismatchError
@@ -128,9 +130,9 @@ def empty(shape: Any, dtype: object = "float32", device: Device | str = CPU, mem
     return Tensor(memory, extents, kind.scalar, place)
 
 
-def tensor(array: Any, device: Device | str | None = None, mem_scope: Any = None) -> Tensor:
+def tensor(arr: Any, device: Device | str | None = None, mem_scope: Any = None) -> Tensor:
     """A copy of an array, on a device."""
-    source = _to_numpy(array)
+    source = _to_numpy(arr)
     return empty(source.shape, source.dtype, device or CPU).copyfrom(source)
 
 
@@ -158,7 +160,7 @@ def as_argument(value: Any) -> Any:
 
     The result is for one call, during which the caller must hold on to `value`.
     """
-    if (borrowed := pytorch.borrow(value)) is not None:
+    if (borrowed := _borrow(value)) is not None:
         return borrowed
     if isinstance(value, np.number | np.bool_):
         return value.item()
@@ -166,6 +168,31 @@ def as_argument(value: Any) -> Any:
         return as_array(value)
     except Error:
         return value
+
+
+def _borrow(value: Any) -> NDArray[Any] | Tensor | None:
+    """A plain PyTorch tensor's memory, which this does not keep alive. None for any other value.
+
+    Its `__dlpack__` takes microseconds, and its `numpy()` would stop it from ever being resized.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    on_cpu = value.is_cpu
+    if value.requires_grad or value.is_neg() or not (on_cpu or (value.is_cuda and not torch.version.hip)):
+        return None
+    place = (DLPACK_TYPES["cpu"], 0) if on_cpu else (DLPACK_TYPES["cuda"], value.get_device())
+    try:
+        return _memory_at(value.data_ptr(), value.shape, value.stride(), value.dtype, place)
+    except (Error, RuntimeError):  # a layout or a dtype that DLPack will refuse in better words
+        return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _memory_at(address: int, shape: Any, strides: Any, dtype: Any, place: Any) -> NDArray[Any] | Tensor:
+    """The key is all that the result holds, so an entry is right for whichever tensor asks."""
+    kind = dtype_of(str(dtype).removeprefix("torch."))
+    return _array_over(dlpack.Region(address, tuple(shape), strides, kind, place, False, None))
 
 
 def device_of(args: Iterable[Any]) -> Device:
@@ -185,6 +212,10 @@ def _share(source: Any) -> NDArray[Any] | Tensor:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise TypeMismatchError(f"this {type(source).__name__} cannot be shared: {error}") from None
+    return _array_over(region)
+
+
+def _array_over(region: dlpack.Region) -> NDArray[Any] | Tensor:
     layout = region.as_array()
     if region.device[0] in _HOST_MEMORY:
         return layout

@@ -94,6 +94,8 @@ class Search:
         workers: int = 1,
         progress: bool = False,
     ) -> None:
+        if trials is not None and not (isinstance(trials, int) and trials > 0):
+            raise ProgramError(f"the number of trials must be a whole number from 1, but it is {trials!r}")
         start = time.monotonic()
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
         with tqdm(

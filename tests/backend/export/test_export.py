@@ -176,3 +176,10 @@ def test_a_wrong_destination_is_reported(name, options, message, tmp_path):
     with pytest.raises(primscript.Error, match=message):
         gather("llvm").export_library(tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_header_of_the_users_own_is_kept(tmp_path):
+    (tmp_path / "k.h").write_text("int mine;")
+    with pytest.raises(primscript.Error, match="did not write"):
+        gather("llvm").export_library(tmp_path / "k.o")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["int mine;"]
