@@ -1,4 +1,4 @@
-"""NVIDIA's GPUs, through the driver API of cuda-bindings. This file has never run on hardware.
+"""NVIDIA's GPUs, through the driver API of cuda-bindings.
 
 It uses each device's primary context, as PyTorch and CuPy do, and the stream that is current in them.
 """
@@ -9,7 +9,8 @@ import contextlib
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _ADVICE = "install NVIDIA's driver, or set PRIMSCRIPT_SIMULATE=1 to run on the simulator"
 _VECTOR_BYTES = 16
+_KEPT_BYTES = 1 << 30  # of temporaries, from one call to the next
 
 
 def open_device(index: int) -> Gpu:
@@ -49,7 +51,7 @@ def _open(index: int) -> CudaDevice:
 def _call(api: Any, name: str, *args: Any) -> Any:
     """Every call of the driver goes through here, so that its status is checked."""
     status, *results = getattr(api, name)(*args)
-    if status != api.CUresult.CUDA_SUCCESS:
+    if status:
         kind = AllocationError if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else TargetError
         raise kind(f"{name} failed with {status.name}")
     return results[0] if results else None
@@ -87,18 +89,29 @@ class CudaDevice(Gpu):
         key = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(self.call("cuDeviceGetAttribute", key, self.handle))
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        """Use this device in the calling thread, and leave the caller's own as it was."""
+    def run(self, name: str, *args: Any) -> Any:
+        """Call the driver on this device, and leave the calling thread's own device as it was."""
         self.call("cuCtxPushCurrent", self.context)
         try:
-            yield
+            return self.call(name, *args)
         finally:
             self.call("cuCtxPopCurrent")
 
-    def run(self, name: str, *args: Any) -> Any:
-        with self.current():
-            return self.call(name, *args)
+    @functools.cached_property
+    def pool(self) -> Any:
+        """Ours and not the device's default, which gives its memory back each time that anyone waits."""
+        api, wanted = self.api, self.api.CUmemPoolProps()
+        wanted.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        wanted.location.type, wanted.location.id = (
+            api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE,
+            self.index,
+        )
+        pool, key = (
+            self.run("cuMemPoolCreate", wanted),
+            api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+        )
+        self.run("cuMemPoolSetAttribute", pool, key, api.cuuint64_t(_KEPT_BYTES))
+        return pool
 
     def stream(self) -> Any:
         """The caller's stream: the one that PyTorch or CuPy has made current, or else the default."""
@@ -122,7 +135,7 @@ class CudaDevice(Gpu):
         if not self.has_pools:
             return self.allocate(nbytes)
         stream = self.stream()
-        memory = Memory(int(self.run("cuMemAllocAsync", _size(nbytes), stream)), nbytes)
+        memory = Memory(int(self.run("cuMemAllocFromPoolAsync", _size(nbytes), self.pool, stream)), nbytes)
         self.free_with(memory, "cuMemFreeAsync", memory.address, stream)
         return memory
 
@@ -145,15 +158,15 @@ class CudaDevice(Gpu):
         self.run("cuCtxSynchronize")
 
     def elapsed(self, run: Callable[[], None]) -> float:
-        with self.current(), contextlib.ExitStack() as stack:
-            start, end = (self.call("cuEventCreate", 0) for _ in range(2))
+        with contextlib.ExitStack() as stack:
+            start, end = (self.run("cuEventCreate", 0) for _ in range(2))
             for event in (start, end):
-                stack.callback(self.call, "cuEventDestroy", event)
-            self.call("cuEventRecord", start, self.stream())
+                stack.callback(self.run, "cuEventDestroy", event)
+            self.run("cuEventRecord", start, self.stream())
             run()
-            self.call("cuEventRecord", end, self.stream())
-            self.call("cuEventSynchronize", end)
-            return float(self.call("cuEventElapsedTime", start, end)) * 1e-3
+            self.run("cuEventRecord", end, self.stream())
+            self.run("cuEventSynchronize", end)
+            return float(self.run("cuEventElapsedTime", start, end)) * 1e-3
 
     def load(self, source: Source) -> Launcher:
         cubin = np.frombuffer(compile_cuda(source.text, self.arch).cubin, np.uint8)
@@ -184,38 +197,36 @@ class CudaDevice(Gpu):
         self.run("cuModuleUnload", module)
 
     def launch(self, function: Any, run: Launch) -> None:
-        stream, kernel = self.stream(), run.kernel
-        buffers = dict(zip(kernel.func.buffers, run.args, strict=False))
+        stream, args = self.stream(), run.args
         # A slice of another library's tensor may start anywhere, but wide loads need alignment.
+        if any(type(arg) is Memory and arg.address % _VECTOR_BYTES for arg in args):
+            self.launch_on_copies(function, run, stream)
+        else:
+            self.enqueue(function, run, stream)
+
+    def launch_on_copies(self, function: Any, run: Launch, stream: Any) -> None:
+        kernel = run.kernel
+        given = dict(zip(kernel.func.params, run.args, strict=True))
         copies = {
-            b: self.temporary(buffers[b].nbytes) for b in kernel.aligned if buffers[b].address % _VECTOR_BYTES
+            b: self.temporary(given[b].nbytes) for b in kernel.aligned if given[b].address % _VECTOR_BYTES
         }
-        values = [np.uint64(memory.address) for memory in (buffers | copies).values()] + list(
-            run.args[len(buffers) :]
-        )
-        slots = np.frombuffer(b"".join(value.tobytes().ljust(8, b"\0") for value in values), np.uint64)
-        pointers = np.arange(len(values), dtype=np.uint64) * 8 + slots.ctypes.data
-        with self.current():
-            for buffer, copy in copies.items():
-                self.call("cuMemcpyDtoDAsync", copy.address, buffers[buffer].address, copy.nbytes, stream)
-            self.call(
-                "cuLaunchKernel",
-                function,
-                *run.grid,
-                *run.block,
-                sum(run.dynamic_bytes),
-                stream,
-                pointers.ctypes.data,
-                0,
-            )
-            for buffer in kernel.written & copies.keys():
-                self.call(
-                    "cuMemcpyDtoDAsync",
-                    buffers[buffer].address,
-                    copies[buffer].address,
-                    copies[buffer].nbytes,
-                    stream,
-                )
+        for buffer, copy in copies.items():
+            self.run("cuMemcpyDtoDAsync", copy.address, given[buffer].address, copy.nbytes, stream)
+        self.enqueue(function, run._replace(args=list((given | copies).values())), stream)
+        for buffer in kernel.written & copies.keys():
+            copy = copies[buffer]
+            self.run("cuMemcpyDtoDAsync", given[buffer].address, copy.address, copy.nbytes, stream)
+
+    def enqueue(self, function: Any, run: Launch, stream: Any) -> None:
+        slots = array("Q", [arg.address if type(arg) is Memory else _word(arg) for arg in run.args])
+        start = slots.buffer_info()[0]
+        pointers = array("Q", range(start, start + 8 * len(slots), 8))
+        shared, table = sum(run.dynamic_bytes), pointers.buffer_info()[0]
+        self.run("cuLaunchKernel", function, *run.grid, *run.block, shared, stream, table, 0)
+
+
+def _word(scalar: np.generic) -> int:
+    return int.from_bytes(scalar.tobytes(), "little")
 
 
 def _size(nbytes: int) -> int:

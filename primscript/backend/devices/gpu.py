@@ -6,20 +6,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from primscript.backend.devices.driver import Gpu, Launcher
-from primscript.backend.devices.host import HostFunction
+from primscript.backend.devices.host import HostFunction, Plan
 from primscript.backend.devices.limits import Limits, limits_of
 from primscript.backend.lock import COMPILING
 from primscript.backend.lower_gpu import lower_module
 from primscript.backend.runtime.arguments import OverlapError, Signature
 from primscript.backend.runtime.device import Device, Missing, device
 from primscript.backend.runtime.module import Module
-from primscript.backend.runtime.tensor import Tensor, as_array
+from primscript.backend.runtime.tensor import Tensor, as_argument
 from primscript.backend.source.cuda import CudaEmitter
 from primscript.backend.source.gpu import GpuEmitter, Source
 from primscript.backend.source.hip import HipEmitter
 from primscript.backend.source.metal import MetalEmitter
 from primscript.backend.source.opencl import OpenClEmitter
 from primscript.backend.source.wgsl import VulkanEmitter, WebGpuEmitter
+from primscript.ir.core.dtype import float_bits
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import int_value
 from primscript.ir.core.module import IRModule, PrimFunc
@@ -36,6 +37,7 @@ _LANGUAGES: dict[str, tuple[type[GpuEmitter], str]] = {
     "vulkan": (VulkanEmitter, "wgsl"),
     "webgpu": (WebGpuEmitter, "wgsl"),
 }
+_MOST_PLANS = 256  # for each function
 
 
 def build(module: IRModule, target: Target, checked: bool) -> Module:
@@ -104,18 +106,33 @@ class _Function:
         self.signature = Signature(self.func.with_attr("tir.noalias", host.noalias), program)
         self.host = HostFunction(host, code.source.kernels, limits_of(target))
         self.in_place: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self.plans: dict[tuple[object, ...], tuple[Plan, Gpu, Launcher]] = {}
 
     def __call__(self, *given: Any) -> Any:
-        args = list(map(as_array, given))
-        places = (arg.device for arg in args if isinstance(arg, Tensor) and arg.device.kind == self.code.kind)
-        place, launch = self.code.on(next(places, None) or device(self.code.kind))
+        args = list(map(as_argument, given))
         try:
-            values = self.signature.bind(args, place)
+            return self._call(args)
         except OverlapError:
             if self.func.noalias:
                 raise
-            return self._call_in_place(args)
-        return self.host.run(values, place, launch)
+        return self._call_in_place(args)
+
+    def _call(self, args: list[Any]) -> Any:
+        key = tuple(map(_likeness, args))
+        if planned := self.plans.get(key):
+            plan, place, launch = planned
+            self.signature.check_apart(args)
+            return plan.run(args, place, launch)
+        places = (arg.device for arg in args if isinstance(arg, Tensor) and arg.device.kind == self.code.kind)
+        place, launch = self.code.on(next(places, None) or device(self.code.kind))
+        values = self.signature.bind(args, place)
+        if None in key or not self.host.can_plan:
+            return self.host.run(values, place, launch)
+        if len(self.plans) >= _MOST_PLANS:
+            self.plans.clear()
+        plan = self.host.plan(values, place)
+        self.plans[key] = plan, place, launch
+        return plan.run(args, place, launch)
 
     def _call_in_place(self, args: list[Any]) -> Any:
         """The default schedule took the arrays to be apart, so make one that knows which are the same."""
@@ -139,3 +156,10 @@ class _Function:
             with COMPILING:
                 self.in_place[firsts] = build(program, self.target, False)[merged.name]
         return self.in_place[firsts](*(args[at] for at in kept))
+
+
+def _likeness(arg: Any) -> object:
+    """All that the checks and the launches depend on, or None for an unusual argument."""
+    if type(arg) is Tensor:
+        return arg.shape, arg.dtype, id(arg.device)
+    return arg if type(arg) is int else float_bits(arg) if type(arg) is float else None

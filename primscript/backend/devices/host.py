@@ -19,6 +19,7 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import AllocationError, BoundsError, KernelAssertionError, TargetError
 from primscript.ir.core.module import PrimFunc
+from primscript.ir.core.node import walk
 from primscript.ir.core.span import Span
 
 
@@ -46,9 +47,28 @@ class _Array(NamedTuple):
 class _Call(Thread):
     """One call of the function."""
 
-    __slots__ = ("device", "launch")
+    __slots__ = ("device", "launch", "temporary")
     device: Gpu
     launch: Launcher
+    temporary: Callable[[int], Any]
+
+
+class Plan(NamedTuple):
+    """What every call with the same shapes and scalars does."""
+
+    temporaries: list[int]  # their bytes
+    launches: list[Launch]  # with positions for memory: among the arguments, and then the temporaries
+    result: Any
+
+    def run(self, args: Sequence[Any], device: Gpu, launch: Launcher) -> Any:
+        memories = [getattr(arg, "memory", None) for arg in args]
+        memories += map(device.temporary, self.temporaries)
+        for kernel, grid, block, dynamic, slots in self.launches:
+            # A scalar is NumPy's, and so never a plain `int`.
+            launch(
+                Launch(kernel, grid, block, dynamic, [memories[s] if type(s) is int else s for s in slots])
+            )
+        return self.result
 
 
 # A step gives the `break`, `continue` or `return` that ended it, if any.
@@ -63,15 +83,43 @@ def _evaluator(exprs: Sequence[E.PrimExpr], span: Span | None) -> Callable[[Thre
 class HostFunction:
     def __init__(self, func: PrimFunc, kernels: Mapping[str, Kernel], limits: Limits) -> None:
         self.symbols, self.kernels, self.limits = (*func.params, *func.sizes), kernels, limits
-        self.body = self._step(func.body)
+        self.arity, self.body = len(func.params), self._step(func.body)
+        # Whether its launches are few, and depend on nothing that is in memory.
+        self.can_plan = not any(
+            isinstance(item, S.For | S.While | E.BufferLoad) or (isinstance(item, S.Allocate) and item.values)
+            for item in walk(func.body)
+        )
 
     def run(self, values: Sequence[Any], device: Gpu, launch: Launcher) -> Any:
         """`values` are those of the parameters, and then of the sizes."""
+        memories = [getattr(value, "memory", None) for value in values]
+        return self._run(values, memories, device, launch, device.temporary)
+
+    def plan(self, values: Sequence[Any], device: Gpu) -> Plan:
+        """Note what `run` would do, and do none of it."""
+        plan = Plan([], [], None)
+
+        def temporary(nbytes: int) -> int:
+            plan.temporaries.append(nbytes)
+            return self.arity + len(plan.temporaries) - 1
+
+        return plan._replace(
+            result=self._run(values, range(len(values)), device, plan.launches.append, temporary)
+        )
+
+    def _run(
+        self,
+        values: Sequence[Any],
+        memories: Iterable[Any],
+        device: Gpu,
+        launch: Launcher,
+        temporary: Callable[[int], Any],
+    ) -> Any:
         call = _Call({})
-        call.device, call.launch = device, launch
-        for symbol, value in zip(self.symbols, values, strict=True):
+        call.device, call.launch, call.temporary = device, launch, temporary
+        for symbol, value, memory in zip(self.symbols, values, memories, strict=True):
             if isinstance(value, Tensor):
-                call.values[symbol] = _Array(device, value.memory, value.nbytes, value.dtype)
+                call.values[symbol] = _Array(device, memory, value.nbytes, value.dtype)
             else:
                 call.values[symbol] = symbol.dtype.numpy().type(value)
         with np.errstate(all="ignore"):
@@ -160,7 +208,7 @@ def _simple(stmt: S.Stmt) -> _Step:
             case S.DeclBuffer():
                 call.values[stmt.buffer] = value._replace(dtype=stmt.buffer.dtype)
             case S.Allocate():
-                call.values[stmt.buffer] = _allocate(stmt, int(value), call.device)
+                call.values[stmt.buffer] = _allocate(stmt, int(value), call)
             case S.AssertStmt() if not value:
                 raise KernelAssertionError(stmt.message or "assertion failed", stmt.span)
             case S.Return() if exprs:
@@ -170,11 +218,11 @@ def _simple(stmt: S.Stmt) -> _Step:
     return run
 
 
-def _allocate(stmt: S.Allocate, size: int, device: Gpu) -> _Array:
-    dtype = stmt.buffer.dtype
+def _allocate(stmt: S.Allocate, size: int, call: _Call) -> _Array:
+    dtype, device = stmt.buffer.dtype, call.device
     if size < 0:
         raise AllocationError(f"`{stmt.buffer.name}` cannot have {size} elements", stmt.span)
-    array = _Array(device, device.temporary(size * dtype.itemsize), size * dtype.itemsize, dtype)
+    array = _Array(device, call.temporary(size * dtype.itemsize), size * dtype.itemsize, dtype)
     if stmt.values:
         device.upload(array.memory, np.array(stmt.values, dtype.numpy()).view(np.uint8))
     return array

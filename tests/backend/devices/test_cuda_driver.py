@@ -26,7 +26,7 @@ class Driver:
 
     def __getattr__(self, name):
         function = getattr(real, name)
-        if not name.startswith("cu"):
+        if not name.startswith("cu") or name.endswith("_t"):
             return function
 
         def call(*args):
@@ -59,7 +59,11 @@ class Driver:
             "cuDevicePrimaryCtxRetain": real.CUcontext,
             "cuModuleLoadData": real.CUmodule,
         }
-        handles |= {"cuModuleGetFunction": real.CUfunction, "cuEventCreate": real.CUevent}
+        handles |= {
+            "cuModuleGetFunction": real.CUfunction,
+            "cuEventCreate": real.CUevent,
+            "cuMemPoolCreate": real.CUmemoryPool,
+        }
         return (
             handles[name](1)
             if name in handles
@@ -109,7 +113,11 @@ def test_a_launch_uses_the_callers_stream_and_memory(gpu, monkeypatch):
         is_initialized=lambda: True, current_stream=lambda _: types.SimpleNamespace(cuda_stream=77)
     )
     built = primscript.compile(parse(WIDE, "A: T.Buffer((256,)), n: T.int64"), "cuda")
-    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=streams))
+    monkeypatch.setitem(
+        sys.modules,
+        "torch",
+        types.SimpleNamespace(cuda=streams, Tensor=None, nn=types.SimpleNamespace(Parameter=None)),
+    )
     theirs = primscript.cpu().allocate(1040)
     start = theirs.ctypes.data
     aligned, shifted = (
