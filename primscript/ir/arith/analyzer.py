@@ -187,7 +187,7 @@ class Analyzer(Prover):
     def exact(self, expr: PrimExpr) -> Poly:
         """The value of an integer expression, which stays opaque if it could wrap."""
         poly = self.poly(expr)
-        return poly if self.fits(poly, expr.dtype) else self._opaque(expr)
+        return poly if isinstance(expr, E.IntImm) or self.fits(poly, expr.dtype) else self._opaque(expr)
 
     def _opaque(self, expr: PrimExpr) -> Poly:
         atom = leaf(expr)

@@ -251,7 +251,7 @@ class Poly:
 
     def to_expr(self, dtype: DType) -> PrimExpr:
         """An expression, with the largest strides first as people write indices."""
-        return ops.cast(self._build(self.working_dtype(dtype)), dtype)
+        return _expression(self, dtype)
 
     def working_dtype(self, dtype: DType) -> DType:
         """What `to_expr` computes in: `dtype`, or wider if a constant or an unknown is."""
@@ -285,6 +285,12 @@ class Poly:
 
 ZERO, ONE = Poly.of(0), Poly.of(1)
 _BUILDERS = {"div": ops.floordiv, "mod": ops.floormod, "min": ops.minimum, "max": ops.maximum}
+
+
+@functools.lru_cache(maxsize=1024)
+def _expression(poly: Poly, dtype: DType) -> PrimExpr:
+    """Each pass then gives an index the same nodes, about which the analyzer remembers what it found."""
+    return ops.cast(poly._build(poly.working_dtype(dtype)), dtype)
 
 
 def _atom_expr(atom: Atom, dtype: DType) -> PrimExpr:

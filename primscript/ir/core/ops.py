@@ -40,6 +40,8 @@ def const(value: float, dtype: object = None) -> PrimExpr:
     if dtype is None:
         return as_expr(value)
     kind = dtype_of(dtype)
+    if type(value) is int and kind in (INT32, INT64):  # by far the commonest
+        return IntImm(kind, value)
     if kind.is_float:
         return broadcast(FloatImm(kind.scalar, value), kind.lanes)
     if isinstance(value, float) and not math.isfinite(value):

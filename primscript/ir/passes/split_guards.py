@@ -10,7 +10,7 @@ for j in T.vectorized(8):                if i * 8 + 7 < n:
 
 from __future__ import annotations
 
-from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
@@ -121,8 +121,7 @@ def _clipped(loop: S.For, known: Analyzer, fact: Poly, step: int) -> S.For | Non
 
 def _pinned(known: Analyzer, poly: Poly) -> Poly:
     """The constant that `poly` must be here, if there is one."""
-    low, high = known.interval(poly)
-    most = known.greatest(poly) if high - low <= _MOST_LANES else None
+    most = known.greatest(poly)
     return Poly.of(most) if most is not None and known.nonnegative(poly - most) else poly
 
 
@@ -144,24 +143,29 @@ class _Versioner(Walker):
         return self.versions(stmt, known) or super().statement(stmt, known)
 
     def versions(self, body: S.Stmt, known: Analyzer) -> S.Stmt | None:
-        guards, needed = self.full_tile(body, known) if len(self.settled) < _MOST_VERSIONS else (set(), [])
+        found = footprint(body, known)
+        guards, needed = self.full_tile(found, known) if len(self.settled) < _MOST_VERSIONS else (set(), [])
         if not needed:
             return None
         full = known.with_facts(*needed)
         self.settled.append(guards)
         fast = self.statement(Simplifier().statement(body, full), full)
         # With fixed sizes only the last tile is ragged, and knowing that it is the last fixes its size.
-        last = known.with_facts(-needed[0] - 1) if len(needed) == 1 else known
+        # If later tiles are wholly outside, that takes a second test.
+        entered = _first_lane(body, found, known, guards)
+        last = known.with_facts(-needed[0] - 1, *entered) if len(needed) == 1 else known
         pinned = {var: _pinned(last, Poly.of(var)).constant for var in needed[0].vars}
         body = substitute(body, {var: ops.const(n, var.dtype) for var, n in pinned.items() if n is not None})
-        slow = self.statement(_Hoister().statement(body, last), last)
+        slow = S.when(
+            ops.all_of(*map(as_condition, entered)), self.statement(_Hoister().statement(body, last), last)
+        )
         self.settled.pop()
         return S.when(ops.all_of(*map(as_condition, needed)), fast, slow)
 
-    def full_tile(self, body: S.Stmt, known: Analyzer) -> tuple[set[Poly], list[Poly]]:
+    def full_tile(self, body: Footprint, known: Analyzer) -> tuple[set[Poly], list[Poly]]:
         """The guards that a test made here could settle, and the facts that it must establish."""
         found: dict[Poly, Poly] = {}
-        for access in footprint(body, known).accesses:
+        for access in body.accesses:
             lanes = {loop.loop_var for loop in access.context.loops if loop.kind in _LANE_KINDS}
             for guard in access.context.guards:
                 if guard in found or any(guard in earlier for earlier in self.settled):
@@ -181,6 +185,20 @@ class _Versioner(Walker):
             if not known.with_facts(*usable.values()).positive(-least) and -guard - 1 not in usable:
                 usable[guard] = least
         return set(usable), list(dict.fromkeys(usable.values()))
+
+
+def _first_lane(body: S.Stmt, found: Footprint, known: Analyzer, guards: set[Poly]) -> list[Poly]:
+    """A fact without which the body does nothing at all, if there is one."""
+    if len(guards) != 1 or found.effects or S.find_statements(body, S.AssertStmt):
+        return []
+    (guard,) = guards
+    if not all(guard in access.context.guards for access in found.accesses):
+        return []
+    span, *others = {sweep(known.enter_all(a.context.loops), guard, a.moving) for a in found.accesses}
+    if span is None or others or not span.high.vars.isdisjoint(found.accesses[0].locals):
+        return []
+    usable = all(_fits(known, side, INT64) for side in _sides(span.high))
+    return [span.high] if usable and not known.nonnegative(span.high) else []
 
 
 class _VectorVersioner(Walker):

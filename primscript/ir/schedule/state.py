@@ -100,7 +100,8 @@ class State:
 
     def copy(self) -> Self:
         """A schedule that goes its own way from here. The handles so far work in both."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._names, other._samples, other._removed = (
             dict(self._names),
             dict(self._samples),

@@ -12,6 +12,8 @@ from primscript.backend.llvm.machine import Machine
 from primscript.ir.core.dtype import DType
 
 _NAMED_TYPES = {"float16": "half", "float32": "float", "float64": "double", "handle": "ptr", "void": "void"}
+# Unrolled loops repeat these many times, and LLVM takes longer to merge them than we do.
+_ADDRESSING = ("add ", "mul ", "sext ", "getelementptr ")
 
 
 class Value(NamedTuple):
@@ -97,14 +99,18 @@ class FunctionWriter:
         self.slots: list[str] = []  # allocas, which belong in the entry block
         self.lines: list[str] = []
         self.block = "entry"
+        self.computed: dict[str, Value] = {}  # in this block, by instruction
         self.numbers = itertools.count()
 
     def fresh(self, kind: str) -> Value:
         return Value(kind, f"%v{next(self.numbers)}")
 
     def emit(self, kind: str, instruction: str) -> Value:
-        result = self.fresh(kind)
-        self.lines.append(f"  {instruction}" if kind == "void" else f"  {result.name} = {instruction}")
+        if (result := self.computed.get(instruction)) is None:
+            result = self.fresh(kind)
+            self.lines.append(f"  {instruction}" if kind == "void" else f"  {result.name} = {instruction}")
+            if instruction.startswith(_ADDRESSING):
+                self.computed[instruction] = result
         return result
 
     def do(self, instruction: str) -> None:
@@ -120,7 +126,7 @@ class FunctionWriter:
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
-        self.block = label
+        self.block, self.computed = label, {}
 
     def jump(self, label: str, then: str | None = None) -> None:
         """End the block with a jump, and go on writing at `then`, by default where it leads."""
