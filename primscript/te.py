@@ -4,7 +4,8 @@ from typing import Any
 
 from primscript.ir.core.errors import UnknownAttributeError, suggest
 from primscript.ir.core.functions import FUNCTIONS
-from primscript.ir.te.legacy import create_schedule
+from primscript.ir.core.intrinsics import INTRINSICS
+from primscript.ir.te.legacy import create_schedule, decl_tensor_intrin
 from primscript.ir.te.operations import (
     ComputeOp,
     ExternOp,
@@ -15,6 +16,7 @@ from primscript.ir.te.operations import (
     extern_primfunc,
     placeholder,
     scan,
+    tag_scope,
 )
 from primscript.ir.te.prim_func import create_prim_func
 from primscript.ir.te.reducers import comm_reducer, max, min, sum
@@ -30,6 +32,7 @@ __all__ = [
     "compute",
     "create_prim_func",
     "create_schedule",
+    "decl_tensor_intrin",
     "extern",
     "extern_primfunc",
     "max",
@@ -39,13 +42,20 @@ __all__ = [
     "scan",
     "size_var",
     "sum",
+    "tag_scope",
     "thread_axis",
     "var",
 ]
-__all__ += [name for name in FUNCTIONS if name not in __all__]
+# The functions of values. Those for pointers, vectors and calls are in `tir`.
+_FUNCTIONS = (
+    *INTRINSICS,
+    *("all", "any", "cast", "const", "if_then_else", "infinity", "max_value", "min_value", "power"),
+    *("ceildiv", "div", "floordiv", "floormod", "indexdiv", "indexmod", "truncdiv", "truncmod"),
+)
+__all__ += _FUNCTIONS
 
 
 def __getattr__(name: str) -> Any:
-    if name not in FUNCTIONS:
+    if name not in _FUNCTIONS:
         raise UnknownAttributeError(f"`te` has no `{name}`{suggest(name, __all__)}")
     return FUNCTIONS[name]

@@ -1,4 +1,4 @@
-"""`import tvm`, for programs written for Apache TVM. Nothing changes until `install` is called.
+"""TVM's ways of saying what primscript has, and `import tvm`. Nothing changes until `install` is called.
 
 `python -m primscript.compat file.py` calls it for a script, and `pytest -p primscript.compat` for tests.
 """

@@ -9,7 +9,7 @@ from primscript.compat import install
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m primscript.compat", description=__doc__)
+    parser = argparse.ArgumentParser("python -m primscript.compat", description=__doc__, allow_abbrev=False)
     parser.add_argument("script", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()

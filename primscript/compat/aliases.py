@@ -6,56 +6,68 @@ import functools
 from typing import Any
 
 from primscript.backend.runtime.device import device
+from primscript.ir.core.target import GPU_KINDS, KINDS, Target
+
+_DEVICES = {kind: kind for kind in (*GPU_KINDS, "hexagon")} | {"cl": "opencl", "gpu": "cuda"}
+
+
+def _target(kind: str, model: str = "", arch: str | None = None) -> Target:
+    return Target({"kind": kind, **({"arch": arch} if arch else {})})
+
+
+def _rows(meaning: Any, *names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, meaning)
+
 
 # A name under `tvm`, and what it is: a path under `primscript`, or the thing itself.
 ALIASES: dict[str, Any] = {
-    "DataType": "ir.core.dtype.dtype_of",
-    "TVMError": "Error",
-    "driver": "",
-    "driver.build_module": "",
-    "error": "ir.core.errors",
-    "error.DiagnosticError": "Error",
-    "error.TVMError": "Error",
-    "ir.base": "ir",
-    "ir.expr": "ir",
-    "ir.module": "ir",
-    "ir.Var": "tir.Var",
-    "nd": "runtime",
-    "nd.NDArray": "runtime.Tensor",
-    "nd.array": "runtime.tensor",
-    "register_global_func": "register_func",
-    "runtime.DataType": "ir.core.dtype.dtype_of",
-    "runtime.NDArray": "runtime.Tensor",
-    "runtime.const": "tir.const",
-    "runtime.convert": "ir.core.ops.as_expr",
-    "runtime.ndarray": "runtime",
-    "runtime.ndarray.NDArray": "runtime.Tensor",
-    "runtime.ndarray.array": "runtime.tensor",
-    "s_tir": "tir",
-    "script.ir_builder.s_tir": "script.ir_builder.tir",
-    "script.ir_builder.tirx": "script.ir_builder.tir",
+    # Modules that TVM has renamed, or splits into parts
+    **_rows("", "_ffi", "base", "driver", "driver.build_module"),
+    **_rows("ir", "ir.base", "ir.expr", "ir.module"),
+    **_rows("runtime", "nd", "runtime.ndarray"),
+    **_rows("script.ir_builder.tir", "script.ir_builder.s_tir", "script.ir_builder.tirx"),
+    **_rows("script.tir", "script.parser.tir", "script.s_tir", "script.tirx"),
+    **_rows("tir", "s_tir", "tirx", "tir.function", "tir.generic", "tir.op", "tir.stmt"),
+    **_rows("topi", "topi.broadcast", "topi.math", "topi.reduction", "topi.transform"),
     "script.parser.ir": "script.ir",
     "script.parser.relax": "script.relax",
-    "script.parser.tir": "script.tir",
-    "script.s_tir": "script.tir",
-    "script.tirx": "script.tir",
-    "te.Schedule": "ir.te.legacy.Schedule",
-    "te.Stage": "ir.te.legacy.Stage",
+    "te.schedule": "ir.te.legacy",
     "te.tensor": "te",
     "testing.utils": "testing",
-    "tir.build": "build",
-    "tir.function": "tir",
-    "tir.op": "tir",
-    "tir.schedule.SBlockRV": "tir.schedule.BlockRV",
     "tir.schedule.schedule": "tir.schedule",
-    "tir.stmt": "tir",
-    "tirx": "tir",
-    "topi.get_const_tuple": "topi.utils.get_const_tuple",
     "topi.nn.utils": "topi.nn",
-    "transform": "compat.passes",
+    # Modules that exist only under `tvm`
+    **_rows("compat.default_schedules", "dlight", "tir.dlight", "topi.cuda", "topi.generic", "topi.x86"),
+    **_rows("compat.passes", "transform", "ir.transform", "tir.transform"),
+    "tir.ir_builder": "compat.ir_builder",
+    # Errors
+    "error": "ir.core.errors",
+    **_rows("Error", "TVMError", "error.TVMError", "error.DiagnosticError", "error.InternalError"),
+    # Running
+    **_rows("ir.core.dtype.dtype_of", "DataType", "runtime.DataType"),
+    "get_global_func": "backend.runtime.registry.get_global_func",
+    "register_global_func": "register_func",
+    "runtime.Executable": "runtime.Module",
+    "runtime.NDArray": "runtime.Tensor",
+    "runtime.ShapeTuple": tuple,
+    "runtime.array": "runtime.tensor",
+    "runtime.const": "tir.const",
+    "runtime.convert": "ir.core.ops.as_expr",
+    "runtime.enabled": lambda kind: kind == "cpu" or kind.split(" ")[0] in KINDS,
+    "tir.build": "build",
     **{
-        kind: functools.partial(device, kind)
-        for kind in ("cuda", "hexagon", "metal", "opencl", "rocm", "vulkan", "webgpu")
+        f"{module}{name}": functools.partial(device, kind)
+        for name, kind in _DEVICES.items()
+        for module in ("", "runtime.")
     },
-    "gpu": functools.partial(device, "cuda"),
+    **{f"target.{kind}": functools.partial(_target, kind) for kind in ("cuda", "rocm")},
+    # The IR
+    **{f"te.{name}": f"topi.{name}" for name in ("add", "multiply", "subtract")},
+    "ir.Var": "tir.Var",
+    "te.Operation": "ir.te.tensor.Operation",
+    "te.Schedule": "ir.te.legacy.Schedule",
+    "te.Stage": "ir.te.legacy.Stage",
+    "tir.ProducerLoad": "tir.BufferLoad",
+    "tir.schedule.SBlockRV": "tir.schedule.BlockRV",
+    "topi.get_const_tuple": "topi.utils.get_const_tuple",
 }

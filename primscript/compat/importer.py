@@ -25,10 +25,14 @@ class MissingModuleError(Error, ModuleNotFoundError):
 
 def install() -> None:
     """Make `tvm` and its submodules resolve to primscript, even if Apache TVM is installed."""
-    if _FINDER not in sys.meta_path:
+    if not is_installed():
         if "tvm" in sys.modules:
             raise MissingModuleError("another `tvm` is imported already; call install() before `import tvm`")
         sys.meta_path.insert(0, _FINDER)
+
+
+def is_installed() -> bool:
+    return _FINDER in sys.meta_path
 
 
 def _member(owner: Any, name: str) -> Any:

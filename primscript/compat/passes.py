@@ -1,14 +1,22 @@
-"""The part of `tvm.transform` that scripts use without running a pass of their own."""
+"""TVM's passes as functions from module to module: those that users write, and the default schedule."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from primscript.ir.core.errors import ProgramError
+from primscript.backend.autoschedule import autoschedule
+from primscript.ir.core.errors import ProgramError, TypeMismatchError
+from primscript.ir.core.module import IRModule, PrimFunc, as_module
+from primscript.ir.core.node import replace
+from primscript.ir.core.target import Target
+from primscript.relax.transform import Sequential
 
-__all__ = ["PassContext"]
+__all__ = ["DefaultGPUSchedule", "PassContext", "Sequential", "module_pass", "prim_func_pass"]
+
+Pass = Callable[[IRModule], IRModule]
 
 
 @contextlib.contextmanager
@@ -22,6 +30,47 @@ def PassContext(
     """Has no effect, since there is one pipeline. It refuses what would have run the user's code."""
     if instruments or any(key.endswith("add_lower_pass") for key in config or ()):
         raise ProgramError(
-            "primscript runs no custom pass or instrument; rewrite the kernel before you build it"
+            "lowering runs no custom pass or instrument; apply the pass to the module before you build it"
         )
     yield
+
+
+def DefaultGPUSchedule() -> Pass:
+    """`autoschedule`, for the target of the `with` that the pass is applied in."""
+    return lambda mod: autoschedule(mod, Target.current(allow_none=False) or "")
+
+
+def _pass_decorator(
+    method: str, run: Callable[[Callable[..., Any], IRModule], IRModule]
+) -> Callable[..., Any]:
+    """It makes a pass of a function, and a maker of passes of a class that has `method`."""
+
+    def as_pass(rewrite: Callable[..., Any]) -> Pass:
+        return lambda mod: run(rewrite, replace(as_module(mod)))  # a copy, which the pass may change
+
+    def decorator(pass_func: Any = None, opt_level: int = 0, name: str = "", required: Any = None) -> Any:
+        if pass_func is None:
+            return decorator
+        if isinstance(pass_func, type):
+            return lambda *args, **options: as_pass(getattr(pass_func(*args, **options), method))
+        return functools.wraps(pass_func)(as_pass(pass_func))
+
+    return decorator
+
+
+def _on_module(rewrite: Callable[..., Any], mod: IRModule) -> IRModule:
+    return as_module(rewrite(mod, None))
+
+
+def _on_kernels(rewrite: Callable[..., Any], mod: IRModule) -> IRModule:
+    def change(kernel: PrimFunc) -> PrimFunc:
+        result = rewrite(kernel, mod, None)
+        if not isinstance(result, PrimFunc):
+            raise TypeMismatchError(f"a prim_func_pass must return a kernel, not {type(result).__name__}")
+        return result
+
+    return mod.map_kernels(change)
+
+
+module_pass = _pass_decorator("transform_module", _on_module)
+prim_func_pass = _pass_decorator("transform_function", _on_kernels)

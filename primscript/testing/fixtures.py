@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+from primscript.compat.importer import is_installed
 from primscript.ir.core.errors import TypeMismatchError
 
 
@@ -81,6 +82,6 @@ def main() -> NoReturn:
     """Run the calling file's tests."""
     import pytest
 
-    plugin = ["-p", "primscript.compat"] if "primscript.compat" in sys.modules else []
+    plugin = ["-p", "primscript.compat"] if is_installed() else []
     quiet = ["-W", "ignore::pytest.PytestAssertRewriteWarning"]  # the plugin is imported already
     sys.exit(pytest.main([*plugin, *quiet, sys._getframe(1).f_code.co_filename, *sys.argv[1:]]))

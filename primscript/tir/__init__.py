@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from primscript.compat.nodes import EXPRESSIONS, STATEMENTS
 from primscript.ir.core.buffer import Buffer, BufferRegion
 from primscript.ir.core.buffer import make_buffer as decl_buffer
 from primscript.ir.core.errors import ScheduleError, UnknownAttributeError, suggest
@@ -11,7 +12,6 @@ from primscript.ir.core.functions import FUNCTIONS
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.te.reducers import comm_reducer, max, min, sum
 from primscript.tir import analysis, expr, stmt_functor
-from primscript.tir.nodes import EXPRESSIONS, STATEMENTS
 
 if TYPE_CHECKING:
     from primscript.tir import schedule

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from primscript.compat.nodes import EXPRESSIONS
 from primscript.ir.core.errors import UnknownAttributeError, suggest
-from primscript.tir.nodes import EXPRESSIONS
 
 __all__ = list(EXPRESSIONS)
 

@@ -3,6 +3,9 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 from primscript.compat.aliases import ALIASES
 
@@ -130,6 +133,58 @@ def test_a_script(tmp_path):
     (tmp_path / "beside.py").write_text("FACTOR = 3")
     output = run(tmp_path.parent, "-m", "primscript.compat", str(tmp_path / "script.py"), "--flag")
     assert output == f"{len(ALIASES)} aliases\n[3 6]\n"
+
+
+PASSES = """
+import numpy as np
+import pytest
+import tvm
+from tvm import dlight, te, topi
+
+with te.tag_scope("mine"):
+    A = te.placeholder((4,))
+    B = A + 1
+assert (B.op.tag, (A + 1).op.tag) == ("mine", "")
+module = tvm.IRModule({"main": te.create_prim_func([A, B])})
+
+@tvm.tir.transform.prim_func_pass(opt_level=0)
+def subtract(func, mod, ctx):
+    flip = lambda add: add.a - add.b
+    return func.with_body(tvm.tir.stmt_functor.ir_transform(func.body, None, flip, ["tir.Add"]))
+
+@tvm.ir.transform.module_pass(opt_level=0, name="Copy")
+class Copy:
+    def __init__(self, name):
+        self.name = name
+
+    def transform_module(self, mod, ctx):
+        mod[self.name] = mod["main"]
+        return mod
+
+changed, out = tvm.transform.Sequential([subtract, Copy("other")])(module), np.empty(4, "float32")
+tvm.build(changed)["other"](np.zeros(4, "float32"), out)
+print(out, list(module))
+
+default = dlight.ApplyDefaultSchedule(dlight.gpu.Matmul(), dlight.gpu.Fallback())
+with tvm.target.cuda():
+    assert "threadIdx.x" in default(module).script()
+    assert "threadIdx.x" in tvm.lower(topi.cuda.schedule_injective(B), [A, B], target="cuda").script()
+with pytest.raises(tvm.TVMError, match="needs a target"):
+    default(module)
+"""
+
+
+def test_passes_and_default_schedules(tmp_path):
+    (tmp_path / "script.py").write_text(PASSES)
+    assert run(tmp_path, "-m", "primscript.compat", "script.py") == "[-1. -1. -1. -1.] ['main']\n"
+
+
+@pytest.mark.parametrize("name", ["old_api.py", "new_api.py"])
+def test_the_examples(name, tmp_path):
+    output = run(
+        tmp_path, "-m", "primscript.compat", str(Path(__file__).parents[2] / "examples/from_tvm" / name)
+    )
+    assert output.count("on llvm matches") == 5 and "Traceback" not in output, output
 
 
 def test_the_plugin(tmp_path):

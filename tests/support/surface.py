@@ -66,10 +66,10 @@ INTERNAL = {
     "ir.graph.expr.Call": "inferred",
     "ir.schedule.handles.Handle": "()",
     "ir.schedule.trace.Trace": "()",
-    "ir.te.legacy.schedule.Schedule": "() to_module",
+    "ir.te.legacy.schedule.Schedule": "()",
     "ir.te.legacy.stage.Stage": "() position restart",
     "ir.te.operations.Operation": "() give outputs redefined",
-    "ir.te.reducers.Reduce": "() parts terms",
+    "ir.te.reducers.Reduce": "() parts start terms",
     "ir.te.tensor.IterVar": "() as_expr range",
     "script.ir_builder.base.IRBuilder": "innermost take_comments",
 }

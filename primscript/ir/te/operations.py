@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from primscript.ir.arith import Analyzer, simplify
@@ -28,6 +30,8 @@ from primscript.ir.te.tensor import (
     tensors_read,
 )
 
+_TAG = ContextVar("tag", default="")
+
 
 class PlaceholderOp(Operation):
     """An input."""
@@ -46,6 +50,8 @@ class ComputeOp(Operation):
         outputs: tuple[Tensor, ...] = (),
     ) -> None:
         super().__init__(name, tag, attrs)
+        if isinstance(body[0], Reduce) and not body[0].axis:  # it has one term, and so is a plain formula
+            body = body[0].combiner.combine(body[0].start(), body[0].terms())
         self.axis, self.body, self.outputs = tuple(axis), tuple(body), outputs
         self.reduction = body[0] if isinstance(body[0], Reduce) else None
         self.reduce_axis = () if self.reduction is None else self.reduction.axis
@@ -66,8 +72,10 @@ class ComputeOp(Operation):
 class ScanOp(Operation):
     """A recurrence over the first dimension."""
 
-    def __init__(self, name: str, init: list[Tensor], update: list[Tensor], state: list[Tensor]) -> None:
-        super().__init__(name)
+    def __init__(
+        self, name: str, init: list[Tensor], update: list[Tensor], state: list[Tensor], *notes: Any
+    ) -> None:
+        super().__init__(name, *notes)
         self.init, self.update, self.state_placeholder = init, update, state
         self.scan_axis = make_axis(f"{name}_t", (init[0].shape[0], state[0].shape[0]), "scan")
         self.give([(tensor.shape, tensor.dtype) for tensor in state])
@@ -120,7 +128,17 @@ def compute(
     values = as_list(fcompute(*(axis.var for axis in axes)))
     body = [value() if isinstance(value, Tensor) else ops.as_expr(value) for value in values]
     _check_body(name, body)
-    return _results(ComputeOp(name, axes, body, tag, make_attrs(attrs)))
+    return _results(ComputeOp(name, axes, body, tag or _TAG.get(), make_attrs(attrs)))
+
+
+@contextlib.contextmanager
+def tag_scope(tag: str) -> Iterator[None]:
+    """Give `op.tag` to the computes that are made inside a `with` or a decorated function."""
+    token = _TAG.set(tag)
+    try:
+        yield
+    finally:
+        _TAG.reset(token)
 
 
 def _index_names(name: str, fcompute: Callable[..., Any], rank: int, rest: Sequence[str] | None) -> list[str]:
@@ -175,15 +193,13 @@ def scan(
             raise ProgramError(
                 f"the state `{state.name}` must be a placeholder whose first dimension is time"
             )
-        _check_like(step, (states[0].shape[0], *state.shape[1:]), state)
-        _check_like(start, (first[0].shape[0], *state.shape[1:]), state)
-        _check_like(state, step.shape, state)
-    op = ScanOp(name, first, later, states)
-    op.tag, op.attrs = tag, make_attrs(attrs)
-    return _results(op)
+        check_like(step, (states[0].shape[0], *state.shape[1:]), state)
+        check_like(start, (first[0].shape[0], *state.shape[1:]), state)
+        check_like(state, step.shape, state)
+    return _results(ScanOp(name, first, later, states, tag, make_attrs(attrs)))
 
 
-def _check_like(tensor: Tensor, shape: tuple[PrimExpr, ...], model: Buffer) -> None:
+def check_like(tensor: Tensor, shape: tuple[PrimExpr, ...], model: Buffer) -> None:
     same = len(shape) == tensor.ndim and all(map(Analyzer().equal, tensor.shape, shape))
     if not same or tensor.dtype != model.dtype:
         raise TypeMismatchError(
@@ -214,12 +230,15 @@ def extern(
     op.give([(tuple(simplify(substitute(e, sizes)) for e in out.shape), out.dtype) for out in outs])
     pairs = dict(zip((*ins, *outs), (*op.inputs, *op.outputs), strict=True))
     for buffer, tensor in pairs.items():
-        _check_like(tensor, tuple(substitute(extent, sizes) for extent in buffer.shape), buffer)
-    body = fcompute(ins, outs)
-    op.body = substitute(body if isinstance(body, Stmt) else Evaluate(ops.as_expr(body)), {**sizes, **pairs})
+        check_like(tensor, tuple(substitute(extent, sizes) for extent in buffer.shape), buffer)
+    op.body = substitute(as_statement(fcompute(ins, outs)), {**sizes, **pairs})
     if unlisted := [t.name for t in tensors_read(op.body) if t not in pairs.values()]:
         raise ProgramError(f"`{name}` uses `{unlisted[0]}`, which is not among its inputs")
     return _results(op)
+
+
+def as_statement(code: Any) -> Stmt:
+    return code if isinstance(code, Stmt) else Evaluate(ops.as_expr(code))
 
 
 def _sizes(buffers: list[Buffer], tensors: list[Tensor]) -> dict[Var, PrimExpr]:

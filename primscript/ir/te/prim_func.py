@@ -22,7 +22,7 @@ from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, Role, find, replace, rewrite, substitute, walk
-from primscript.ir.te.operations import ComputeOp, ExternOp, ScanOp, compute
+from primscript.ir.te.operations import ComputeOp, ExternOp, ScanOp, check_like, compute
 from primscript.ir.te.recurrence import steps_of, time_bindings
 from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_defined, producers_first
 
@@ -33,16 +33,27 @@ def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: str | No
     return KernelWriter(index_dtype=index_dtype).write(ops)
 
 
+def _shape_checks(roots: list[Operation]) -> list[S.Stmt]:
+    """Assertions for the extents that must be equal, and that only a call can compare."""
+    return [
+        S.AssertStmt(ops.eq(a, b), f"the shapes given to `{op.name}` do not fit together: {a} is not {b}")
+        for op in producers_first(roots)
+        for a, b in op.equal_extents
+    ]
+
+
 class KernelWriter:
-    """`current` and `scopes` carry what a legacy schedule has changed."""
+    """`current`, `scopes` and `binds` carry what a legacy schedule has changed."""
 
     def __init__(
         self,
         current: Callable[[Operation], Operation] = as_defined,
         scopes: Mapping[Tensor, str] | None = None,
+        binds: Mapping[Tensor, Buffer] | None = None,
         index_dtype: DType | None = None,
     ) -> None:
-        self.current, self.scopes, self.index_dtype = current, scopes or {}, index_dtype
+        self.current, self.scopes, self.binds = current, scopes or {}, binds or {}
+        self.index_dtype = index_dtype
         self.buffers: dict[Tensor, Buffer] = {}
         self.allocations: list[S.Stmt] = []
         self.block_names: dict[str, int] = {}
@@ -52,7 +63,8 @@ class KernelWriter:
 
     def write(self, args: Sequence[Tensor | Var]) -> PrimFunc:
         params = self.parameters(args)
-        order = producers_first((arg.op for arg in args if isinstance(arg, Tensor)), self.current)
+        roots = [arg.op for arg in args if isinstance(arg, Tensor)]
+        order = producers_first(roots, self.current)
         scans = {op: steps_of(op, self.current) for op in order if isinstance(op, ScanOp)}
         copies = {op: self.share_state(op) for op in scans}
         repeated = {op for steps in scans.values() for op in steps}
@@ -62,7 +74,9 @@ class KernelWriter:
                 body += self.scan(op, scans[op], *copies[op])
             elif op not in repeated:
                 body += self.statements(op, args)
-        func = PrimFunc(params, S.seq(*self.allocations, *body), attrs={"tir.noalias": True})
+        func = PrimFunc(
+            params, S.seq(*_shape_checks(roots), *self.allocations, *body), attrs={"tir.noalias": True}
+        )
         verify_well_formed(func)
         return func
 
@@ -76,7 +90,10 @@ class KernelWriter:
                 )
             if any(arg is earlier for earlier in args[:at]):
                 raise ProgramError(f"`{arg.name}` is among the arguments twice")
-        self.buffers = {arg: self.new_buffer(arg, "global") for arg in args if isinstance(arg, Tensor)}
+        for tensor in (arg for arg in args if isinstance(arg, Tensor)):
+            buffer = self.buffers[tensor] = self.binds.get(tensor, self.new_buffer(tensor, "global"))
+            if tensor in self.binds:
+                check_like(tensor, buffer.shape, buffer)
         return tuple(self.buffers[arg] if isinstance(arg, Tensor) else arg for arg in args)
 
     def new_buffer(self, tensor: Tensor, scope: str) -> Buffer:
@@ -164,11 +181,8 @@ class KernelWriter:
 
         if op.reduction is None:
             return store(convert(op.body))
-        reducer, terms = op.reduction.combiner, convert(op.reduction.terms())
-        first = convert(op.reduction.init or reducer.identity(terms))
-        if not op.reduce_axis:
-            return store(convert(reducer.combine(first, terms)))
-        combined = convert(reducer.combine([BufferLoad(out, at) for out in outputs], terms))
+        first, terms = convert(op.reduction.start()), convert(op.reduction.terms())
+        combined = convert(op.reduction.combiner.combine([BufferLoad(out, at) for out in outputs], terms))
         if len(outputs) == 1:
             return S.seq(S.Init(store(first)), store(combined))
         # Every new value is worked out before any old one is overwritten.

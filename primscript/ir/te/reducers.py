@@ -88,6 +88,9 @@ class Reduce(PrimExpr):
         shared = (self.combiner, self.source, self.init, self.axis, self.condition)
         return tuple(Reduce(*shared, at) for at in range(len(self.source)))
 
+    def start(self) -> tuple[PrimExpr, ...]:
+        return self.init or self.combiner.identity(self.source)
+
     def terms(self) -> tuple[PrimExpr, ...]:
         """The values to combine: the identity stands in where the condition fails."""
         if self.condition is None:

@@ -90,6 +90,7 @@ class Operation:
         if not isinstance(name, str):
             raise TypeMismatchError(f"a tensor's name is a string, not {name!r}")
         self.name, self.tag, self.attrs = name, tag, attrs or {}
+        self.equal_extents: list[tuple[PrimExpr, PrimExpr]] = []  # for the kernel to check when it is called
 
     def give(self, types: Sequence[tuple[tuple[PrimExpr, ...], DType]]) -> None:
         """Make the outputs, from the shape and dtype of each."""
@@ -118,11 +119,15 @@ class Operation:
         return f"{type(self).__name__}({self.name!r})"
 
 
+def _topi() -> Any:
+    return import_module("primscript.ir.te.ops")  # which is built on this module
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def apply(self: Tensor, other: Any) -> Any:
         # Inside a compute, a tensor with no dimensions stands for its one value.
         own = self() if isinstance(other, Operand) and not self.shape else self
-        function = getattr(import_module("primscript.ir.te.ops"), name)  # which is built on this module
+        function = getattr(_topi(), name)
         return function(other, own) if reflected else function(own, other)
 
     return apply
@@ -142,10 +147,12 @@ class Tensor(Buffer):
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
     __mod__, __rmod__ = _operator("floor_mod"), _operator("floor_mod", True)
-    astype = _operator("cast")
 
     def __neg__(self) -> Any:
-        return self * -1
+        return _topi().negative(self)
+
+    def astype(self, dtype: object) -> Any:
+        return _topi().cast(self, dtype)
 
     @property
     def ndim(self) -> int:

@@ -5,6 +5,7 @@ import pytest
 
 import primscript as ps
 from primscript import te, topi
+from primscript.ir.te.legacy import AutoInlineInjective
 from tests.support.outlines import outline
 from tests.support.tensors import assert_same, blank_outputs, sample
 
@@ -114,6 +115,12 @@ def test_rfactor(which):
     check(s, [A, B], [sample(3, 11)], sample(3, 11)[:, 1:].sum(1))
 
 
+def test_partial_results_of_one_term_can_be_inlined():
+    s, A, B = row_sum()
+    s[s.rfactor(B, B.op.reduce_axis[0])].compute_inline()
+    check(s, [A, B], [sample(3, 11)], sample(3, 11).sum(1))
+
+
 def test_rfactor_of_fused_axes_and_several_values():
     A = te.placeholder((3, 5), name="A")
     B = topi.argmax(A)
@@ -216,6 +223,31 @@ def test_convolution_in_shared_memory_with_virtual_threads():
         np.pad(a, [(1, 0), (1, 0), (0, 0), (0, 0)]), (2, 2), (0, 1)
     )
     check(s, [A, W, B], [a, w], np.einsum("yxcnij,ijcf->yxfn", windows, w), "opencl")
+
+
+def test_an_empty_fuse_gives_a_scalar_a_loop_to_bind():
+    A = te.placeholder((11,), name="A")
+    B = topi.sum(A)
+    s = te.create_schedule(B.op)
+    s[B].bind(s[B].fuse(*B.op.axis), thread("blockIdx.x"))
+    s[B].bind(s[B].split(B.op.reduce_axis[0], factor=4)[1], thread("threadIdx.x"))
+    check(s, [A, B], [X], X.sum(), "opencl")
+
+
+def test_inlining_all_that_can_be():
+    A = te.placeholder((11,), name="A")
+    B = topi.cumsum(topi.exp(A + 1), 0) * 2 + topi.sum(A - 1)
+    s = te.create_schedule(B.op)
+    AutoInlineInjective(s)
+    assert {own.op.name for own in s.stages if own.is_inlined} == {"T_add", "T_multiply", "T_subtract"}
+    check(s, [A, B], [X], np.exp(X + 1).cumsum() * 2 + (X - 1).sum())
+
+
+def test_an_argument_can_be_bound_to_strides():
+    s, A, _, C = chain(11)
+    binds = {A: ps.tir.decl_buffer(A.shape, A.dtype, "A", strides=[te.var("step")])}
+    ps.compile(s.to_module([A, C], binds=binds))(X.repeat(2)[::2], got := np.empty(10, "float32"))
+    assert_same(got, CHAINED)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,14 @@
 """`te.create_schedule`. Its stages record what is asked, and the block primitives carry that out."""
 
-from primscript.ir.te.legacy.schedule import Schedule, create_schedule
+from primscript.ir.te.legacy.intrinsic import TensorIntrin, decl_tensor_intrin
+from primscript.ir.te.legacy.schedule import AutoInlineInjective, Schedule, create_schedule
 from primscript.ir.te.legacy.stage import Stage
 
-__all__ = ["Schedule", "Stage", "create_schedule"]
+__all__ = [
+    "AutoInlineInjective",
+    "Schedule",
+    "Stage",
+    "TensorIntrin",
+    "create_schedule",
+    "decl_tensor_intrin",
+]

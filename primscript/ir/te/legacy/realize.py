@@ -2,30 +2,37 @@
 
 The calls cannot be replayed in order, because `compute_at` changes the extents that a stage's
 splits see. So stages are inlined first, and then taken consumers first: attach, split, annotate.
+Intrinsics come last, since they hide what a stage reads.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from primscript.ir.core import ops
+from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import ProgramError, ScheduleError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, rewrite, substitute
-from primscript.ir.schedule import Schedule
+from primscript.ir.schedule import Schedule, TensorIntrin
 from primscript.ir.te.legacy.stage import Fuse, Split, Stage
 from primscript.ir.te.operations import ComputeOp, ScanOp
 from primscript.ir.te.prim_func import KernelWriter
 from primscript.ir.te.tensor import Operation, Tensor, as_list
 
 
-def realize(stages: list[Stage], outputs: list[Operation], args: Sequence[Tensor | Var]) -> PrimFunc:
+def realize(
+    stages: list[Stage],
+    outputs: list[Operation],
+    args: Sequence[Tensor | Var],
+    binds: Mapping[Tensor, Buffer] | None,
+) -> PrimFunc:
     """`stages` come producers first."""
     definitions = _inline(stages)
     scopes = {tensor: _scope(stage) for stage in stages for tensor in stage.op.outputs}
-    writer = KernelWriter(lambda op: definitions.get(op, op), scopes)
+    writer = KernelWriter(lambda op: definitions.get(op, op), scopes, binds)
     func = writer.write(args)
     for op in outputs:
         if {*op.outputs}.isdisjoint(writer.buffers):
@@ -34,6 +41,8 @@ def realize(stages: list[Stage], outputs: list[Operation], args: Sequence[Tensor
     realizer = _Realizer(Schedule(func), writer, definitions)
     for stage in reversed(stages):
         realizer.apply(stage)
+    for stage in stages:
+        realizer.tensorize(stage)
     scheduled: PrimFunc = realizer.sch.mod["main"]
     return scheduled
 
@@ -111,7 +120,11 @@ class _Realizer:
             self.sch.compute_at(block, self.loop(parent, axis.var), preserve_unit_loops=True)
             axes = [*stage.op.axis, *stage.op.reduce_axis]
         loops = self.sch.get_loops(block)
-        self.loops[stage] = {a.var: rv for a, rv in zip(axes, loops[len(loops) - len(axes) :], strict=True)}
+        loops = loops[len(loops) - len(axes) :]
+        self.loops[stage] = {axis.var: loop for axis, loop in zip(axes, loops, strict=True)}
+        outermost = loops[0] if loops else block
+        for unit in stage.unit_axes:
+            outermost = self.loops[stage][unit] = self.sch.add_unit_loop(outermost)
         self.transform(stage)
         self.annotate(stage)
         for dimension, factor, offset in stage.alignments:
@@ -141,3 +154,15 @@ class _Realizer:
                 self.sch.bind(self.loop(stage, leaf.var), tag)
             for key, value in stage.pragmas.get(leaf.var, {}).items():
                 self.sch.annotate(self.loop(stage, leaf.var), key, value)
+
+    def tensorize(self, stage: Stage) -> None:
+        if stage.intrinsic is None:
+            return
+        axis, intrinsic = stage.intrinsic
+        at = stage.position(axis, "tensorize")
+        outside, inside = stage.leaf_iter_vars[:at], stage.leaf_iter_vars[at:]
+        described, code = intrinsic.kernels(partial=any(leaf.kind == "reduce" for leaf in outside))
+        for leaf in inside:  # these loops go, but the code that they import is still needed
+            code = code.with_attrs(stage.pragmas.get(leaf.var, {}))
+        TensorIntrin.register(name := f"te.{intrinsic.name}", described, code, override=True)
+        self.sch.tensorize(self.loop(stage, axis.var), name)

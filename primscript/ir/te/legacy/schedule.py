@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from primscript.ir.core import ops
-from primscript.ir.core.buffer import Range
+from primscript.ir.core.buffer import Buffer, Range
 from primscript.ir.core.errors import ScheduleError, TypeMismatchError, UnknownAttributeError, suggest
 from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.module import IRModule
@@ -22,6 +22,16 @@ from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_list, make_ax
 def create_schedule(ops: Any) -> Schedule:
     """A schedule for an operation or a list of them, and for all that they read."""
     return Schedule([_origin(item) for item in as_list(ops)])
+
+
+def AutoInlineInjective(sch: Schedule) -> None:
+    """Inline each compute that has no reduction, is no output, and is read only by computes."""
+    kept = {
+        sch[tensor] for s in sch.stages if not isinstance(s.op, ComputeOp) for tensor in s.op.input_tensors
+    }
+    for own in set(sch.stages) - kept - {sch[op] for op in sch.outputs}:
+        if isinstance(own.op, ComputeOp) and not (own.op.reduce_axis or own.steps or own.kinds or own.attach):
+            own.compute_inline()
 
 
 def _origin(item: Any) -> Operation:
@@ -53,11 +63,16 @@ class Schedule:
         """The schedule itself: it is always ready to lower."""
         return self
 
-    def to_module(self, args: Sequence[Tensor | Var], name: str = "main") -> IRModule:
-        """The scheduled kernel, with its blocks. A step that could change a result is refused here."""
+    def to_module(
+        self, args: Sequence[Tensor | Var], name: str = "main", binds: Mapping[Tensor, Buffer] | None = None
+    ) -> IRModule:
+        """The scheduled kernel, with its blocks. A step that could change a result is refused here.
+
+        `binds` gives arguments the strides and alignment of a `tir.decl_buffer`.
+        """
         from primscript.ir.te.legacy.realize import realize  # which loads the block primitives
 
-        return IRModule({name: realize(self.stages, self.outputs, args)})
+        return IRModule({name: realize(self.stages, self.outputs, args, binds)})
 
     def _add(self, op: Operation, scope: str) -> None:
         self.stage_map[op] = Stage(op)
@@ -85,7 +100,7 @@ class Schedule:
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """A tensor in `scope` that takes over the formula. The old stage only copies it."""
         owner, op = self._computed(tensor, "cache_write")
-        if owner.steps or owner.kinds or owner.pragmas:
+        if owner.steps or owner.kinds or owner.pragmas or owner.intrinsic:
             raise ScheduleError(f"cache_write: call it before you change the loops of `{op.name}`")
         cache = ComputeOp(
             f"{op.name}.{scope}", [replace(axis) for axis in op.axis], op.body, op.tag, op.attrs

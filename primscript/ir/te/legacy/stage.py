@@ -9,7 +9,8 @@ from primscript.ir.core import ops
 from primscript.ir.core.errors import ScheduleError, UnknownAttributeError, suggest
 from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.node import find
-from primscript.ir.te.operations import ScanOp
+from primscript.ir.te.legacy.intrinsic import TensorIntrin
+from primscript.ir.te.operations import ComputeOp, ScanOp
 from primscript.ir.te.tensor import IterVar, Operation
 
 
@@ -46,6 +47,8 @@ class Stage:
         self.op = op
         self.leaf_iter_vars = [op.scan_axis] if isinstance(op, ScanOp) else [*op.axis, *op.reduce_axis]
         self.steps: list[Split | Fuse | Reorder] = []
+        self.unit_axes: list[Var] = []
+        self.intrinsic: tuple[IterVar, TensorIntrin] | None = None
         self.kinds: dict[Var, str] = {}  # a primitive such as "unroll", or a thread's tag
         self.pragmas: dict[Var, dict[str, Any]] = {}
 
@@ -84,10 +87,14 @@ class Stage:
         return outer, inner
 
     def fuse(self, *args: IterVar) -> IterVar:
-        """One axis in place of neighbouring ones."""
+        """One axis in place of neighbouring ones. With none, a new outermost axis that runs once."""
+        if not args:
+            self.leaf_iter_vars.insert(0, unit := IterVar(Var("singleton"), None))
+            self.unit_axes.append(unit.var)
+            return unit
         leaves = [self._leaf(axis, "fuse") for axis in args]
         places = sorted(self.position(leaf, "fuse") for leaf in leaves)
-        if not places or places != list(range(places[0], places[0] + len(places))):
+        if places != list(range(places[0], places[0] + len(places))):
             names = [leaf.var.name for leaf in leaves]
             raise ScheduleError(
                 f"fuse: {names} are not neighbouring loops of `{self.op.name}`; reorder them first"
@@ -157,6 +164,12 @@ class Stage:
             1 if pragma_value is None else pragma_value
         )
 
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
+        """Replace the loops from this axis inwards by what `te.decl_tensor_intrin` gave."""
+        if not isinstance(tensor_intrin, TensorIntrin):
+            raise ScheduleError(f"tensorize: expected a te.decl_tensor_intrin, not {tensor_intrin!r}")
+        self.intrinsic = self._leaf(var, "tensorize"), tensor_intrin
+
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
         """Compute, inside a loop of another stage, only what each iteration of it needs."""
         if not isinstance(parent, Stage) or parent is self:
@@ -166,7 +179,7 @@ class Stage:
 
     def compute_inline(self) -> None:
         """Put the formula where the tensor is read, and keep no buffer."""
-        if self.op.reduce_axis or not hasattr(self.op, "redefined"):
+        if self.op.reduce_axis or not isinstance(self.op, ComputeOp):
             raise ScheduleError(f"compute_inline: `{self.op.name}` must be a te.compute with no reduction")
         self.attach, self.is_inlined = None, True
 
@@ -193,6 +206,13 @@ class Stage:
             raise ScheduleError(
                 f"set_store_predicate: `{predicate}` must test only thread axes, or it would drop results"
             )
+
+    def double_buffer(self) -> None:
+        """Accept a hint to overlap loads with computing. It has no effect."""
+
+    def prefetch(self, tensor: Any, var: IterVar, offset: Any) -> None:
+        """Accept a hint to fetch ahead along an axis. It has no effect."""
+        self.position(var, "prefetch")
 
     def __getattr__(self, name: str) -> Any:
         raise UnknownAttributeError(f"a stage has no `{name}`{suggest(name, dir(self))}")

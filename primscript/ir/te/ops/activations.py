@@ -9,7 +9,7 @@ from typing import Any
 from primscript.ir.core import ops
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import call
-from primscript.ir.te.ops.shapes import agreed, axis_of, stage, with_rank
+from primscript.ir.te.ops.shapes import agreed, axis_of, checking_extents, stage, with_rank
 from primscript.ir.te.tensor import Tensor
 
 
@@ -27,6 +27,7 @@ def leaky_relu(x: Tensor, alpha: Any) -> Tensor:
     return _activation(x, lambda v: ops.select(v > 0, v, v * alpha))
 
 
+@checking_extents
 def prelu(x: Tensor, slope: Tensor, axis: int = 1) -> Tensor:
     """`leaky_relu` with a slope for each index along `axis`."""
     axis = axis_of(axis, x.ndim)

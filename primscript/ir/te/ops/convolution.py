@@ -107,9 +107,9 @@ def conv2d_nchw(
 
 
 def conv2d_nhwc(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: object = None
+    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: object = "float32"
 ) -> Tensor:
-    """`conv2d` with an "HWIO" kernel."""
+    """`conv2d` with an "HWIO" kernel. As in TVM, it alone gives float32 by default."""
     return conv(Input, Filter, stride, padding, dilation, 1, "NHWC", "", out_dtype)
 
 

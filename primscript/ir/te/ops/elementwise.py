@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from primscript.ir.core import intrinsics, ops
+from primscript.ir.core.dtype import DType
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.te.ops.shapes import broadcast_indices, broadcast_shape, stage
 from primscript.ir.te.tensor import Tensor
@@ -49,14 +50,14 @@ def _call(name: str) -> Callable[..., PrimExpr]:
 
 def _power(a: Any, b: Any) -> PrimExpr:
     base, exponent = ops.unify(a, b)
-    if base.dtype.is_float or type(b) is int:
+    if base.dtype.is_float or (type(b) is int and 0 <= b <= 64):
         return ops.power(base, b)
     # By squaring, so that it is exact. A greater exponent overflows unless the base is -1, 0 or 1.
     result = ops.const(1, base.dtype)
     small = ops.select(exponent > 63, 62 + exponent % 2, exponent)
     for bit in range(6):
         result, base = result * ops.select((small >> bit) % 2 == 1, base, 1), base * base
-    return result
+    return ops.select(ops.all_of(exponent < 0, ops.absolute(ops.as_expr(a)) != 1), 0, result)
 
 
 def _sign(x: PrimExpr) -> PrimExpr:
@@ -122,9 +123,19 @@ def clip(x: Any, a_min: Any, a_max: Any) -> Any:
     """Each element, brought within the bounds."""
 
     def formula(value: PrimExpr, low: Any, high: Any) -> PrimExpr:
-        return ops.minimum(ops.maximum(value, ops.cast(low, value.dtype)), ops.cast(high, value.dtype))
+        return ops.minimum(ops.maximum(value, _nearest(low, value.dtype)), _nearest(high, value.dtype))
 
     return elementwise("compute", formula, x, a_min, a_max, index="i")
+
+
+def _nearest(bound: Any, dtype: DType) -> PrimExpr:
+    """The bound as a `dtype`. An integer that is out of its range must not wrap into it."""
+    value = ops.as_expr(bound, dtype)
+    if value.dtype.is_int and dtype.is_int:
+        low, high = dtype.int_range
+        value = ops.maximum(value, low) if value.dtype.holds(low - 1) else value
+        value = ops.minimum(value, high) if value.dtype.holds(high + 1) else value
+    return ops.cast(value, dtype)
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:

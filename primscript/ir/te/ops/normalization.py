@@ -12,7 +12,17 @@ from primscript.ir.core.expr import PrimExpr, int_value
 from primscript.ir.core.intrinsics import call
 from primscript.ir.te import reducers
 from primscript.ir.te.ops.reduction import reduce
-from primscript.ir.te.ops.shapes import agreed, axes_of, axis_of, replaced, stage, tidy, volume, with_rank
+from primscript.ir.te.ops.shapes import (
+    agreed,
+    axes_of,
+    axis_of,
+    checking_extents,
+    replaced,
+    stage,
+    tidy,
+    volume,
+    with_rank,
+)
 from primscript.ir.te.ops.transform import reshape
 from primscript.ir.te.tensor import Tensor
 
@@ -107,6 +117,7 @@ def _standardize(
     return stage(name, data.shape, element)
 
 
+@checking_extents
 def layer_norm(
     data: Tensor, gamma: Tensor | None, beta: Tensor | None, axis: Any, epsilon: float = 1e-5
 ) -> Tensor:
@@ -115,6 +126,7 @@ def layer_norm(
     return _standardize("T_layer_norm", data, axes, gamma, beta, axes, epsilon)
 
 
+@checking_extents
 def instance_norm(
     data: Tensor,
     gamma: Tensor | None,
@@ -128,6 +140,7 @@ def instance_norm(
     return _standardize("T_instance_norm", data, _float_axes(data, axis), gamma, beta, [channel], epsilon)
 
 
+@checking_extents
 def group_norm(
     data: Tensor,
     gamma: Tensor | None,
@@ -150,6 +163,7 @@ def group_norm(
     )
 
 
+@checking_extents
 def rms_norm(data: Tensor, weight: Tensor | None, axis: Any, epsilon: float = 1e-5) -> Tensor:
     """Divided by its root mean square over `axis`, and times `weight`."""
     axes = sorted(_float_axes(data, axis))
@@ -165,6 +179,7 @@ def rms_norm(data: Tensor, weight: Tensor | None, axis: Any, epsilon: float = 1e
     return stage("T_rms_norm", data.shape, element)
 
 
+@checking_extents
 def batch_norm(
     data: Tensor,
     gamma: Tensor,

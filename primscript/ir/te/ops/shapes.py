@@ -5,18 +5,21 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import ops
+from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.node import find
 from primscript.ir.te.operations import compute
-from primscript.ir.te.tensor import Tensor
+from primscript.ir.te.tensor import Tensor, as_list
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Shape = tuple[PrimExpr, ...]
-# While set, this collects the extents that only a call can tell to be equal, for a graph to check.
+# While set, this collects the extents that only a call can tell to be equal.
 UNPROVED: ContextVar[list[tuple[PrimExpr, PrimExpr]] | None] = ContextVar("unproved", default=None)
 
 
@@ -82,9 +85,30 @@ def agreed(a: PrimExpr, b: PrimExpr, *owners: Any) -> PrimExpr:
     if gap:
         shapes = " and ".join(str(getattr(owner, "shape", owner)) for owner in owners)
         raise TypeMismatchError(f"the shapes {shapes} do not fit together: {a} is not {b}")
-    if gap is None and (pairs := UNPROVED.get()) is not None:
+    pairs = UNPROVED.get()
+    if gap is None and pairs is not None and not any(structural_equal((a, b), pair) for pair in pairs):
         pairs.append((a, b))
     return a if gap == 0 else tidy(ops.maximum(a, b))
+
+
+def checking_extents(operator: Callable[P, R]) -> Callable[P, R]:
+    """For an operator that no bounds check protects: its kernel asserts what `agreed` cannot prove."""
+
+    @functools.wraps(operator)
+    def checked(*args: P.args, **options: P.kwargs) -> R:
+        if UNPROVED.get() is not None:  # a graph, or the operator around this one, will check them
+            return operator(*args, **options)
+        pairs: list[tuple[PrimExpr, PrimExpr]] = []
+        token = UNPROVED.set(pairs)
+        try:
+            result = operator(*args, **options)
+        finally:
+            UNPROVED.reset(token)
+        for tensor in as_list(result):
+            tensor.op.equal_extents += pairs
+        return result
+
+    return checked
 
 
 def broadcast_shape(*shapes: Shape, owners: Sequence[Tensor] = ()) -> Shape:

@@ -14,8 +14,19 @@ from primscript.ir.core.dtype import INT32
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.node import find
-from primscript.ir.te.ops import shapes
-from primscript.ir.te.ops.shapes import agreed, axes_of, axis_of, replaced, stage, tidy, volume
+from primscript.ir.te.ops.shapes import (
+    agreed,
+    axes_of,
+    axis_of,
+    broadcast_indices,
+    checking_extents,
+    get_const_int,
+    replaced,
+    stage,
+    tidy,
+    volume,
+    with_rank,
+)
 from primscript.ir.te.tensor import Tensor, tensor_list
 
 
@@ -33,6 +44,7 @@ def unravel(position: PrimExpr, extents: Sequence[PrimExpr]) -> list[PrimExpr]:
     return [index % extents[at] if at else index for at, index in enumerate(indices)]
 
 
+@checking_extents
 def reshape(a: Tensor, newshape: Any) -> Tensor:
     """The same elements in another shape, of which one extent may be -1."""
     shape = list(ops.shape(newshape))
@@ -42,6 +54,7 @@ def reshape(a: Tensor, newshape: Any) -> Tensor:
         shape[unknown[0]] = nonempty.simplify(volume(a.shape) // rest)
     if len(unknown) > 1 or int_value(tidy(volume(shape) - volume(a.shape))):
         raise TypeMismatchError(f"cannot reshape `{a.name}` from {a.shape} to {ops.shape(newshape)}")
+    agreed(volume(a.shape), volume(shape))
 
     def element(*at: Var) -> PrimExpr:
         known = Analyzer(find((*shape, *a.shape), Var))
@@ -73,11 +86,14 @@ def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
     return stage("T_expand_dims", shape, lambda *at: a(*at[:axis], *at[axis + num_newaxis :]))
 
 
+@checking_extents
 def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     """Without the dimensions `axis`, or with None all that have one element."""
     dropped = [d for d in axes_of(axis, a.ndim) if axis is not None or int_value(a.shape[d]) == 1]
     if any(int_value(a.shape[d]) not in (None, 1) for d in dropped):
         raise ProgramError(f"cannot squeeze axis {axis} of `{a.name}`, whose shape is {a.shape}")
+    for d in dropped:
+        agreed(a.shape[d], ops.index(1))
     kept = [d for d in range(a.ndim) if d not in dropped]
     shape = [a.shape[d] for d in kept]
     return stage(
@@ -85,6 +101,7 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     )
 
 
+@checking_extents
 def broadcast_to(data: Tensor, shape: Any) -> Tensor:
     """The tensor, repeated to fill `shape`."""
     target = ops.shape(shape)
@@ -93,9 +110,7 @@ def broadcast_to(data: Tensor, shape: Any) -> Tensor:
     for own, wanted in zip(reversed(data.shape), reversed(target), strict=False):
         if int_value(own) != 1:
             agreed(own, wanted, data, target)
-    return stage(
-        "T_broadcast_to", target, lambda *at: data(*shapes.broadcast_indices(data.shape, at, target))
-    )
+    return stage("T_broadcast_to", target, lambda *at: data(*broadcast_indices(data.shape, at, target)))
 
 
 def _common_shape(parts: list[Tensor], free: int | None = None) -> list[PrimExpr]:
@@ -211,7 +226,7 @@ def strided_slice(
     """`a[begin:end:stride]` on `axes`, by default the first ones. In mode "size", `end` is a count."""
     if slice_mode not in ("end", "size"):
         raise ProgramError(f'slice_mode is "end" or "size", not {slice_mode!r}')
-    steps = [shapes.get_const_int(step) for step in strides or ()] if slice_mode == "end" else []
+    steps = [get_const_int(step) for step in strides or ()] if slice_mode == "end" else []
     count = max(len(begin), len(end), len(steps))
     which = axes_of(range(count) if axes is None else axes, a.ndim)
     if count > len(which):
@@ -233,6 +248,7 @@ def flip(a: Tensor, axis: int = 0) -> Tensor:
     )
 
 
+@checking_extents
 def take(a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, mode: str = "fast") -> Tensor:
     """The slices at `indices`. One out of range is an error, unless `mode` is "clip", "wrap" or "nan"."""
     if mode not in ("fast", "clip", "wrap", "nan"):
@@ -242,6 +258,8 @@ def take(a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, 
     picks = indices.shape[batch_dims:] if isinstance(indices, Tensor) else ()
     if not 0 <= batch_dims <= along:
         raise ProgramError(f"batch_dims must be from 0 to the axis, {along}, but is {batch_dims}")
+    for own, picked in zip(a.shape[:batch_dims], getattr(indices, "shape", ()), strict=False):
+        agreed(own, picked, a, indices)
     extent, after = a.shape[along], along + len(picks)
 
     def element(*at: PrimExpr) -> PrimExpr:
@@ -263,7 +281,7 @@ def take(a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, 
 def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:
     """For each element of `indices`, the element of `data` with that index along `axis`."""
     axis = axis_of(axis, data.ndim)
-    shape = shapes.with_rank(indices, data.ndim, "gather")
+    shape = with_rank(indices, data.ndim, "gather")
     return stage("T_gather", shape, lambda *at: data(*replaced(at, axis, indices(*at))))
 
 

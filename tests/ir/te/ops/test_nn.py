@@ -102,3 +102,23 @@ def test_blocks_and_loops_have_the_names_that_schedules_use():
 def test_mistakes_are_named(operator, words):
     with pytest.raises(ps.Error, match=words):
         operator(*placeholders([IMAGE, FILTER]))
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda x, w: nn.prelu(x, w),
+        lambda x, w: nn.layer_norm(x, w, None, [1]),
+        lambda x, w: nn.rms_norm(x, w, [1]),
+        lambda x, w: nn.group_norm(x, None, w, 2, 1, []),
+        lambda x, w: nn.batch_norm(x, w, w, w, w)[0],
+        lambda x, w: topi.broadcast_to(w, x.shape),
+        lambda x, w: topi.broadcast_to(topi.reshape(w, [x.shape[1]]), x.shape),
+    ],
+)
+def test_a_symbolic_weight_that_is_too_long_is_not_cut(operator):
+    x, w = te.placeholder((2, te.var("n"))), te.placeholder((te.var("m"),))
+    kernel, out = ps.interpret(te.create_prim_func([x, w, operator(x, w)])), sample(2, 4)
+    kernel(sample(2, 4), abs(sample(4)), out)
+    with pytest.raises(ps.Error, match="do not fit together"):
+        kernel(sample(2, 4), abs(sample(6)), out)

@@ -158,6 +158,17 @@ def test_slices_are_pythons(step):
     )
 
 
+def test_bounds_of_clip_do_not_wrap():
+    x = np.array([0, 44, 200, 255], "uint8")
+    check_operator(lambda a: topi.clip(a, -1, 300), x, x)
+    check_operator(topi.clip, [0, 44, 100, 100], x, np.full(4, -1, "int32"), np.array([256, 256, 100, 100]))
+
+
+def test_a_negative_power_of_an_integer_is_rounded_towards_zero():
+    bases, exponents = np.array([3, 1, -1, -1, -2], "int32"), np.array([-1, -5, -3, -2, 3], "int32")
+    check_operator(topi.power, [0, 1, -1, 1, -8], bases, exponents)
+
+
 def test_sizes_that_differ_in_a_call_are_an_error():
     a, b = te.placeholder((te.var("n"),)), te.placeholder((te.var("m"),))
     with pytest.raises(IndexError):

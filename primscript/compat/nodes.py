@@ -50,7 +50,7 @@ def _for(
     )
 
 
-def _store(buffer: Any, value: Any, indices: Any) -> S.BufferStore:
+def store(buffer: Any, value: Any, indices: Any) -> S.BufferStore:
     element = buffer[indices]
     return S.BufferStore(buffer, ops.assignable(value, element.dtype, f"`{buffer.name}`"), element.indices)
 
@@ -62,7 +62,7 @@ def _if(condition: Any, then_case: S.Stmt, else_case: S.Stmt | None = None) -> S
 EXPRESSIONS: dict[str, type] = {
     **{name: _spelled(getattr(E, name), build) for name, build in functions.CONSTRUCTORS.items()},
     "BufferLoad": _spelled(E.BufferLoad, lambda buffer, indices: buffer[indices]),
-    "Call": _spelled(E.Call, lambda dtype, op, args: functions.call_intrin(dtype, op, *args)),
+    "Call": _spelled(E.Call, lambda dtype, op, args: functions.call_intrin(dtype or "void", op, *args)),
     "Let": _spelled(E.Let, lambda var, value, body: functions.CONSTRUCTORS["Let"](body, {var: value})),
     **{
         real.__name__: real
@@ -71,7 +71,7 @@ EXPRESSIONS: dict[str, type] = {
     "SizeVar": E.Var,
 }
 STATEMENTS: dict[str, type] = {
-    "BufferStore": _spelled(S.BufferStore, _store),
+    "BufferStore": _spelled(S.BufferStore, store),
     "Evaluate": _spelled(S.Evaluate, lambda value: S.Evaluate(ops.as_expr(value))),
     "For": _spelled(S.For, _for),
     "IfThenElse": _spelled(S.IfThenElse, _if),
