@@ -5,7 +5,7 @@ from typing import Any
 from primscript.ir.core.errors import UnknownAttributeError, suggest
 from primscript.ir.graph.operators import NAMES as _NAMES
 
-__all__ = list(_NAMES)
+__all__ = sorted(_NAMES)
 globals().update(_NAMES)
 
 

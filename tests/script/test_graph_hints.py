@@ -12,7 +12,7 @@ from primscript.script import relax as R
 from tests.support.graphs import floats, graph, run
 
 HINTS = Path(script.__file__).parent / "hints"
-GROUPS = {"tensors": R, "operators": R, "nn": R.nn, "memory": R.memory}
+GROUPS = {"tensors": R, "operators": R, "nn": R.nn, "image": R.image, "memory": R.memory}
 
 
 def stubs(name):
@@ -32,8 +32,8 @@ def stubs(name):
 
 
 def test_the_stubs_have_every_name():
-    assert sorted([*stubs("tensors"), *stubs("operators"), "memory", "nn"]) == R.__all__
-    for group in ("nn", "memory"):
+    assert sorted([*stubs("tensors"), *stubs("operators"), "image", "memory", "nn"]) == R.__all__
+    for group in ("nn", "image", "memory"):
         assert {*stubs(group), "_title"} == set(vars(GROUPS[group]))
 
 

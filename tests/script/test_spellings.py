@@ -17,6 +17,12 @@ SIGNATURES = [
     ('A: T.Buffer[(), "bool"]', "A: T.Buffer[T.bool]"),
     ('A: T.Buffer(8, dtype="uint8")', 'A: T.Buffer(shape=(8,), dtype="uint8")'),
     ('A: T.Buffer(("n", "n * 2"))', 'A: T.Buffer((size, "size * T.int64(2)"))'),
+    ('A: T.Buffer(("n", 2)), B: T.Buffer((n + 1,))', "A: T.Buffer((size, 2)), B: T.Buffer((size + 1,))"),
+    (
+        "A: T.Buffer((3, size), layout=T.TileLayout(T.S[(3, size):(size, T.int64(1))]))",
+        "A: T.Buffer((3, size))",
+    ),
+    ('A: T.Buffer(6, layout=T.TileLayout(T.S[6:1]), type="auto")', "A: T.Buffer(6)"),
     ("A: T.Buffer[T.float32, int, int]", 'A: T.Buffer(("rows", "columns"))'),
     ('k: T.int32, A: T.Buffer(("k",))', "k: T.int32, A: T.Buffer((k,))"),
     ("A: \"T.Buffer((8,), 'int8')\"", 'A: T.Buffer((8,), "int8")'),
@@ -30,7 +36,7 @@ SIGNATURES = [
 
 @pytest.mark.parametrize(("old", "new"), SIGNATURES)
 def test_a_signature(old, new):
-    program = parse("pass", old)
+    program = parse("pass", old, before='size = TypeVar("size")\n')
     assert_structural_equal(program, parse("pass", new, before='size = TypeVar("size")\n'))
     roundtrip(program)
     roundtrip(program, "typed")
@@ -250,3 +256,20 @@ def test_a_whole_file_from_tvm_0_10():
 
 def test_a_misspelt_name_is_not_taken_for_a_foreign_one():
     assert not hasattr(T, "vscal")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('A[0] = T.load("float32", A.data, 1)', "index a buffer"),
+        ("p = T.allocate([8], 'int8')\np[0] = 1", "`p` is a pointer"),
+        ("A[0] = A.data[1]", "`A.data` is a pointer"),
+        ("T.device_entry()", "use T.thread_binding"),
+        ("B = T.alloc_buffer((2, 3), layout=T.TileLayout(T.S[(2, 3):(1, 2)]))", "row-major"),
+        ("B = T.alloc_buffer(2, scop='local')", "no option `scop`; did you mean `scope`"),
+        ("A[0] = T.float8_e4m3fn(1)", "float8_e4m3fn"),
+    ],
+)
+def test_what_we_lack_is_named(text, message):
+    with pytest.raises(primscript.Error, match=message):
+        parse(text)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-
-from primscript.backend import settings
+from primscript import _settings
 from primscript.backend.compile import compile
 from primscript.backend.graph.machine import Executable
 from primscript.backend.runtime.module import Module
@@ -33,13 +31,12 @@ def build(module: IRModule, target: Target, checked: bool) -> Executable:
 
 
 def _build_kernels(kernels: IRModule, target: Target, checked: bool) -> Module:
-    if target.is_gpu or settings.interpreting():  # a GPU's own build schedules what has no threads
+    if target.is_gpu or _settings.interpreting():  # a GPU's own build schedules what has no threads
         return compile(kernels, target, checked)
     if target.kind == "llvm":  # which can then cache the schedules with the code
-        built: Module = import_module("primscript.backend.llvm.build").build(
-            kernels, target, checked, scheduled=True
-        )
-        return built
-    return compile(
-        import_module("primscript.backend.autoschedule").autoschedule(kernels, target), target, checked
-    )
+        from primscript.backend.llvm.build import build as build_for_llvm
+
+        return build_for_llvm(kernels, target, checked, scheduled=True)
+    from primscript.backend.autoschedule import autoschedule
+
+    return compile(autoschedule(kernels, target), target, checked)

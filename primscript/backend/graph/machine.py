@@ -12,7 +12,7 @@ from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.device import device as find_device
 from primscript.backend.runtime.module import Module
 from primscript.backend.runtime.tensor import Tensor
-from primscript.ir.core.errors import TargetError, TypeMismatchError
+from primscript.ir.core.errors import ProgramError, TargetError, TypeMismatchError
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
 
@@ -26,19 +26,20 @@ class Executable(Module):
         self.planned, self.kernels = planned, kernels
         self.device_kind = "cpu" if target.kind in ("llvm", "c") else str(target.kind)
         self._loaded: dict[Device, dict[str, Callable[..., Any]]] = {}
-        public = [name for name, function in planned.functions.items() if not function.private] or list(
-            planned
-        )
-        functions = {
-            name: kernels.functions.get(name) or functools.partial(self._call, name) for name in public
-        }
+        public = [name for name, function in planned.functions.items() if not function.private]
+        functions = {name: kernels.functions.get(name) or self._entry(name) for name in public or planned}
         super().__init__(program, target, functions, checked)
 
-    def _call(self, name: str, *args: Any) -> Any:
-        devices = (
-            arg.device for arg in args if isinstance(arg, Tensor) and arg.device.kind == self.device_kind
-        )
-        return self.load(next(devices, None) or find_device(self.device_kind))[name](*args)
+    def _entry(self, name: str) -> Callable[..., Any]:
+        on_first = functools.cache(lambda: self.load(find_device(self.device_kind))[name])
+
+        def on_device_of_tensors(*args: Any) -> Any:
+            for arg in args:
+                if isinstance(arg, Tensor) and arg.device.kind == self.device_kind:
+                    return self.load(arg.device)[name](*args)
+            return on_first()(*args)
+
+        return on_device_of_tensors
 
     def load(self, device: Device) -> dict[str, Callable[..., Any]]:
         """The public functions, with their constants on a device."""
@@ -57,15 +58,32 @@ class Executable(Module):
 class VirtualMachine(Module):
     """The functions of a built module, on one device: `VirtualMachine(built, device)["main"](...)`."""
 
-    def __init__(
-        self, rt_mod: Module, device: Any = "cpu", memory_cfg: Any = None, profile: bool = False
-    ) -> None:
+    def __init__(self, rt_mod: Module, device: Any = "cpu", memory_cfg: Any = None) -> None:
         if not isinstance(rt_mod, Module):
             raise TypeMismatchError(f"expected what `compile` returns, but found {type(rt_mod).__name__}")
         self.module = rt_mod
         self.device = find_device(device[0] if isinstance(device, list | tuple) and device else device)
         functions = rt_mod.load(self.device) if isinstance(rt_mod, Executable) else rt_mod.functions
         super().__init__(rt_mod.program, rt_mod.target, functions, rt_mod.checked)
+        self._inputs: dict[str, tuple[Any, ...]] = {}
+        self._outputs: dict[str, Any] = {}
+
+    def set_input(self, func_name: str, *args: Any) -> None:
+        """Keep the arguments for `invoke_stateful`."""
+        self._inputs[self[func_name].name] = args
+
+    def invoke_stateful(self, func_name: str) -> None:
+        """Call a function on what `set_input` kept, and keep its result for `get_outputs`."""
+        function = self[func_name]
+        if function.name not in self._inputs:
+            raise ProgramError(f"`{func_name}` has no arguments yet; call set_input first")
+        self._outputs[function.name] = function(*self._inputs[function.name])
+
+    def get_outputs(self, func_name: str) -> Any:
+        """The result of the last `invoke_stateful`."""
+        if (name := self[func_name].name) not in self._outputs:
+            raise ProgramError(f"`{func_name}` has no result yet; call invoke_stateful first")
+        return self._outputs[name]
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
         return self.module.sources()

@@ -25,7 +25,7 @@ from primscript.ir.core.errors import (
     UnknownKeyError,
     suggest,
 )
-from primscript.ir.core.module import IRModule, PrimFunc
+from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import Node, find
 from primscript.ir.core.span import Span
 from primscript.ir.graph import expr as G
@@ -56,10 +56,8 @@ class _Program:
         self.module, self.kernels, self.values = module, kernels, values
         self.lines: list[str] = []
         self.spans: list[Span | None] = []  # of each line
-        self.namespace: dict[str, Any] = {
-            name: getattr(values, name) for name in dir(values) if name[0] != "_"
-        }
-        self.namespace["ShapeTuple"] = ShapeTuple
+        methods = {name: getattr(values, name) for name in dir(values) if not name.startswith("_")}
+        self.namespace: dict[str, Any] = {**methods, "ShapeTuple": ShapeTuple}
         self.functions = {name: f"f{at}" for at, name in enumerate(module.functions)}
         self.constants: dict[G.Constant, str] = {}
 
@@ -71,16 +69,11 @@ class _Program:
     def callee(self, name: str) -> str:
         if name not in self.functions:
             raise UnknownKeyError(f"the module has no function `{name}`{suggest(name, self.functions)}")
-        return (
-            self.keep(self.kernels[name]) if isinstance(self.module[name], PrimFunc) else self.functions[name]
-        )
+        return self.keep(self.kernels[name]) if name in self.kernels else self.functions[name]
 
     def entry(self, function: G.Function) -> Callable[..., Any]:
-        run, outward, count = (
-            self.namespace[self.functions[function.name]],
-            self.values.outward,
-            len(function.params),
-        )
+        run, count = self.namespace[self.functions[function.name]], len(function.params)
+        outward = self.values.outward_as(function.ret_struct_info)
 
         def call(*args: Any) -> Any:
             if len(args) != count:
@@ -128,33 +121,30 @@ class _Writer:
         self.match(
             (self.names[p], p.struct_info, f"`{p.name}` of `{function.name}`") for p in function.params
         )
-        # Storage outlives a call, but calls that overlap must each have their own.
-        spare = self.keep([])
-        self.line(f"try: kept = {spare}.pop()")
-        self.line("except IndexError: kept = {}")
-        self.sequence(function.body, "result")
+        self.with_storage(function.body)
         if fits(function.body.struct_info, function.ret_struct_info) is not Fit.ALWAYS:
             self.span = function.span
             self.match([("result", function.ret_struct_info, f"the result of `{function.name}`")])
-        self.line(f"{spare}.append(kept)")
         self.line("return result")
 
+    def with_storage(self, body: G.SeqExpr) -> None:
+        """Storage outlives a call, but calls that overlap must each have their own."""
+        if not any(G.is_call(call, "memory.alloc_storage") for call in find(body, G.Call)):
+            self.sequence(body, "result")
+            return
+        spare = self.keep([])
+        self.line(f"try: kept = {spare}.pop()")
+        self.line("except IndexError: kept = {}")
+        self.sequence(body, "result")
+        self.line(f"{spare}.append(kept)")
+
     def sequence(self, sequence: G.SeqExpr, target: str) -> None:
-        bindings = sequence.bindings
-        last = {var: at for at, binding in enumerate(bindings) for var in (binding.var, *uses(binding.value))}
-        # A tensor with memory of its own is dropped after its last use.
-        owners = {b.var for b in bindings if not G.is_call(b.value, "memory.alloc_tensor")} - set(
-            uses(sequence.body)
-        )
-        for at, binding in enumerate(bindings):
+        for binding, finished in zip(sequence.bindings, _last_uses(sequence), strict=True):
             self.span = binding.span
             with reported_at(binding.span):
                 self.binding(binding)
-            done = {
-                self.names[v] for v in (binding.var, *uses(binding.value)) if v in owners and last[v] == at
-            }
-            if done:
-                self.line(f"del {', '.join(sorted(done))}")
+            if finished:
+                self.line(f"del {', '.join(self.names[var] for var in finished)}")
         self.line(f"{target} = {self.value(sequence.body)}")
 
     def binding(self, binding: G.Binding) -> None:
@@ -208,12 +198,13 @@ class _Writer:
             return self.keep(bool(expr.value) if expr.dtype.is_bool else expr.value)
         if expr not in self.names:
             sizes = find(expr, E.Var)
-            compute = functools.lru_cache(256)(
-                lambda *given: evaluate(expr, dict(zip(sizes, given, strict=True)))
-            )
-            self.names[expr] = self.new(
-                f"{self.keep(compute)}({', '.join(self.names[size] for size in sizes)})"
-            )
+
+            @functools.lru_cache(256)
+            def compute(*given: Any) -> Any:
+                return evaluate(expr, dict(zip(sizes, given, strict=True)))
+
+            arguments = ", ".join(self.names[size] for size in sizes)
+            self.names[expr] = self.new(f"{self.keep(compute)}({arguments})")
         return self.names[expr]
 
     def shape(self, extents: Iterable[E.PrimExpr]) -> str:
@@ -259,9 +250,10 @@ class _Writer:
 
     def call_into(self, call: G.Call) -> str:
         callee, inputs, *more = call.args
+        assert isinstance(inputs, G.Tuple)
         outputs = [self.new(f"empty({self.layout(info)})") for info in I.leaves(call.struct_info)]
         sizes = [self.number(size) for shape in more for size in I.extents_of(shape.struct_info) or ()]
-        self.line(f"{self.value(callee)}({', '.join([*map(self.value, inputs.fields), *outputs, *sizes])})")  # type: ignore[attr-defined]
+        self.line(f"{self.value(callee)}({', '.join([*map(self.value, inputs.fields), *outputs, *sizes])})")
         return self.new(_tuple(outputs)) if isinstance(call.struct_info, I.TupleStructInfo) else outputs[0]
 
     def call_function(self, callee: G.Expr, args: Iterable[G.Expr], info: I.StructInfo) -> str:
@@ -277,18 +269,21 @@ class _Writer:
     def match(self, checks: Iterable[Check]) -> None:
         """Check kinds, ranks and dtypes; then bind the new sizes; then compare extents."""
         rows = [row for check in checks for row in self.convert(*check)]
-        for text, info, _ in rows:
-            for at, extent in enumerate(I.extents_of(info) or ()):
-                if isinstance(extent, E.Var) and extent not in self.names:
-                    self.names[extent] = self.new(f"{text}[{at}]")
-        for text, info, what in rows:
-            if (extents := I.extents_of(info)) is not None:
-                wanted = _tuple(map(self.number, extents))
-                sizes = ", ".join(
-                    f"{self.keep(size.name)}: {self.names[size]}" for size in find(extents, E.Var)
-                )
-                about = f"{self.keep(what)}, {self.keep(info)}, {{{sizes}}}"
-                self.line(f"if {text} != {wanted}: mismatch({wanted}, {text}, {about})")
+        unproved = [row for row in rows if not self.bind_sizes(*row[:2])]
+        for text, info, what in unproved:
+            extents = I.extents_of(info) or ()
+            wanted = _tuple(map(self.number, extents))
+            sizes = (f"{self.keep(size.name)}: {self.names[size]}" for size in find(extents, E.Var))
+            about = f"{self.keep(what)}, {self.keep(info)}, {{{', '.join(sizes)}}}"
+            self.line(f"if {text} != {wanted}: mismatch({wanted}, {text}, {about})")
+
+    def bind_sizes(self, text: str, info: I.StructInfo) -> bool:
+        """Take the new sizes from a tuple of extents. True if that leaves nothing to compare."""
+        extents, known = I.extents_of(info) or (), len(self.names)
+        for at, extent in enumerate(extents):
+            if isinstance(extent, E.Var) and extent not in self.names:
+                self.names[extent] = self.new(f"{text}[{at}]")
+        return len(self.names) - known == len(extents)
 
     def convert(self, name: str, info: I.StructInfo, what: str) -> list[Check]:
         """Check all but the extents, and give a check for each tuple of those."""
@@ -297,10 +292,9 @@ class _Writer:
             case I.TupleStructInfo():
                 whole = self.new(f"fields({name}, {len(info.fields)}, {label})")
                 parts = [self.new(f"{whole}[{at}]") for at in range(len(info.fields))]
-                checks = zip(
-                    parts, info.fields, (f"field {at} of {what}" for at in itertools.count()), strict=False
-                )
-                rows = [row for check in checks for row in self.convert(*check)]
+                rows = []
+                for at, (part, field) in enumerate(zip(parts, info.fields, strict=True)):
+                    rows += self.convert(part, field, f"field {at} of {what}")
                 self.line(f"{name} = {_tuple(parts)}")
                 return rows
             case I.TensorStructInfo():
@@ -316,6 +310,17 @@ class _Writer:
             case I.FuncStructInfo():
                 self.line(f"{name} = function({name}, {label})")
         return []
+
+
+def _last_uses(sequence: G.SeqExpr) -> list[list[G.Var]]:
+    """For each binding, the variables with memory of their own that nothing reads after it."""
+    bindings, returned = sequence.bindings, set(uses(sequence.body))
+    last = {var: at for at, binding in enumerate(bindings) for var in (binding.var, *uses(binding.value))}
+    finished: list[list[G.Var]] = [[] for _ in bindings]
+    for binding in bindings:
+        if binding.var not in returned and not G.is_call(binding.value, "memory.alloc_tensor"):
+            finished[last[binding.var]].append(binding.var)
+    return finished
 
 
 def _tuple(parts: Iterable[str]) -> str:

@@ -19,6 +19,7 @@ from primscript.backend.runtime.registry import get_global_func
 from primscript.backend.runtime.tensor import Tensor, as_array, tensor
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import AllocationError, KernelAssertionError, ProgramError, TypeMismatchError
+from primscript.ir.graph.info import StructInfo, TensorStructInfo
 
 Shape = tuple[int, ...]
 _dtype_of = functools.cache(dtype_of)  # NumPy takes microseconds to name a dtype
@@ -141,6 +142,10 @@ class Values:
             return Tensor(value, value.shape, _dtype_of(value.dtype), CPU)
         return tuple(map(self.outward, value)) if type(value) is tuple else value
 
+    def outward_as(self, info: StructInfo) -> Callable[[Any], Any]:
+        """`outward`, for values that `info` describes."""
+        return self.outward
+
     def extern(self, name: str) -> Callable[..., Any]:
         """A registered function. It is looked up at each call, so it may be registered late."""
         return lambda *args: get_global_func(name)(*map(self.outward, args))
@@ -179,14 +184,21 @@ class HostValues(Values):
         return value.reshape(shape) if math.prod(shape) == value.size else super().view(value, shape)
 
     def dense(self, array: Any, what: str) -> Any:
-        return (
-            np.require(array, requirements=["C", "A"])
-            if isinstance(array, np.ndarray)
-            else super().dense(array, what)
-        )
+        if isinstance(array, np.ndarray):
+            return np.require(array, requirements=["C", "A"])
+        return super().dense(array, what)
+
+    # The usual cases skip the general code, since every call of a graph pays for them.
 
     def tensor(self, value: Any, dtype: Any, ndim: int, what: str) -> Any:
         array = value.host if type(value) is Tensor else value
-        if type(array) is np.ndarray and array.dtype is dtype and array.ndim == ndim and array.flags.carray:
-            return array
+        if type(array) is np.ndarray and array.dtype is dtype and array.ndim == ndim:
+            flags = array.flags
+            if flags.c_contiguous and flags.aligned:
+                return array
         return super().tensor(value, dtype, ndim, what)
+
+    def outward_as(self, info: StructInfo) -> Callable[[Any], Any]:
+        if not isinstance(info, TensorStructInfo) or not (dtype := info.dtype):
+            return self.outward
+        return lambda array: Tensor(array, array.shape, dtype, CPU)

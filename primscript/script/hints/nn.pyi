@@ -18,11 +18,16 @@ __all__ = [
     "batch_flatten",
     "batch_norm",
     "conv1d",
+    "conv1d_transpose",
     "conv2d",
+    "conv2d_transpose",
     "conv3d",
+    "conv3d_transpose",
+    "dropout",
     "gelu",
     "gelu_tanh",
     "group_norm",
+    "instance_norm",
     "layer_norm",
     "leakyrelu",
     "log_softmax",
@@ -30,9 +35,11 @@ __all__ = [
     "max_pool2d",
     "max_pool3d",
     "pad",
+    "prelu",
     "relu",
     "relu6",
     "rms_norm",
+    "selu",
     "silu",
     "softmax",
     "softplus",
@@ -117,7 +124,10 @@ def batch_flatten(data: Of[_D]) -> Of[_D]:
     """A matrix, with all dimensions but the first as one."""
 
 def pad(data: Of[_D], pad_width: Sequence[int], pad_mode: str = "constant", pad_value: float = 0.0) -> Of[_D]:
-    """With a border of `pad_value`. `pad_width` has the widths before and after each dimension in turn."""
+    """With a border that is "constant", "reflect", "replicate" or "circular".
+
+    `pad_width` has the widths before and after each dimension in turn.
+    """
 
 def conv1d(
     data: AnyTensor,
@@ -281,3 +291,69 @@ def attention_bias(
 
     `causal_mask` is "TopLeft" or "BottomRight": the corner where the diagonal of visible keys ends.
     """
+
+def prelu(data: Tensor[_D, *_S], alpha: Of[_D], axis: int = 1) -> Tensor[_D, *_S]:
+    """`leakyrelu` with an alpha for each index along `axis`, or with one for all."""
+
+def selu(data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
+    """1.0507 times: x where it is positive, and 1.6733 * (exp(x) - 1) elsewhere."""
+
+def instance_norm(
+    data: Tensor[_D, *_S],
+    gamma: AnyTensor,
+    beta: AnyTensor,
+    channel_axis: int,
+    axes: Ints,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> Tensor[_D, *_S]:
+    """Like `layer_norm`, with one weight for each channel."""
+
+def dropout(data: Tensor[_D, *_S], rate: float = 0.5) -> tuple[Tensor[_D, *_S], Tensor[_D, *_S]]:
+    """The data as it is, and a mask of ones: a graph does not train."""
+
+def conv1d_transpose(
+    data: AnyTensor,
+    weight: AnyTensor,
+    strides: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_layout: str = "NCW",
+    kernel_layout: str = "IOW",
+    out_layout: str | None = None,
+    out_dtype: DType | None = None,
+) -> AnyTensor:
+    """The gradient of a convolution with respect to its data."""
+
+def conv2d_transpose(
+    data: AnyTensor,
+    weight: AnyTensor,
+    strides: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_layout: str = "NCHW",
+    kernel_layout: str = "IOHW",
+    out_layout: str | None = None,
+    out_dtype: DType | None = None,
+) -> AnyTensor:
+    """The gradient of a convolution with respect to its data."""
+
+def conv3d_transpose(
+    data: AnyTensor,
+    weight: AnyTensor,
+    strides: Ints = 1,
+    padding: Ints = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_layout: str = "NCDHW",
+    kernel_layout: str = "IODHW",
+    out_layout: str | None = None,
+    out_dtype: DType | None = None,
+) -> AnyTensor:
+    """The gradient of a convolution with respect to its data."""

@@ -49,6 +49,7 @@ __all__ = [
     "full",
     "full_like",
     "gather_elements",
+    "gather_nd",
     "greater",
     "greater_equal",
     "isfinite",
@@ -79,6 +80,7 @@ __all__ = [
     "one_hot",
     "ones",
     "ones_like",
+    "outer",
     "permute_dims",
     "power",
     "prod",
@@ -343,7 +345,7 @@ def stack(tensors: Sequence[Of[_D]], axis: int = 0) -> Of[_D]:
     """The tensors side by side along a new axis."""
 
 def split(x: Of[_D], indices_or_sections: Index | Sequence[Index], axis: int = 0) -> tuple[Of[_D], ...]:
-    """A tuple of that many equal parts along `axis`, or of the parts between the given indices."""
+    """That many parts along `axis`, of which the last may be shorter, or the parts between the indices."""
 
 def strided_slice(
     x: Of[_D],
@@ -414,3 +416,9 @@ def cumprod(
     data: AnyTensor, axis: int | None = None, dtype: DType | None = None, exclusive: bool = False
 ) -> AnyTensor:
     """Running products, in the manner of `cumsum`."""
+
+def gather_nd(data: Of[_D], indices: AnyTensor, batch_dims: int = 0) -> Of[_D]:
+    """The slices whose leading indices, after the `batch_dims`, lie along the last axis of `indices`."""
+
+def outer(x1: Tensor[_D, _K], x2: Tensor[_D, _N]) -> Tensor[_D, _K, _N]:
+    """The product of each element of one vector with each of another."""

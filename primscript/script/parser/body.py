@@ -24,6 +24,7 @@ from primscript.script.parser.expressions import (
     combine,
     identifier,
     is_runtime,
+    refuse_pointer,
     target_name,
     unpack,
     unpack_names,
@@ -35,6 +36,7 @@ from primscript.script.parser.source import SourceFile
 from primscript.script.parser.syntax import Line
 
 Bound = Iterable[tuple[cst.BaseExpression, Any]]
+_NOT_A_PLACE = "a kernel can assign only to a name or to an element of a buffer"
 
 
 class BodyParser(LineParser):
@@ -113,9 +115,12 @@ class BodyParser(LineParser):
         return value if self.evaluate.emitted() == position else self.evaluate.held(value, position)
 
     def place(self, target: cst.BaseExpression) -> tuple[Buffer, tuple[Any, ...]]:
-        buffer = self.evaluate(target.value) if isinstance(target, cst.Subscript) else None
-        if not isinstance(buffer, Buffer) or not isinstance(target, cst.Subscript):
-            raise ScriptError("a kernel can assign only to a name or to an element of a buffer")
+        if not isinstance(target, cst.Subscript):
+            raise ScriptError(_NOT_A_PLACE)
+        buffer = self.evaluate(target.value)
+        refuse_pointer(buffer, target.value)
+        if not isinstance(buffer, Buffer):
+            raise ScriptError(_NOT_A_PLACE)
         key = self.evaluate.run(self.evaluate.key(target))
         return buffer, tuple(key) if isinstance(key, tuple | list) else (key,)
 

@@ -39,6 +39,8 @@ class Definition:
         function = inspect.unwrap(function)
         self.function, self.parser, self.options = function, parser, options
         self.file, self.tree = locate(function)
+        # From 3.14 Python evaluates them on first use, and by then a class may have rebound their names.
+        self.annotations = function.__annotations__
         self.name: str = function.__name__ if options.get("name") is None else options["name"]
         home = _defining_frame(function, frame)
         self.in_decorated_class = home is not None and _is_class_body(home) and self._is_decorated(home)
@@ -151,7 +153,7 @@ def from_source(
 ) -> Any:
     """Run a script's text, and return the last kernel, graph function or module that it defines.
 
-    `T`, `I`, `R` and `TypeVar` need no import. Like any Python, the text can do anything.
+    `T`, `I`, `R`, `TypeVar` and `tvm` need no import. Like any Python, the text can do anything.
     """
     programs = run_source(program, extra_vars, filename)
     if not programs:

@@ -18,6 +18,7 @@ import numpy as np
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.errors import BoundsError, ScriptError, TypeMismatchError
 from primscript.ir.core.node import descend, set_field
 from primscript.ir.core.operators import Operand
@@ -91,6 +92,14 @@ def _is_size(value: object) -> bool:
     return isinstance(value, TypeVar) or (isinstance(value, type) and isinstance(value, Operand))
 
 
+def refuse_pointer(indexed: object, node: cst.CSTNode) -> None:
+    if isinstance(indexed, E.PrimExpr) and indexed.dtype == HANDLE:
+        raise TypeMismatchError(
+            f"`{Text(node)}` is a pointer, which has no shape; "
+            f"index a view of it, such as T.decl_buffer(shape, dtype, data={Text(node)})"
+        )
+
+
 def identifier(node: cst.Name) -> str:
     return node.value if node.value.isascii() else unicodedata.normalize("NFKC", node.value)
 
@@ -149,6 +158,8 @@ class Evaluator:
         owner, name = (yield node.value), identifier(node.attr)
         if name in BUFFER_METHODS and isinstance(owner, Buffer):
             return functools.partial(BUFFER_METHODS[name], owner)
+        if name == "ty" and isinstance(owner, E.PrimExpr):  # TVM prints a type as `T.handle().ty`
+            return owner.dtype
         return getattr(owner, name)
 
     def following(self, earlier: list[Any], node: cst.CSTNode) -> Steps:
@@ -208,6 +219,7 @@ class Evaluator:
             raise ScriptError(
                 "a Python sequence needs a constant index; pass it as a buffer, or use T.allocate_const"
             )
+        refuse_pointer(owner, node.value)
         if isinstance(owner, E.PrimExpr):
             raise TypeMismatchError(f"`{Text(node.value)}` is a value, not an array; T.Shuffle picks lanes")
         if type(owner) is Buffer and len(owner.shape) > 1 and ops.is_operand(key):

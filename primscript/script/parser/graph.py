@@ -58,7 +58,7 @@ def parse(definition: Definition, members: Members | None) -> G.Function:
 
 
 def _parameters(signature: Signature) -> Iterator[tuple[str, I.StructInfo]]:
-    for name, annotation, _ in signature.parameters():
+    for name, annotation in signature.parameters():
         with reported_at(signature.span.narrow(name)):
             if annotation is None:
                 raise ScriptError(f'`{name}` needs a type, such as R.Tensor((8,), "float32") or R.Object')

@@ -28,7 +28,7 @@ from primscript.script.parser.signature import Signature
 
 
 def _parameters(signature: Signature) -> Iterator[tuple[str, Var | Buffer]]:
-    for name, annotation, _ in signature.parameters():
+    for name, annotation in signature.parameters():
         try:
             if annotation is None:
                 raise ScriptError(

@@ -70,7 +70,7 @@ def _key(definition: Definition) -> Iterator[str]:
     around = ChainMap(definition.enclosing, outside)
     headers = {arg.arg: arg.annotation for arg in (*tree.args.posonlyargs, *tree.args.args)}
     for key, written in (headers | {"return": tree.returns}).items():
-        value = definition.function.__annotations__.get(key, "")
+        value = definition.annotations.get(key, "")
         yield _describe(value)
         if isinstance(value, str) and written is not None:  # the parser evaluates it, not Python
             for name in sorted(_names(written, quoted=True)):
@@ -122,6 +122,6 @@ def _members(owner: object) -> list[Any]:
 def _is_patched(module: Any) -> bool:
     """Whether a user has put something of their own in the namespace."""
     if module is math:
-        return any(type(value) not in (float, type(len)) for value in _members(module))
+        return any(type(value) not in (float, type(len), type(math)) for value in _members(module))
     homes = {str(getattr(value, "__module__", "")).partition(".")[0] for value in _members(module)}
     return homes != {"primscript"}

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from primscript.ir.core.errors import Error, TypeMismatchError
 from primscript.ir.core.span import Span
+from primscript.script.parser import metadata
 from primscript.script.parser.failures import located
 from primscript.script.parser.source import SourceFile, syntax_error
 
@@ -23,7 +24,8 @@ def own_module(name: str) -> str:
     """The module of this package that stands for one of TVM's. Any other name stays."""
     if name.partition(".")[0] != "tvm":
         return name
-    return ".".join(MOVED.get(part, part) for part in name.replace("script.parser", "script").split("."))
+    name = name.replace("script.parser", "script").replace("tvm.ir.module", "tvm.ir")
+    return ".".join(MOVED.get(part, part) for part in name.split("."))
 
 
 class _AsTvm:
@@ -33,8 +35,11 @@ class _AsTvm:
         self._module = module
 
     def __getattr__(self, name: str) -> Any:
+        if (self._module.__name__, name) == ("primscript.ir", "load_json"):
+            return metadata.load_json
         value = getattr(self._module, MOVED.get(name, name))
-        return _AsTvm(value) if value is importlib.import_module("primscript.script") else value
+        is_package = getattr(value, "__name__", "") in ("primscript.ir", "primscript.script")
+        return _AsTvm(value) if is_package else value
 
 
 def _import(name: str, outer: Any = None, inner: Any = None, fromlist: Any = (), level: int = 0) -> Any:
@@ -57,9 +62,10 @@ def read(text: str, filename: str) -> SourceFile:
 def run(file: SourceFile, statements: Sequence[ast.stmt], extra_vars: Mapping[str, Any]) -> dict[str, Any]:
     """Run some of a script's statements, and return the names that they bind."""
     script = importlib.import_module("primscript.script")
-    given = {"T": script.tir, "I": script.ir, "TypeVar": TypeVar, **extra_vars}
+    given = {"T": script.tir, "I": script.ir, "TypeVar": TypeVar, "tvm": _import("tvm")}
+    given |= {"metadata": metadata.Omitted(), **extra_vars}
     if any("R." in line for line in file.lines):  # the graph operators take a while to load
-        given.setdefault("R", getattr(script, "relax", None))
+        given.setdefault("R", script.relax)
     namespace = {**given, "__name__": "__script__", "__source_file__": file}
     namespace["__builtins__"] = vars(builtins) | {"__import__": _import}
     module = ast.Module([_without_kernel_bodies(part) for part in statements], [])

@@ -8,6 +8,8 @@ from typing import Any
 import libcst as cst
 
 from primscript.ir.core.errors import ScriptError
+from primscript.ir.core.expr import Var
+from primscript.ir.core.node import find
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.parser import syntax
 from primscript.script.parser.entry import Definition
@@ -24,18 +26,19 @@ class Signature:
         self.node = syntax.parse_function(definition.file, definition.tree)
         self.span = definition.file.span(definition.tree, header_only=True)
         self.earlier: dict[str, Any] = {}
-        layers = [self.earlier, own_names(members), definition.enclosing, *definition.variables()]
+        self.sizes: dict[str, Var] = {}  # TVM prints a size as "n" where it first stands, and then as n
+        layers = [self.earlier, own_names(members), definition.enclosing, *definition.variables(), self.sizes]
         self.evaluate = Evaluator(Outside(layers), self.span)
 
     def annotation(self, key: str, node: cst.Annotation | None) -> Any:
         """Python's own value for an annotation if it has one, since it saw every enclosing variable."""
-        value = self.definition.function.__annotations__.get(key, "")
+        value = self.definition.annotations.get(key, "")
         if node is None or not isinstance(value, str):
             return None if node is None else value
         value = self.evaluate(node.annotation)
         return self.evaluate(cst.parse_expression(value)) if isinstance(value, str) else value
 
-    def parameters(self) -> Iterator[tuple[str, Any, cst.Param]]:
+    def parameters(self) -> Iterator[tuple[str, Any]]:
         given = self.node.params
         if given.kwonly_params or given.star_kwarg or isinstance(given.star_arg, cst.Param):
             raise ScriptError("a script function takes only plain, positional parameters", self.span)
@@ -43,7 +46,9 @@ class Signature:
             name = identifier(param.name)
             if param.default:
                 raise ScriptError("a parameter can have no default", self.span.narrow(name))
-            yield name, self.annotation(name, param.annotation), param
+            annotation = self.annotation(name, param.annotation)
+            self.sizes.update({size.name: size for size in find(annotation, Var)})
+            yield name, annotation
 
     def returns(self) -> Any:
         return self.annotation("return", self.node.returns)

@@ -63,7 +63,11 @@ class KernelPrinter:
         self.definition(func, name, [])
         if page.undefined:  # only an ill-formed kernel has any, and its print must declare them
             del page.lines[start:]
-            self.definition(func, name, sorted(page.undefined, key=lambda symbol: isinstance(symbol, Buffer)))
+            buffers = [symbol for symbol in page.undefined if isinstance(symbol, Buffer)]
+            free = [
+                var for var in find(tuple(page.undefined), E.Var) if var not in {*func.params, *func.sizes}
+            ]
+            self.definition(func, name, [*free, *buffers])
 
     def definition(self, func: PrimFunc, name: str, free: list[E.Var | Buffer]) -> None:
         page = self.page

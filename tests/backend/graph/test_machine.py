@@ -193,3 +193,14 @@ def test_python_functions(interpreted, capsys):
     primscript.register_func("test.unique", lambda a: a, override=True)
     with pytest.raises(ValueError, match=r"result of `test.unique` must have 1 dimensions"):
         main(x)
+
+
+def test_stateful_calls(interpreted):
+    vm = machine(graph(X, "return x + 1"))
+    with pytest.raises(primscript.Error, match="call set_input first"):
+        vm.invoke_stateful("main")
+    vm.set_input("main", x)
+    with pytest.raises(primscript.Error, match="call invoke_stateful first"):
+        vm.get_outputs("main")
+    vm.invoke_stateful("main")
+    assert_close(vm.get_outputs("main"), x + 1)

@@ -1,5 +1,6 @@
 """Each operator's inference, kernel and print, against NumPy. The kernels are interpreted."""
 
+import itertools
 import math
 import re
 
@@ -58,6 +59,21 @@ def attend(q, k, scale=0.5**0.5, bias=0.0, visible=True):
     k = np.broadcast_to(k, (*k.shape[:2], *q.shape[2:]))
     weights = softmax(np.where(visible, np.einsum("bihc,bjhc->bhij", q, k) * scale + bias, -np.inf))
     return np.einsum("bhij,bjhc->bihc", weights, k).astype("float32")
+
+
+def scattered(a, weights, stride=1, dilation=1):
+    """A transposed convolution: each element adds its multiple of the weights to the result."""
+    window = weights.shape[2:]
+    shape = [(n - 1) * stride + (k - 1) * dilation + 1 for n, k in zip(a.shape[2:], window, strict=True)]
+    result = np.zeros((len(a), weights.shape[1], *shape), "float32")
+    for at, offset in itertools.product(np.ndindex(a.shape[2:]), np.ndindex(window)):
+        place = np.multiply(at, stride) + np.multiply(offset, dilation)
+        result[:, :, *place] += a[:, :, *at] @ weights[:, :, *offset]
+    return result
+
+
+def interpolated(a, positions):
+    return np.apply_along_axis(lambda row: np.interp(positions, range(len(row)), row), -1, a).astype(a.dtype)
 
 
 SAME_NAME = "abs acos asin asinh atan atanh ceil cos cosh exp floor isfinite isinf isnan log log10 log2 logical_not negative round sign sin sinh sqrt square tan tanh trunc"
@@ -169,6 +185,34 @@ CASES = {
     "R.arange(0.5, 2)": np.arange(0.5, 2, dtype="float32"),
     "R.eye(n, 4, 1)": np.eye(3, 4, 1, "float32"),
     "R.one_hot(j, 1.0, 0.0, 4)": np.eye(4, dtype="float32")[j],
+    "R.one_hot(j, T.int8(5), T.int8(1), 4)": np.eye(4, dtype="int8")[j] * 4 + 1,
+    "R.split(R.flatten(w), 3)": tuple(np.split(w.ravel(), [3, 6])),
+    "R.outer(v, v + 1)": np.outer(v, v + 1),
+    "R.gather_nd(image, R.reshape(j, (1, 2, 2)), 1)": image[:, j[::2], j[1::2]],
+    "R.nn.prelu(x, v)": np.where(x > 0, x, x * v),
+    "R.nn.prelu(x, R.const([0.5]))": np.maximum(x, x / 2),
+    "R.nn.selu(x)": 1.050701 * np.where(x > 0, x, 1.673263 * np.expm1(x)),
+    "R.nn.dropout(x)": (x, np.ones_like(x)),
+    "R.nn.instance_norm(image, v, v, 1, [2, 3], center=False)": standard(image, (2, 3)) * v[:, None, None],
+    **{
+        f"R.nn.pad(x, [1, 2, 3, 0], '{mode}')": np.pad(x, [(1, 2), (3, 0)], theirs)
+        for mode, theirs in [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")]
+    },
+    "R.nn.conv1d_transpose(R.sum(image, 2), R.reshape(kernel, (4, 4, 2)), 2, 1, 1, 3)": scattered(
+        image.sum(2), kernel.reshape(4, 4, 2), 2, 3
+    )[..., 1:],
+    "R.nn.conv2d_transpose(image, R.reshape(kernel, (4, 2, 2, 2)), groups=2)": np.hstack(
+        [scattered(image[:, part], kernel.reshape(4, 2, 2, 2)[part]) for part in ([0, 1], [2, 3])]
+    ),
+    "R.nn.conv3d_transpose(R.expand_dims(heads, 0), R.ones([1, 1, 2, 1, 2]))": scattered(
+        heads[None], np.ones((1, 1, 2, 1, 2))
+    ),
+    "R.image.resize2d(image, (4, 8))": interpolated(image, np.arange(8) / 2 - 0.25),
+    "R.image.resize2d(image, (4, 7), coordinate_transformation_mode='align_corners')": interpolated(
+        image, np.arange(7) / 2
+    ),
+    "R.image.resize2d(image, 8, method='nearest_neighbor')": image.repeat(2, 2).repeat(2, 3),
+    "R.image.resize2d(image, (4, 1), method='cubic')": image @ np.float32([[-3], [19], [19], [-3]]) / 32,
     "R.nn.relu(x)": np.maximum(x, 0),
     "R.nn.relu6(x * 9)": (x * 9).clip(0, 6),
     "R.nn.leakyrelu(x, 0.5)": np.maximum(x, x / 2),
@@ -295,6 +339,11 @@ def test_inference_keeps_what_is_known(make, expected):
         (lambda: R.nn.sofmax, "did you mean `softmax`"),
         (lambda: R.Tensor((-1,), "int8"), "negative"),
         (lambda: R.const([[1], [2, 3]]), "cannot make this constant"),
+        (lambda: R.const("a"), "not a number"),
+        (lambda: R.reshape(tensor((8,), "int8"), (3, 3)), r"from \(8,\) to \(3, 3\)"),
+        (lambda: R.tile(MATRIX, R.shape_of(ANY_MATRIX)), "name them with R.match_cast"),
+        (lambda: R.nn.pad(MATRIX, [0] * 4, "mirror"), "one of constant, reflect"),
+        (lambda: R.image.resize2d(tensor((1, 1, 2, 2), "int8"), 4, method="area"), "one of nearest"),
         (lambda: MATRIX[0], "R.take"),
         (lambda: bool(MATRIX > 0), "cannot test"),
     ],

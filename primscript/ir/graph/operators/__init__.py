@@ -6,9 +6,9 @@ from typing import Any
 
 from primscript.ir.core.errors import UnknownAttributeError, suggest
 from primscript.ir.graph.calls import OPERATORS
-from primscript.ir.graph.operators import elementwise, layout, nn, reductions
+from primscript.ir.graph.operators import attention, elementwise, image, layout, nn, reductions, windows
 
-__all__ = ["NAMES", "OPERATORS", "Namespace", "elementwise", "layout", "nn", "reductions"]
+__all__ = ["NAMES", "OPERATORS", "attention", "elementwise", "image", "layout", "nn", "reductions", "windows"]
 
 
 class Namespace:
@@ -28,5 +28,5 @@ def _group(prefix: str) -> dict[str, Any]:
 
 
 NAMES: dict[str, Any] = _group("") | {
-    prefix: Namespace(f"R.{prefix}", _group(prefix)) for prefix in ("nn", "memory")
+    prefix: Namespace(f"R.{prefix}", _group(prefix)) for prefix in ("image", "memory", "nn")
 }

@@ -1,7 +1,7 @@
 """One definition, on TE tensors, gives an operator its signature, its inference and its kernel.
 
-A parameter's annotation says what it is. `Tensor`, `Tensors`, `Element` and `Shape` are operands,
-which are graph values. Anything else is an attribute, which may hold sizes.
+A parameter's annotation says what it is. `Tensor`, `Tensors`, `Element`, `Number` and `Shape` are
+operands, which are graph values. Anything else is an attribute, which may hold sizes.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import functools
 import inspect
 import itertools
 import numbers
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -28,11 +29,21 @@ from primscript.ir.te.ops.shapes import stage
 
 Tensors = Sequence[Tensor]
 Element = Tensor | E.PrimExpr  # a number is written into the kernel
+Number = E.PrimExpr
 Shape = tuple[E.PrimExpr, ...]
 DType = str | None
+Ints = int | Sequence[int]
 Formula = Callable[..., Any]
 
-_OPERAND_KINDS = ("Tensor", "Tensor | None", "Tensors", "Element", "Shape")
+# The struct info that each kind of operand takes, and what an error calls it.
+_OPERAND_KINDS: dict[str, tuple[Any, str]] = {
+    "Tensor": (I.TensorStructInfo, "a tensor"),
+    "Tensor | None": (I.TensorStructInfo, "a tensor"),
+    "Tensors": (I.TensorStructInfo, "a tuple of tensors"),
+    "Element": (I.TensorStructInfo | I.PrimStructInfo, "a tensor or a number"),
+    "Number": (I.PrimStructInfo, "a number"),
+    "Shape": (I.ShapeStructInfo, "a shape"),
+}
 _LIKELY_DTYPES = ("float32", "float64", "int32", "int64", "bool")
 _LIKELY_RANKS = 6
 
@@ -75,9 +86,8 @@ class _Operator:
         present = [key for key in self.operands if given[key] is not None or "None" not in self.kinds[key]]
         values = [key for key in present if key not in ("condition", "indices")]
         dtypes = dict.fromkeys(values, _dtype_for_numbers([given[key] for key in values], attrs))
-        return G.Call(
-            self.op, tuple(_operand(given[key], self.kinds[key], dtypes.get(key)) for key in present), attrs
-        )
+        operands = tuple(_operand(given[key], self.kinds[key], dtypes.get(key)) for key in present)
+        return G.Call(self.op, operands, attrs)
 
     def lower(self, call: G.Call, operands: list[Any]) -> Any:
         """The results, given each operand as `te_operand` has it."""
@@ -86,7 +96,8 @@ class _Operator:
         except (Error, TypeError, ValueError) as error:
             kind = type(error) if isinstance(error, Error) else TypeMismatchError
             given = " and ".join(str(arg.struct_info) for arg in call.args)
-            raise kind(f"R.{self.name}{' of ' if given else ''}{given}: {error}") from None
+            reason = re.sub(r"T\.int64\((-?\d+)\)", r"\1", str(error))  # as a graph's sizes are written
+            raise kind(f"R.{self.name}{' of ' if given else ''}{given}: {reason}") from None
         return stage("compute", (), lambda: result) if isinstance(result, E.PrimExpr) else result
 
     def infer(self, call: G.Call) -> I.StructInfo:
@@ -99,10 +110,9 @@ class _Operator:
         known = set(find((*infos, call.attrs), E.Var))
         results, errors = [], []
         for dtype, rank in _guesses([leaf for info in infos for leaf in I.leaves(info)]):
+            guessed = [completed(info, dtype, rank) for info in infos]
             try:
-                results.append(
-                    erase(self._result(call, [completed(info, dtype, rank) for info in infos]), known)
-                )
+                results.append(erase(self._result(call, guessed), known))
             except Error as error:
                 errors.append(error)
         if not results:
@@ -114,14 +124,10 @@ class _Operator:
 
     def _check_kind(self, key: str, info: I.StructInfo) -> None:
         kind = self.kinds[key]
-        allowed: dict[str, Any] = {
-            "Shape": I.ShapeStructInfo,
-            "Element": I.TensorStructInfo | I.PrimStructInfo,
-        }
+        allowed, wanted = _OPERAND_KINDS[kind]
         parts = info.fields if kind == "Tensors" and isinstance(info, I.TupleStructInfo) else [info]
         is_lone = kind == "Tensors" and not isinstance(info, I.TupleStructInfo)
-        if is_lone or not all(isinstance(part, allowed.get(kind, I.TensorStructInfo)) for part in parts):
-            wanted = {"Shape": "a shape", "Tensors": "a tuple of tensors"}.get(kind, "a tensor")
+        if is_lone or not all(isinstance(part, allowed) for part in parts):
             raise TypeMismatchError(f"`{key}` of R.{self.name} must be {wanted}, but is {info}")
 
 
@@ -143,6 +149,8 @@ def _operand(value: Any, kind: str, like: DType) -> G.Expr:
         return G.ShapeExpr(value.fields if isinstance(value, G.Tuple) else value)
     if not isinstance(value, numbers.Real):
         return G.as_value(value)
+    if kind == "Number":
+        return G.PrimValue(ops.as_expr(value) if isinstance(value, float) else value)
     if like and not I.element_type(like).is_float and not float(value).is_integer():
         raise TypeMismatchError(f"{value} is not a whole number, but meets a tensor of {like}; use R.astype")
     return G.const(value, like)
@@ -154,7 +162,9 @@ def _attribute(value: Any, kind: str) -> Any:
     if isinstance(value, G.Constant) and not value.data.ndim:
         return value.data.item()
     if isinstance(value, G.Expr) and isinstance(info := value.struct_info, I.ShapeStructInfo):
-        return info.values or ()
+        if info.values is None:
+            raise TypeMismatchError(f"the extents of {info} are needed here; name them with R.match_cast")
+        return info.values
     if isinstance(value, list | tuple | range | G.Tuple):
         return [_attribute(part, kind) for part in getattr(value, "fields", value)]
     return I.scalar(value) if isinstance(value, G.Expr) else value

@@ -8,10 +8,10 @@ from typing import Any
 from primscript.ir.core import ops
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import int_value
-from primscript.ir.graph.operators.define import DType, Element, Shape, Tensors, operator, same_dtype
+from primscript.ir.graph.operators.define import DType, Element, Number, Shape, Tensors, operator, same_dtype
 from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
-from primscript.ir.te.ops.shapes import axes_of, volume
+from primscript.ir.te.ops.shapes import agreed, axes_of, axis_of, stage, tidy, volume
 
 # These keep the elements in their order, so the VM gives the same memory another shape.
 VIEWS = ("reshape", "flatten", "expand_dims", "squeeze", "nn.batch_flatten")
@@ -69,10 +69,9 @@ def eye(n: Any, m: Any = None, k: Any = 0, dtype: DType = "float32") -> Tensor:
 
 
 @operator()
-def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: Any, axis: int = -1) -> Tensor:
+def one_hot(indices: Tensor, on_value: Number, off_value: Number, depth: Any, axis: int = -1) -> Tensor:
     """A new axis of `depth` elements, which is `on_value` at each index and `off_value` elsewhere."""
-    dtype = "float32" if ops.as_expr(on_value).dtype.is_float else "int64"
-    return topi.one_hot(indices, on_value, off_value, depth, axis, dtype)
+    return topi.one_hot(indices, on_value, off_value, depth, axis, on_value.dtype)
 
 
 @operator()
@@ -142,8 +141,13 @@ def stack(tensors: Tensors, axis: int = 0) -> Tensor:
 
 @operator()
 def split(x: Tensor, indices_or_sections: int | Sequence[Any], axis: int = 0) -> list[Tensor]:
-    """A tuple of that many equal parts along `axis`, or of the parts between the given indices."""
-    return topi.split(x, indices_or_sections, axis)
+    """That many parts along `axis`, of which the last may be shorter, or the parts between the indices."""
+    cuts = indices_or_sections
+    if isinstance(cuts, int) and cuts > 1:
+        extent = x.shape[axis_of(axis, x.ndim)]
+        if int_value(tidy(extent % cuts)):
+            cuts = [ops.minimum(ops.ceildiv(extent, cuts) * at, extent) for at in range(1, cuts)]
+    return topi.split(x, cuts, axis)
 
 
 @operator()
@@ -175,6 +179,22 @@ def take(x: Tensor, indices: Element, axis: int | None = None, mode: str = "fast
 def gather_elements(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     """For each element of `indices`, the element of `data` with that index along `axis`."""
     return topi.gather(data, axis, indices)
+
+
+@operator()
+def gather_nd(data: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """The slices whose leading indices, after the `batch_dims`, lie along the last axis of `indices`."""
+    depth = int_value(indices.shape[-1]) if indices.ndim > batch_dims >= 0 else None
+    if depth is None or batch_dims + depth > data.ndim:
+        raise TypeMismatchError("the last extent of `indices` must be a constant, at most the data's rank")
+    for own, other in zip(data.shape[:batch_dims], indices.shape, strict=False):
+        agreed(own, other, data, indices)
+    count = indices.ndim - 1
+
+    def element(*at: Any) -> Any:
+        return data(*at[:batch_dims], *(indices(*at[:count], k) for k in range(depth)), *at[count:])
+
+    return stage("gather_nd", (*indices.shape[:-1], *data.shape[batch_dims + depth :]), element)
 
 
 @operator()

@@ -58,6 +58,12 @@ def linear(data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: 
 
 
 @operator()
+def outer(x1: Tensor, x2: Tensor) -> Tensor:
+    """The product of each element of one vector with each of another."""
+    return topi.einsum("i,j->ij", *same_dtype(x1, x2))
+
+
+@operator()
 def einsum(operands: Tensors, subscripts: str) -> Tensor:
     """A sum of products, written as for NumPy's `einsum`."""
     return topi.einsum(subscripts, *same_dtype(*operands))

@@ -7,7 +7,7 @@ from primscript.script.ir_builder.relax import ir
 from primscript.script.ir_builder.relax.values import VALUES
 
 _NAMES = VALUES | {name: getattr(ir, name) for name in ir.__all__}
-__all__ = list(_NAMES)
+__all__ = sorted(_NAMES)
 globals().update(_NAMES)
 
 

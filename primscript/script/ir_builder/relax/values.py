@@ -90,12 +90,14 @@ def match_cast(value: Any, struct_info: Any = None, *, ty: Any = None) -> Cast:
 def const_from_base64(text: str, shape: Sequence[int], dtype: object) -> G.Constant:
     """A constant from its little-endian bytes. Large constants are printed so."""
     try:
-        elements = np.frombuffer(base64.b64decode(text, validate=True), I.element_type(dtype).numpy())
-        return G.Constant(
-            (elements.view("uint8") != 0 if elements.dtype == bool else elements).reshape(shape)
-        )
+        return const_from_bytes(base64.b64decode(text, validate=True), shape, dtype)
     except ValueError as error:
         raise ProgramError(f"the text is not a {dtype} constant of shape {shape}: {error}") from None
+
+
+def const_from_bytes(data: bytes, shape: Sequence[int], dtype: object) -> G.Constant:
+    elements = np.frombuffer(data, I.element_type(dtype).numpy()).reshape(shape)
+    return G.Constant(np.asarray(elements.view("uint8") != 0) if elements.dtype == bool else elements)
 
 
 def shape(value: Sequence[Any]) -> G.ShapeExpr:

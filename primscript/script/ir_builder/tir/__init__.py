@@ -10,6 +10,7 @@ from primscript.script.ir_builder.tir import (
     buffers,
     foreign,
     function,
+    layouts,
     loops,
     notes,
     spellings,
@@ -22,12 +23,15 @@ for _part in (annotations, blocks, buffers, function, loops, notes, spellings, s
 _NAMES.update({old: _NAMES[new] for old, new in spellings.RENAMED.items()})
 
 globals().update(_NAMES)
-__all__ = list(_NAMES)
+__all__ = sorted(_NAMES)
 
 
 def __getattr__(name: str) -> Any:
-    if (vector := annotations.vector_type(name)) is not None:
-        return vector
+    if (scalar := annotations.unlisted_type(name)) is not None:
+        return scalar
     if foreign.result_rule(name) is not None:
         return foreign.function(name)
-    raise UnknownAttributeError(f"`T` has no `{name}`{suggest(name, __all__)}")
+    if name in ("S", "TileLayout"):  # only TVM's prints have a use for them
+        return getattr(layouts, name)
+    hint = f"; {spellings.ABSENT[name]}" if name in spellings.ABSENT else suggest(name, __all__)
+    raise UnknownAttributeError(f"`T` has no `{name}`{hint}")

@@ -38,7 +38,9 @@ class ScalarType:
     def __getitem__(self, pointee: object) -> ScalarType:
         """`T.Ptr[T.float32]`. Pointers are not typed."""
         if self.name != HANDLE:
-            raise TypeMismatchError(f"{self} takes no brackets; an array is a T.Buffer")
+            raise TypeMismatchError(
+                f"{self} takes no brackets; an array is a T.Buffer, or in the body a T.alloc_buffer"
+            )
         return self
 
     __iter__ = None  # or Python would iterate through `__getitem__`
@@ -50,10 +52,11 @@ class ScalarType:
 SCALAR_TYPES = {name: ScalarType(name) for name in SCALARS}
 
 
-def vector_type(name: str) -> ScalarType | None:
-    """`T.float32x4` and its kin."""
+def unlisted_type(name: str) -> ScalarType | None:
+    """`T.float32x4` and its kin. One that TVM has and we lack, such as `T.int4`, is refused as a dtype."""
     match = re.fullmatch(r"(\w+?)x\d+", name)
-    return ScalarType(name) if match and match[1] in SCALARS else None
+    is_vector = match and match[1] in SCALARS
+    return ScalarType(name) if is_vector or re.fullmatch(r"float[468]_\w+|u?int[24](x\d+)?", name) else None
 
 
 def var(dtype: object, name: str = "") -> Var:

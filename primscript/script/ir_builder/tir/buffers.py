@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,12 +13,13 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer, make_buffer, region_of
 from primscript.ir.core.dtype import HANDLE, INT32, dtype_of
-from primscript.ir.core.errors import ProgramError, TypeMismatchError
+from primscript.ir.core.errors import ProgramError, TypeMismatchError, suggest
 from primscript.ir.core.expr import Address, Var, int_value
 from primscript.ir.core.functions import argument
 from primscript.ir.core.node import substitute
 from primscript.script.ir_builder.tir.frames import earlier_statements, emit
 from primscript.script.ir_builder.tir.function import open_function
+from primscript.script.ir_builder.tir.layouts import TileLayout
 
 __all__ = ["alloc_buffer", "allocate", "allocate_const", "decl_buffer", "match_buffer"]
 
@@ -34,11 +36,16 @@ def describe(
     axis_separators: Sequence[int] | None = None,
     *,
     byte_offset: Any = None,
-    layout: str | None = None,
+    layout: str | TileLayout | None = None,
+    **others: Any,
 ) -> Buffer:
     """A buffer that nothing has declared yet."""
-    if layout not in (None, "default"):
-        raise ProgramError("a buffer's layout is given by its `strides`; tile layouts are not supported")
+    if unknown := others.keys() - {"type"}:  # which is how `buffer_type` was once printed
+        name = min(unknown)
+        hint = suggest(name, inspect.signature(describe).parameters)
+        raise TypeMismatchError(f"a buffer has no option `{name}`{hint}")
+    if layout not in (None, "default") and not (isinstance(layout, TileLayout) and layout.is_row_major()):
+        raise ProgramError("the only `layout` is row-major; describe any other with `strides`")
     if byte_offset is not None:
         elem_offset = ops.floordiv(byte_offset, dtype_of(dtype).itemsize)
     return make_buffer(

@@ -61,6 +61,14 @@ RENAMED = {
         for end in ("", "_lowered")
     },
 }
+# What to write in place of the names that TVM has had and we lack.
+ABSENT = {
+    **dict.fromkeys(("load", "store"), "index a buffer, or a view of the pointer from T.decl_buffer"),
+    **dict.fromkeys(
+        ("cta", "cta_id", "device_entry", "thread", "thread_id", "warp", "warp_id"),
+        "in place of an execution scope, use T.thread_binding or T.launch_thread",
+    ),
+}
 
 
 def Var(name: str, dtype: object = "int32") -> E.Var:
