@@ -62,7 +62,7 @@ INTERNAL = {
     "ir.core.stmt.Allocate": "() values",
     "ir.core.stmt.Block": "() axes bindings token update",
     "ir.core.stmt.DeclBuffer": "()",
-    "ir.graph.builder.BlockBuilder": "close_branch emit_annotated expose leaf open_branch pause_branch",
+    "ir.graph.builder.BlockBuilder": "add_params close_branch emit_annotated expose leaf open_branch pause_branch",
     "ir.graph.expr.Call": "inferred",
     "ir.schedule.handles.Handle": "()",
     "ir.schedule.trace.Trace": "()",

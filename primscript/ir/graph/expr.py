@@ -6,7 +6,7 @@ import dataclasses
 import numbers
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -59,7 +59,10 @@ class Expr(Node):
     __lt__, __le__ = _sugar("less"), _sugar("less_equal")
     __gt__, __ge__ = _sugar("greater"), _sugar("greater_equal")
     __neg__, __abs__, __invert__ = _sugar("negative"), _sugar("abs"), _sugar("bitwise_not")
-    __matmul__, astype = _sugar("matmul"), _sugar("astype")
+    __matmul__ = _sugar("matmul")
+
+    def astype(self, dtype: object) -> Expr:
+        return operator_named("astype").make(self, dtype)
 
     def __call__(self, *args: Any) -> Call:
         return checked(Call(self, args))
@@ -77,9 +80,15 @@ class Expr(Node):
         )
 
 
+_INDEXING_HINTS = {
+    I.TensorStructInfo: "; use R.take or R.strided_slice",
+    I.ShapeStructInfo: "; its extents are its .struct_info.values",
+}
+
+
 def _fields(value: Expr) -> tuple[StructInfo, ...]:
     if not isinstance(info := value.struct_info, I.TupleStructInfo):
-        hint = "; use R.take or R.strided_slice" if isinstance(info, I.TensorStructInfo) else ""
+        hint = _INDEXING_HINTS.get(type(info), "")
         raise TypeMismatchError(f"only a tuple can be indexed or unpacked, but this is {info}{hint}")
     return info.fields
 
@@ -406,6 +415,12 @@ class Function(module.BaseFunc):
     @property
     def ret_ty(self) -> StructInfo:
         return self.ret_struct_info
+
+    def __call__(self, *args: Any) -> NoReturn:
+        raise TypeMismatchError(
+            f"to run the graph function `{self.name}`, call what primscript.compile gives for it; "
+            f"another graph function calls it through their module, as `cls.{self.name}`"
+        )
 
 
 def as_value(value: Any) -> Expr:

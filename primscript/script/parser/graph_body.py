@@ -12,7 +12,7 @@ import libcst as cst
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.errors import ScriptError, TypeMismatchError, UnknownNameError
+from primscript.ir.core.errors import ScriptError, TypeMismatchError, UnknownAttributeError, UnknownNameError
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.compare import Fit, fits
@@ -66,10 +66,22 @@ class Member:
 
 class GraphEvaluator(Evaluator):
     def Attribute(self, node: cst.Attribute) -> Steps:
-        return _as_global((yield from super().Attribute(node)))
+        try:
+            return _as_global((yield from super().Attribute(node)))
+        except AttributeError as error:
+            if not (isinstance(error.obj, G.Expr) and hasattr(error.obj.struct_info, str(error.name))):
+                raise
+            owner = syntax.Text(node.value)
+            raise UnknownAttributeError(f"write {owner}.struct_info.{error.name} for this") from None
 
     def Subscript(self, node: cst.Subscript) -> Steps:
         return _as_global((yield from super().Subscript(node)))
+
+    def conditionally(self, node: cst.CSTNode) -> Steps:
+        value = yield from super().conditionally(node)
+        if isinstance(value, G.Expr):
+            raise ScriptError("to choose a graph value as the graph runs, use an `if` statement or R.where")
+        return value
 
     def Comparison(self, node: cst.Comparison) -> Steps:
         """Outside a script, `==` on graph values is identity."""

@@ -194,3 +194,21 @@ def test_kernels_alone_do_not_load_graphs():
     code = "import sys, primscript.script as s; s.from_source('@T.prim_func\\ndef f(): pass').script(); print(sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "primscript.script.tir" in loaded and "primscript.ir.graph" not in loaded
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("x if n > 2 else -x", "an `if` statement"),
+        ("R.zeros(x.shape)", "write x.struct_info.shape"),
+        ("R.shape_of(x)[0]", "struct_info.values"),
+    ],
+)
+def test_habits_from_numpy_get_advice(text, advice):
+    with pytest.raises(primscript.Error, match=advice):
+        graph('x: R.Tensor(("n",), "float32")', f"return {text}")
+
+
+def test_calling_a_graph_function_says_how_to_run_it():
+    with pytest.raises(primscript.Error, match=r"primscript\.compile"):
+        graph("", "return ()")()

@@ -18,6 +18,8 @@ from primscript.ir.passes.specialize import refold
 
 def bind_params(module: IRModule, func_name: str, params: Mapping[Any, Any]) -> IRModule:
     """Make some tensor parameters of a function, given by name or by variable, into constants."""
+    if not isinstance(params, Mapping):
+        raise TypeMismatchError(f"expected a dict of parameters, but found {type(params).__name__}")
     result = replace(as_module(module))
     function = result[func_name]
     by_name = {param.name: param for param in function.params}

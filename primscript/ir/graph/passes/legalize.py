@@ -16,13 +16,12 @@ from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import find, replace
 from primscript.ir.graph import expr as G
-from primscript.ir.graph.info import PrimStructInfo, extents_of
+from primscript.ir.graph.info import PrimStructInfo
 from primscript.ir.graph.kernels import Functions, call_te
 from primscript.ir.graph.operators.define import completed, is_complete, operand_kinds
-from primscript.ir.graph.operators.layout import VIEWS
 from primscript.ir.graph.passes.rewriting import map_blocks, map_graphs
 from primscript.ir.graph.verify import reported_at
-from primscript.ir.te.ops.shapes import UNPROVED, agreed, volume
+from primscript.ir.te.ops.shapes import UNPROVED
 
 
 def legalize_ops(module: IRModule, skip_ops: Collection[str] = ()) -> IRModule:
@@ -66,8 +65,6 @@ def _with_conditions(
     token = UNPROVED.set(pairs)
     try:
         lowered = as_kernel_call(call, functions)
-        if any(G.is_call(call, name) for name in VIEWS):
-            agreed(*(volume(extents_of(value.struct_info) or ()) for value in (call.args[0], lowered)))
     finally:
         UNPROVED.reset(token)
     return lowered, pairs

@@ -58,8 +58,8 @@ def StaticPlanBlockMemory() -> Pass:
     return plan_memory
 
 
-def Sequential(passes: Iterable[Pass]) -> Pass:
-    """The passes, one after another."""
+def Sequential(passes: Iterable[Pass], opt_level: int = 0, name: str = "sequential") -> Pass:
+    """The passes, one after another. Every one runs, at any `opt_level`."""
     steps = list(passes)
     return lambda module: functools.reduce(lambda result, step: step(result), steps, module)
 
