@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import primscript
+from benchmarks import kernels
+from benchmarks.peers import with_numpy
 from primscript import te, topi
+from primscript.backend.autoschedule import Choices, plan
 from primscript.backend.devices import nvrtc
 from primscript.ir.core import stmt as S
 from primscript.ir.passes.gpu.threads import thread_loops
@@ -112,3 +115,35 @@ def test_what_is_bound_is_left_alone():
         "threadIdx.x",
     ]
     assert int(S.find_statements(scheduled.body, S.For)[1].extent) == 80
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "launches", "mark"),
+    [
+        ("softmax", (70, 37), 1, "__shfl_xor_sync"),
+        ("layer_norm", (3, 1100), 1, "__syncthreads"),
+        ("matmul", (70, 50, 68), 1, "_ahead"),
+        ("matmul_bias_gelu", (20, 512, 24), 2, "_rf"),
+        ("conv2d", (8, 6, 56, 16), 1, "_ahead"),
+        ("column_sums", (5003, 21), 2, "_rf"),
+        ("blur", (20, 30), 1, "total_local"),
+        ("gelu", (1 << 17 | 3,), 1, "float4"),
+    ],
+)
+def test_plain_loops_on_cuda(name, sizes, launches, mark, monkeypatch):
+    device, func = open_gpu("cuda", monkeypatch), getattr(kernels, name)(*sizes)
+    built = primscript.compile(func, "cuda")
+    assert len(built.code.source.kernels) == launches and mark in built.inspect_source()
+    *inputs, out = values = inputs_for(func)
+    wanted = with_numpy.prepare(name, [array.astype("f8") for array in inputs], np.empty(out.shape))()
+    assert_same(run_on(device, built, values), (None, [*inputs, wanted]), 1e-4)
+
+
+def test_every_tuning_choice_gives_the_same_result(monkeypatch):
+    device, func, asked = open_gpu("opencl", monkeypatch), kernels.matmul(40, 64, 72), Choices()
+    plan(func, "opencl", asked)
+    a, b, c = inputs_for(func)
+    for pick in (min, max):
+        choices = Choices({name: pick(options) for name, (_, options) in asked.asked.items()})
+        built = primscript.compile(plan(func, "opencl", choices).mod, "opencl")
+        assert_same(run_on(device, built, [a, b, c]), (None, [a, b, a @ b]))

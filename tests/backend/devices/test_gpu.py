@@ -173,3 +173,16 @@ def test_rocm_gives_source_but_does_not_run():
     assert "__global__" in built.inspect_source("hip")
     with pytest.raises(primscript.Error, match="only emits HIP source"):
         built(np.zeros(1, "float32"))
+
+
+def test_repeated_calls_are_checked_and_take_their_own_arguments(device):
+    func = parse(
+        "for i in range(n): B[i] = A[i] * s", 'A: T.Buffer(("n",)), B: T.Buffer(("n",)), s: T.float32'
+    )
+    built = primscript.compile(func.with_attr("tir.noalias", True), device.kind)
+    for size, fill, scale in [(4, 1, 2.0), (4, 3, 2.0), (4, 3, 5.0), (9, 1, 5.0), (4, 7, 2.0)]:
+        found = run_on(device, built, [np.full(size, fill, "f4"), np.zeros(size, "f4"), scale])[1][1]
+        assert found.tolist() == [fill * scale] * size
+    same = primscript.runtime.tensor(np.ones(4, "f4"), device)
+    with pytest.raises(primscript.Error, match="overlaps"):
+        built(same, same, 2.0)

@@ -176,3 +176,20 @@ def test_every_pass_keeps_the_result_and_round_trips(seed):
     for step in (flatten_buffers, masked, expand_math, expand_arithmetic):
         roundtrip(func := step(func))
     case.check(primscript.interpret(func, checked=False))
+
+
+def test_the_one_ragged_tile_gets_a_fixed_size_though_later_ones_are_empty():
+    before = """
+    for a, b in T.grid(2, 2):
+        for c in T.unroll(3):
+            if a * 6 + b * 3 + c < 8: A[a * 6 + b * 3 + c] = 0
+    """
+    text = split_guards(parse(before)).script()
+    assert "T.unroll(2)" in text and "+ c < 8" not in text
+
+
+def test_a_view_whose_pointer_is_taken_must_have_the_strides_it_declares():
+    body = 'V = T.match_buffer(G[0:2, 0:2], (2, 2), strides=[{}, 1])\nT.call_extern("int32", "f", V.data)'
+    resolve_views(parse(body.format(4)))
+    with pytest.raises(primscript.Error, match="a stride of 2, but that of its region is"):
+        resolve_views(parse(body.format(2)))
