@@ -83,6 +83,18 @@ class Module:
             B[t] = mirrored
 
     @T.prim_func
+    def branches_in_turn(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
+        S = T.alloc_buffer((8,), "int32", scope="shared")
+        for t in T.thread_binding(8, "threadIdx.x"):
+            S[t] = 0
+            if t < 4:
+                S[t] = A[t] + 5
+            elif S[7 - t] > 5:
+                B[t] = 100
+            else:
+                B[t] = S[7 - t]
+
+    @T.prim_func
     def unequal_loops(A: T.Buffer((2, 24), "int32"), B: T.Buffer((2, 8), "int32"), C: T.Buffer((2,), "int32")):
         D = T.alloc_buffer((2, 24), "int32")
         for b in T.thread_binding(2, "blockIdx.x"):

@@ -117,7 +117,8 @@ class _Writer:
                 f"({self.value(common, own)}) % 2 == 0",
                 f"{self.common_value(common)} > 0",
             )
-            for opening in (f"if {rng.choice(tests)}:", f"elif {rng.choice(tests)}:")[: rng.randint(1, 2)]:
+            second = rng.choice((f"elif {rng.choice(tests)}:", "else:"))
+            for opening in (f"if {rng.choice(tests)}:", second)[: rng.randint(1, 2)]:
                 self.line(depth, opening)
                 self.block(depth + 1, common, own, in_loop)
         else:

@@ -18,9 +18,9 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import Var, int_value
-from primscript.ir.core.intrinsics import has_effects
+from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, walk
+from primscript.ir.core.node import replace, walk
 from primscript.ir.passes.gpu.divergence import Varying, guarded
 from primscript.ir.passes.gpu.exits import without_jumps
 from primscript.ir.passes.gpu.ownership import owned
@@ -138,44 +138,31 @@ class _Inserter:
             return S.seq(*parts), pending
         accesses = self.under(stmt)
         pairs = [(a, b) for a in accesses if a.is_write for b in accesses] if S.bodies(stmt) else []
-        enter = contains(stmt, is_barrier) or self._clashes_within(stmt, pairs)
-        if enter and isinstance(stmt, S.For | S.While) and self.varies.diverges(stmt):
-            passed = [(a, b) for a, b in pairs if is_shared(a.buffer) and not b.is_write]
-            has_barrier = contains(stmt, is_barrier)
-            if thread_loops(stmt) or has_barrier or self._clashes_within(stmt, passed):
-                if steady := self._in_step(stmt):
-                    return self.visit(steady, pending)
-                # Where the program has its own barriers, it vouches that all threads reach them.
-                if thread_loops(stmt) or not has_barrier:
-                    raise TargetError(_OUT_OF_STEP, stmt.span)
-            enter = False
-        wait, pending = self._step(self.under(header(stmt)) if enter else accesses, pending)
-        if enter:
-            stmt, pending = self._inside(stmt, pending)
+        if contains(stmt, is_barrier) or self._clashes_within(stmt, pairs):
+            if not self.varies.diverges(stmt):
+                return self._enter(stmt, pending)
+            if isinstance(stmt, S.IfThenElse):
+                return self._divergent_if(stmt, pending)
+            assert isinstance(stmt, S.For | S.While)
+            if steady := self._in_step(stmt, pairs):
+                return self.visit(steady, pending)
+        wait, pending = self._step(accesses, pending)
         return S.seq(wait, stmt), pending
 
-    def _in_step(self, loop: S.For | S.While) -> S.Stmt | None:
-        """A form of the loop that all threads go round equally often, if only its jumps part them."""
-        steady = None if self.varies(header(loop)) else without_jumps(loop)
-        if steady is not None:
-            self.varies.symbols |= definitions(steady) - definitions(loop)
-        return steady
-
-    def _inside(self, stmt: S.Stmt, pending: Pending) -> tuple[S.Stmt, Pending]:
+    def _enter(self, stmt: S.Stmt, pending: Pending) -> tuple[S.Stmt, Pending]:
+        """Place barriers inside a loop or a branch."""
+        wait, pending = self._step(self.under(header(stmt)), pending)
         if isinstance(stmt, S.For | S.While) and not is_thread_loop(stmt):
-            return self._loop(stmt, pending)
-        is_if = isinstance(stmt, S.IfThenElse)
-        after, inserted = dict(pending if is_if else {}), self.inserted
+            stmt, after = self._loop(stmt, pending)
+            return S.seq(wait, stmt), after
+        after = dict(pending if isinstance(stmt, S.IfThenElse) else {})
 
         def visit(body: S.Stmt) -> S.Stmt:
             body, left = self.visit(body, pending)
             after.update(left)
             return body
 
-        stmt = S.map_bodies(stmt, visit)
-        if isinstance(stmt, S.IfThenElse) and self.inserted > inserted and self.varies.diverges(stmt):
-            return self._split(stmt), after
-        return stmt, after
+        return S.seq(wait, S.map_bodies(stmt, visit)), after
 
     def _loop(self, loop: S.For | S.While, pending: Pending) -> tuple[S.Stmt, Pending]:
         counter = loop.loop_var if isinstance(loop, S.For) else self.turn
@@ -192,17 +179,40 @@ class _Inserter:
         runs = isinstance(loop, S.For) and (int_value(loop.extent) or 0) > 0 and not jumps_out(body)
         return replace(loop, body=body), after if runs else pending | after
 
-    def _split(self, stmt: S.IfThenElse) -> S.Stmt:
-        """Decide each thread's branch first, then let all threads through the barriers of every branch."""
-        lets: list[S.Stmt] = []
+    def _in_step(self, loop: S.For | S.While, pairs: list[tuple[Access, Access]]) -> S.Stmt | None:
+        """A form of a divergent loop that all threads go round together. None if it can do without."""
+        has_barrier = contains(loop, is_barrier)
+        passed = [(a, b) for a, b in pairs if is_shared(a.buffer) and not b.is_write]
+        if not (has_barrier or thread_loops(loop) or self._clashes_within(loop, passed)):
+            return None
+        if not self.varies(header(loop)) and (steady := without_jumps(loop)):
+            self.varies.symbols |= definitions(steady) - definitions(loop)
+            return steady
+        if has_barrier and not thread_loops(loop):
+            return None  # the program's own barriers are its word that all threads reach them
+        raise TargetError(_OUT_OF_STEP, loop.span)
+
+    def _divergent_if(self, stmt: S.IfThenElse, pending: Pending) -> tuple[S.Stmt, Pending]:
+        """Let all threads through the barriers of every branch, one branch after another."""
+        if len(S.bodies(stmt)) > 1 or is_volatile(stmt.condition):
+            apart, after = self.visit(self._branches_apart(stmt), pending)
+            return apart if contains(apart, is_barrier) else stmt, after
+        inserted = self.inserted
+        body, after = self.visit(stmt.then_case, pending)
+        if self.inserted == inserted:
+            return S.when(stmt.condition, body), pending | after
+        return guarded(stmt.condition, body, is_barrier, self.varies), pending | after
+
+    def _branches_apart(self, stmt: S.IfThenElse) -> S.Stmt:
+        """An `if` for each branch, on a condition that no branch can change."""
         parts: list[S.Stmt] = []
         undecided = ops.const(True)
         for test, body in zip((*header(stmt), ops.const(True)), S.bodies(stmt), strict=False):
             taken = ops.logical_and(undecided, test)
-            if find(test, E.BufferLoad) or has_effects(test):
-                lets.append(S.Bind(name := Var("taken", taken.dtype), taken))
+            if is_volatile(test):
+                parts.append(S.Bind(name := Var("taken", taken.dtype), taken))
                 self.varies.symbols.add(name)
                 taken = name
-            parts.append(guarded(taken, body, is_barrier, self.varies))
+            parts.append(S.when(taken, body))
             undecided = ops.logical_and(undecided, ops.logical_not(taken))
-        return S.seq(*lets, *parts)
+        return S.seq(*parts)
