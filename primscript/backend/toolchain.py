@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 
-from primscript.backend import settings
+from primscript import _settings
 from primscript.ir.core.errors import TargetError
 
 # Debian gives LLVM's tools only with their version in the name.
@@ -33,6 +33,10 @@ def c_compiler() -> list[str]:
     return find_tool("CC", ["cc", "gcc", *(f"clang{version}" for version in _VERSIONS)], "gcc")
 
 
+def cxx_compiler() -> list[str]:
+    return find_tool("CXX", ["c++", "g++", *(f"clang++{version}" for version in _VERSIONS)], "g++")
+
+
 def clang() -> list[str]:
     return find_tool("PRIMSCRIPT_CLANG", [f"clang{version}" for version in _VERSIONS], "clang-19")
 
@@ -43,7 +47,7 @@ def lld() -> list[str]:
 
 def run_tool(command: Sequence[object], task: str, source: str = "", folder: str | None = None) -> str:
     """What the command prints, given `source` as its input. `task` is as in "compile the kernel"."""
-    words, seconds = list(map(str, command)), settings.number("PRIMSCRIPT_TOOL_TIMEOUT", 600, 1, 10**6)
+    words, seconds = list(map(str, command)), _settings.number("PRIMSCRIPT_TOOL_TIMEOUT", 600, 1, 10**6)
     name = os.path.basename(words[0])
     try:
         done = subprocess.run(

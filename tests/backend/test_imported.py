@@ -52,6 +52,14 @@ def test_a_symbol_must_be_a_c_name(target):
         run(target, 'A[0] = T.call_extern("float64", "f(); g")', A=np.zeros(1))
 
 
+@pytest.mark.parametrize("target", ["c", "hexagon", "cuda"])
+def test_imported_llvm_is_not_mistaken_for_the_c_librarys_function(target):
+    text = "define float @cbrtf(float %x) {\n  ret float 7.0\n}"
+    func = importing("pragma_import_llvm", text, 'B[i] = T.call_extern("float32", "cbrtf", B[i])')
+    with pytest.raises(primscript.Error, match="`cbrtf` comes from `pragma_import_llvm`"):
+        primscript.compile(func, target)
+
+
 @needs_clang
 def test_imported_llvm_is_inlined():
     with utils.tempdir() as folder:

@@ -236,6 +236,16 @@ class Module:
             U[t] = U[t] * U[t] - T.uint16(9)
             P[t] = (P[t] and flag) != (A[t] > 0)
 
+    @T.prim_func
+    def views_of_vectors(A: T.Buffer((32,), "float32"), B: T.Buffer((32,), "int32")):
+        Quads = T.decl_buffer((8,), "float32x4", data=A.data)
+        Bits = T.decl_buffer((16,), "float32", data=B.data, elem_offset=16)
+        for t in T.thread_binding(8, "threadIdx.x"):
+            L = T.alloc_buffer((1,), "float32x4", scope="local")
+            L[0] = Quads[t]
+            Quads[t] = L[0] * L[0]
+            Bits[t] = A[t * 4]
+
     @T.prim_func(private=True)
     def clip(x: T.float32, R: T.Buffer((2,), "float32")) -> T.float32:
         for i in range(2):

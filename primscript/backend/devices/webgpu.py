@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from primscript.backend.devices.driver import Gpu, Launch, Launcher, binding, choose
 from primscript.backend.devices.limits import Limits
+from primscript.backend.source.wgsl_library import BLOCK_OVERRIDES
 from primscript.ir.core.errors import AllocationError, TargetError
 
 if TYPE_CHECKING:
@@ -40,12 +42,27 @@ def open_device(index: int) -> WgpuDevice:
 def open_adapter(kind: str, index: int) -> WgpuDevice:
     wgpu = binding("wgpu", kind)
     backends = ("Vulkan",) if kind == "vulkan" else ("Vulkan", "Metal", "D3D12")
-    found = [each for each in wgpu.gpu.enumerate_adapters_sync() if each.info["backend_type"] in backends]
+    with _no_display():
+        adapters = wgpu.gpu.enumerate_adapters_sync()
+    found = [each for each in adapters if each.info["backend_type"] in backends]
     found.sort(
         key=lambda each: (each.info["adapter_type"] == "CPU", each.info["adapter_type"] != "DiscreteGPU")
     )
     advice = "install your GPU's Vulkan driver, or lavapipe to run on the CPU (Debian's mesa-vulkan-drivers)"
     return WgpuDevice(wgpu, choose(kind, index, found, advice), kind, index)
+
+
+@contextlib.contextmanager
+def _no_display() -> Iterator[None]:
+    """Mesa looks for a Wayland display, and complains on stderr unless it is told where to look."""
+    if "XDG_RUNTIME_DIR" in os.environ:
+        yield
+        return
+    os.environ["XDG_RUNTIME_DIR"] = os.devnull
+    try:
+        yield
+    finally:
+        del os.environ["XDG_RUNTIME_DIR"]
 
 
 class WgpuDevice(Gpu):
@@ -88,9 +105,8 @@ class WgpuDevice(Gpu):
 
     def download(self, memory: Any, data: NDArray[np.uint8]) -> None:
         with self.checked("copy"):
-            data[:] = np.frombuffer(
-                self.handle.queue.read_buffer(memory, 0, _words(data.size)), np.uint8, data.size
-            )
+            words = self.handle.queue.read_buffer(memory, 0, _words(data.size))
+            data[:] = np.frombuffer(words, np.uint8, data.size)
 
     def sync(self) -> None:
         self.download(self.allocate(4), np.empty(4, np.uint8))
@@ -99,11 +115,7 @@ class WgpuDevice(Gpu):
         for feature, (pattern, dtype) in _FEATURES.items():
             if feature not in self.features and re.search(pattern, source.text):
                 raise TargetError(f"{self.description} has no {dtype}")
-        text = source.text
-        if self.watch:
-            text = (
-                re.sub(r"^(@compute .*?)^}", r"\1  ps_check_loops();\n}", text, flags=re.M | re.S) + _WATCHDOG
-            )
+        text = _watched(source.text) if self.watch else source.text
         with self.checked("compile"):
             shader = self.handle.create_shader_module(code=text) if source.kernels else None
             pipelines = {
@@ -115,6 +127,10 @@ class WgpuDevice(Gpu):
                 pipelines[run.kernel.symbol].launch(run)
 
         return launch
+
+
+def _watched(text: str) -> str:
+    return re.sub(r"^(@compute .*?)^}", r"\1  ps_check_loops();\n}", text, flags=re.M | re.S) + _WATCHDOG
 
 
 def _words(nbytes: int) -> int:
@@ -143,11 +159,7 @@ class _Pipelines:
 
     def pipeline(self, block: tuple[int, ...]) -> Any:
         if block not in self.made:
-            sizes = (
-                {}
-                if self.kernel.fixed_block
-                else {f"ps_threads_{a}": n for a, n in zip("xyz", block, strict=True)}
-            )
+            sizes = {} if self.kernel.fixed_block else dict(zip(BLOCK_OVERRIDES, block, strict=True))
             self.made[block] = self.device.handle.create_compute_pipeline(
                 layout=self.device.handle.create_pipeline_layout(bind_group_layouts=self.layouts),
                 compute={"module": self.shader, "entry_point": self.kernel.symbol, "constants": sizes},
@@ -160,9 +172,8 @@ class _Pipelines:
         for scalar in run.args[self.buffers :]:
             scalars += bytes(-len(scalars) % scalar.nbytes) + scalar.tobytes()
         if scalars:
-            buffers.append(
-                handle.create_buffer_with_data(data=scalars + bytes(-len(scalars) % 16), usage="UNIFORM")
-            )
+            padded = scalars + bytes(-len(scalars) % 16)
+            buffers.append(handle.create_buffer_with_data(data=padded, usage="UNIFORM"))
         if watch:
             self.device.upload(watch, _WATCH.view(np.uint8))
         encoder = handle.create_command_encoder()

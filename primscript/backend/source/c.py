@@ -8,9 +8,8 @@ from __future__ import annotations
 import contextlib
 import graphlib
 import itertools
-import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from primscript.backend.failure import Failure
 from primscript.backend.runtime.writes import written_params
@@ -38,7 +37,7 @@ class Exit(NamedTuple):
 
 
 class CEmitter(VectorEmitter):
-    types = {**C_TYPES, "float16": "uint16_t"}  # noqa: RUF012
+    types: ClassVar = {**C_TYPES, "float16": "uint16_t"}
     reserved = VectorEmitter.reserved | {"error", "result", "status", "free", "printf", "fflush", "memcpy"}
     includes: tuple[str, ...] = ("math.h", "stdbool.h", "stdint.h", "stdio.h", "stdlib.h")
     alignment = 64
@@ -52,7 +51,7 @@ class CEmitter(VectorEmitter):
         self.heap: list[str] = []  # the allocations that are live
         self.stack_bytes = 0
         self.exit = Exit("return (int32_t)error[0];", 0)
-        self._externs: dict[str, str] = {}
+        self._externs: dict[tuple[str, ...], str] = {}
         self.serials = itertools.count(1)
         self._loops: list[int] = []  # how many allocations were live where each began
 
@@ -108,7 +107,11 @@ class CEmitter(VectorEmitter):
     # Failing
 
     def leave(self, kept: int, jump: str) -> None:
-        self.line(*(f"{self.release}({name});" for name in reversed(self.heap[kept:])), jump)
+        self._release(kept)
+        self.line(jump)
+
+    def _release(self, kept: int) -> None:
+        self.line(*(f"{self.release}({name});" for name in reversed(self.heap[kept:])))
 
     def fail_if(self, condition: Code, failure: Failure, index: object = 0, extent: object = 0) -> None:
         if failure not in self.failures:
@@ -140,7 +143,7 @@ class CEmitter(VectorEmitter):
         live, used = len(self.heap), self.stack_bytes
         super().body(body)
         if not _ends_in_jump(body):
-            self.line(*(f"{self.release}({name});" for name in reversed(self.heap[live:])))
+            self._release(live)
         self.heap, self.stack_bytes = self.heap[:live], used
 
     def allocate(self, stmt: S.Allocate) -> None:
@@ -153,10 +156,8 @@ class CEmitter(VectorEmitter):
             return
         size, name = self.named(self.expr(buffer.size), "count"), self.parameter(buffer)
         self.line(f"{kind}* {name} = {self.allocator()}({size}, {itemsize});")
-        failure = Failure(
-            AllocationError, f"cannot allocate {{index}} elements for `{buffer.name}`", stmt.span
-        )
-        self.fail_if(Code(f"!{name}", BOOL), failure, size)
+        message = f"cannot allocate {{index}} elements for `{buffer.name}`"
+        self.fail_if(Code(f"!{name}", BOOL), Failure(AllocationError, message, stmt.span), size)
         self.heap.append(name)
         if stmt.values:
             values = self.names.fresh(f"{name}_values")
@@ -248,27 +249,23 @@ class CEmitter(VectorEmitter):
     # Calls
 
     def kernel_call(self, call: E.FuncCall, args: list[Code]) -> Code:
-        result = (
-            Code("", VOID)
-            if call.dtype == VOID
-            else self.variable("value", call.dtype, self.zero(call.dtype))
-        )
-        outputs = [f"&{result}"] * (call.dtype != VOID)
+        result, outputs = Code("", VOID), []
+        if call.dtype != VOID:
+            result = self.variable("value", call.dtype, self.zero(call.dtype))
+            outputs.append(f"&{result}")
         self.pass_failure(apply(self.kernels[call.callee], [*args, *outputs, "error"], INT32))
         return result
 
     def extern_call(self, symbol: str, call: E.Call, args: list[Code]) -> Code:
-        if any(re.search(rf"\b{symbol}\s*\(", text) for text in self.imported):
+        if self.imports(symbol):
             value = apply(symbol, args, call.dtype)
             return value if call.dtype == VOID else super().convert(value, call.dtype)
         # Under a name of ours, so that no header's declaration of the same symbol can conflict.
-        params = ", ".join(self.type_name(arg.dtype) for arg in args) or "void"
-        key = f"{self.type_name(call.dtype)} {symbol}({params})"
-        name = self._externs.setdefault(key, f"ps_extern{len(self._externs) or ''}_{symbol}")
+        kind, params = self.type_name(call.dtype), ", ".join(self.type_name(arg.dtype) for arg in args)
+        fresh = f"ps_extern{len(self._externs) or ''}_{symbol}"
+        name = self._externs.setdefault((symbol, kind, params), fresh)
         self.helper("PS_SYMBOL", c_helpers.SYMBOL)
-        self.helper(
-            name, f"extern {self.type_name(call.dtype)} {name}({params}) PS_SYMBOL({string_literal(symbol)});"
-        )
+        self.helper(name, f"extern {kind} {name}({params or 'void'}) PS_SYMBOL({string_literal(symbol)});")
         return apply(name, args, call.dtype)
 
     def call(self, item: E.Call) -> Steps[Code]:

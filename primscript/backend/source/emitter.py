@@ -1,15 +1,4 @@
-"""The emitter that C, Hexagon and the GPU languages share.
-
-It takes lowered kernels, on which `expand_arithmetic` has run. A dialect is a subclass that sets
-the tables in `scalars.py`, overrides the methods whose spelling differs, and writes the headers of
-its functions:
-
-    func = self.prepare(func)
-    with self.names.scope():
-        params = [f"{type_of(param)} {self.parameter(param)}" for param in func.params]
-        with self.braces(f"void {name}({', '.join(params)})"):
-            self.body(func.body)
-    return self.source("#include <stdint.h>")
+"""From the statements of a lowered kernel to lines of source.
 
 Vectors are taken a lane at a time, but for the loads and stores that `load_vector` and
 `store_vector` accept. `vectors.py` has the subclass for languages with vector arithmetic.
@@ -18,6 +7,7 @@ Vectors are taken a lane at a time, but for the loads and stores that `load_vect
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -29,7 +19,9 @@ from primscript.backend.source.names import identifiers
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import DType
+from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType
+from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import has_effects, is_effect
 from primscript.ir.core.module import PrimFunc
@@ -54,7 +46,24 @@ class Emitter(ExpressionEmitter):
         self.names.reserve(identifiers(" ".join(self.imported)))
         calls = [call for call in find(func.body, E.Call) if call.op in ("call_extern", "call_pure_extern")]
         self.names.reserve(map(extern_symbol, calls))
+        for call in calls:
+            self._refuse_imported_llvm(call, func)
         return expand_missing(func if self.has_vectors else vector_locals_as_arrays(func), self.functions)
+
+    def _refuse_imported_llvm(self, call: E.Call, func: PrimFunc) -> None:
+        """The call would otherwise go to any library's function of the same name."""
+        symbol, texts = extern_symbol(call), func.attrs.get("pragma_import_llvm", ())
+        defined = any(re.search(rf'^\s*define [^@]*@"?{symbol}"?\(', text, re.MULTILINE) for text in texts)
+        if defined and not self.imports(symbol):
+            raise TargetError(
+                f"`{symbol}` comes from `pragma_import_llvm`, which only the llvm target can link; "
+                f"for {self.target}, give its source as `pragma_import_c`",
+                call.span,
+            )
+
+    def imports(self, symbol: str) -> bool:
+        """Whether the imported C declares this function."""
+        return any(re.search(rf"\b{symbol}\s*\(", text) for text in self.imported)
 
     def parameter(self, param: E.Var | Buffer, is_size: bool = False) -> str:
         """Name a variable or a buffer that the dialect declares itself."""
@@ -82,6 +91,10 @@ class Emitter(ExpressionEmitter):
     def write(self, buffer: Buffer, index: Code | None, value: Code) -> None:
         self.line(f"{self.element(buffer, index)} = {value};")
 
+    def is_plain(self, buffer: Buffer) -> bool:
+        """Whether the `element` of a buffer of floats can be read and assigned to as it is."""
+        return True
+
     def load_vector(self, load: E.BufferLoad, start: Code) -> list[Code] | None:
         """The lanes of one wide load of neighbours from `start` on, or None to load each alone."""
         return None
@@ -106,11 +119,16 @@ class Emitter(ExpressionEmitter):
         self.line(f"{self.element_type(stmt.buffer.dtype)} {name}[{max(size, 1)}]{self.initializer(stmt)};")
 
     def initializer(self, stmt: S.Allocate) -> str:
-        if not stmt.values:
-            return ""
-        dtype = stmt.buffer.dtype
-        codes = [self.real(v, dtype) if dtype.is_float else self.integer(int(v), dtype) for v in stmt.values]
-        return f" = {{{', '.join(map(str, codes))}}}"
+        return f" = {{{self.constants(stmt)}}}" if stmt.values else ""
+
+    def constants(self, stmt: S.Allocate) -> str:
+        dtype, values = stmt.buffer.dtype, stmt.values or ()
+        codes = [self.real(v, dtype) if dtype.is_float else self.integer(int(v), dtype) for v in values]
+        return ", ".join(map(str, codes))
+
+    def alias(self, buffer: Buffer, data: E.Address) -> None:
+        """Declare a buffer that starts where another of its dtype does."""
+        self.buffers[buffer] = self.buffers[data.buffer]
 
     def view(self, buffer: Buffer, data: PrimExpr) -> None:
         """Declare a buffer over other memory, at an offset or of another dtype."""
@@ -149,9 +167,6 @@ class Emitter(ExpressionEmitter):
     def assertion(self, stmt: S.AssertStmt) -> None:
         raise self.refuse("`assert` at run time")
 
-    def attribute(self, stmt: S.AttrStmt) -> None:
-        self.body(stmt.body)
-
     def body(self, body: S.Stmt) -> None:
         """Statements that end a scope of the IR."""
         for stmt in S.statements(body):
@@ -175,10 +190,10 @@ class Emitter(ExpressionEmitter):
                 self.buffers[stmt.buffer] = self.variable(stmt.buffer.name, dtype, self.zero(dtype)).text
             case S.Allocate():
                 self.allocate(stmt)
-            case S.DeclBuffer(buffer=new, data=E.Address(buffer=old, indices=())) if (
+            case S.DeclBuffer(buffer=new, data=E.Address(buffer=old, indices=()) as data) if (
                 old.dtype.scalar == new.dtype and not old.is_scalar
             ):
-                self.buffers[new] = self.buffers[old]
+                self.alias(new, data)
             case S.DeclBuffer():
                 self.view(stmt.buffer, stmt.data)
             case S.Evaluate():
@@ -192,7 +207,7 @@ class Emitter(ExpressionEmitter):
             case S.AssertStmt():
                 self.assertion(stmt)
             case S.AttrStmt():
-                self.attribute(stmt)
+                self.body(stmt.body)
             case S.Break() | S.Continue() | S.Return():
                 self.jump(stmt)
             case _:
@@ -240,6 +255,9 @@ class Emitter(ExpressionEmitter):
             self.run(self.store_lanes(stmt))
         elif stmt.predicate is not None:
             self.body(S.when(stmt.predicate, S.BufferStore(stmt.buffer, stmt.value, stmt.indices)))
+        elif (addend := _addend(stmt)) is not None and self.is_plain(stmt.buffer):
+            value, *place = self.evaluate(addend, index=index)
+            self.line(f"{self.element(stmt.buffer, place[0] if place else None)} += {value};")
         else:
             value, *place = self.evaluate(stmt.value, index=index)
             self.write(stmt.buffer, place[0] if place else None, value)
@@ -285,6 +303,15 @@ class Emitter(ExpressionEmitter):
                     self.vector_lanes[load] = [self.stand_in(lane) for lane in lanes]
                     loaded.append(load)
         return loaded
+
+
+def _addend(store: S.BufferStore) -> PrimExpr | None:
+    """The `x` of `A[i] = A[i] + x`, for the types whose `+=` means what ours does."""
+    match store.value:
+        case E.Add(a=E.BufferLoad(buffer=store.buffer, predicate=None) as old, b=addend):
+            plain = old.dtype in (FLOAT32, FLOAT64) and not has_effects(store)
+            return addend if plain and structural_equal(old.indices, store.indices) else None
+    return None
 
 
 def _is_strict(item: Node) -> bool:

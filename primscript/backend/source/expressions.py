@@ -50,7 +50,7 @@ class ExpressionEmitter(ScalarEmitter):
         self._done: dict[PrimExpr, Code] = {}
         self._uses: collections.Counter[object] = collections.Counter()
         self._addresses: set[PrimExpr] = set()
-        self._ordered = False
+        self._ordered = False  # whether the statement has effects, which could change what it loads
 
     # What a dialect may override
 
@@ -138,10 +138,11 @@ class ExpressionEmitter(ScalarEmitter):
             return known
         code = yield from (self.vector(item) if item.dtype.lanes > 1 else self.scalar(item))
         longest = _LONGEST_REPEATED if self._uses[item] > 1 else _LONGEST
-        if (len(code.text) > longest and code.dtype != HANDLE) or (
-            self._ordered and isinstance(item, E.BufferLoad)
-        ):
-            code = self.define("t", code) if isinstance(item, E.BufferLoad) else self.named(code)
+        is_long = len(code.text) > longest and code.dtype != HANDLE
+        if isinstance(item, E.BufferLoad) and (is_long or self._ordered):
+            code = self.define("t", code)
+        elif is_long:
+            code = self.named(code)
         self._done[item] = code
         return code
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from primscript.backend.source.code import Code, Level, apply, infix, string_literal
@@ -36,7 +36,7 @@ class Kernel:
     static_bytes: int  # of shared memory
     dynamic_bytes: tuple[PrimExpr, ...]  # of each shared array that the launch sizes
     written: frozenset[Buffer]
-    aligned: frozenset[Buffer]  # the parameters that must start at a multiple of `WIDE_BYTES`
+    aligned: frozenset[Buffer] = frozenset()  # the parameters that must start at a multiple of `WIDE_BYTES`
 
     @property
     def fixed_block(self) -> tuple[int, ...] | None:
@@ -55,9 +55,7 @@ class Source(NamedTuple):
 class GpuEmitter(Emitter):
     preamble: ClassVar[str] = ""
     spaces: ClassVar[dict[str, str]] = {}  # the qualifier of a pointer to "global", "shared" or "private"
-    vector_types: ClassVar[
-        dict[str, str]
-    ] = {}  # for each dtype that has wide accesses, as in `float` of `float4`
+    vector_types: ClassVar[dict[str, str]] = {}  # the `float` of `float4`, for dtypes with wide accesses
 
     def __init__(self) -> None:
         super().__init__()
@@ -110,22 +108,19 @@ class GpuEmitter(Emitter):
         self.span = func.span
         self._find_memory(func)
         extents = {loop.thread: loop.stop for loop in thread_loops(func.body)}
-        grid, block = (
-            tuple(extents.get(thread, ops.const(1)) for thread in axes) for axes in (BLOCKS, THREADS)
-        )
         shared = [a.buffer for a in S.find_statements(func.body, S.Allocate) if is_shared(a.buffer)]
-        static = sum(
-            (int_value(b.size) or 0) * self.shared_itemsize(b.dtype) for b in shared if not self.is_dynamic(b)
+        static = [buffer for buffer in shared if not self.is_dynamic(buffer)]
+        kernel = Kernel(
+            func,
+            self.names.fresh(func.name),
+            grid=tuple(extents.get(thread, ops.const(1)) for thread in BLOCKS),
+            block=tuple(extents.get(thread, ops.const(1)) for thread in THREADS),
+            static_bytes=sum((int_value(b.size) or 0) * self.shared_itemsize(b.dtype) for b in static),
+            dynamic_bytes=tuple(_padded_bytes(buffer) for buffer in shared if self.is_dynamic(buffer)),
+            written=frozenset(self.written.intersection(func.buffers)),
         )
-        dynamic = tuple(_padded_bytes(buffer) for buffer in shared if self.is_dynamic(buffer))
-        symbol = self.names.fresh(func.name)
-        self.function(
-            func, Kernel(func, symbol, grid, block, static, dynamic, frozenset(), frozenset()), shared
-        )
-        written, aligned = (
-            frozenset(found.intersection(func.buffers)) for found in (self.written, self.aligned)
-        )
-        return Kernel(func, symbol, grid, block, static, dynamic, written, aligned)
+        self.function(func, kernel, shared)
+        return replace(kernel, aligned=frozenset(self.aligned.intersection(func.buffers)))
 
     def function(self, func: PrimFunc, kernel: Kernel, shared: list[Buffer]) -> None:
         with self.names.scope():
@@ -140,10 +135,9 @@ class GpuEmitter(Emitter):
 
     def declare_params(self, func: PrimFunc) -> list[str]:
         sizes: set[object] = {extent for buffer in func.buffers for extent in buffer.shape}
-        names = [self.parameter(param, param in sizes) for param in func.params]
         return [
-            self.declare_param(p, n, at, func.noalias)
-            for at, (p, n) in enumerate(zip(func.params, names, strict=True))
+            self.declare_param(param, self.parameter(param, param in sizes), position, func.noalias)
+            for position, param in enumerate(func.params)
         ]
 
     def shared_itemsize(self, dtype: DType) -> int:
@@ -189,12 +183,10 @@ class GpuEmitter(Emitter):
         if not loop.thread:
             super().loop(loop)
             return
-        if loop.loop_var in find(loop.body, Var):
+        if (var := loop.loop_var) in find(loop.body, Var):
             last = (int_value(loop.stop) or (1 << 31 if loop.thread in BLOCKS else 1 << 12)) - 1
             index = Code(self.thread_index(loop.thread), UINT32, known=(0, max(last, 0)))
-            self.values[loop.loop_var] = self.define(
-                loop.loop_var.name, self.cast(index, loop.loop_var.dtype)
-            )
+            self.values[var] = self.define(var.name, self.cast(index, var.dtype))
         self.body(loop.body)
 
     def special_call(self, call: E.Call, args: list[Code]) -> Code | None:
@@ -238,9 +230,9 @@ class GpuEmitter(Emitter):
         if op == "add":
             return self.arithmetic("+", old, value)
         wins = self.compare("<" if op == "min" else ">", value, old)
-        return self.select(
-            infix(wins, "||", self.compare("!=", value, value)) if value.dtype.is_float else wins, value, old
-        )
+        if value.dtype.is_float:
+            wins = infix(wins, "||", self.compare("!=", value, value))
+        return self.select(wins, value, old)
 
     # Wide loads and stores
 
@@ -276,9 +268,8 @@ class GpuEmitter(Emitter):
             return False
         kind, count = wide
         for piece, index in enumerate(self._pieces(start, len(lanes), count)):
-            self.write_wide(
-                kind, store.buffer, index, list(map(self.to_lane, lanes[piece * count :][:count]))
-            )
+            values = [self.to_lane(lane) for lane in lanes[piece * count :][:count]]
+            self.write_wide(kind, store.buffer, index, values)
         return True
 
     def from_lane(self, lane: Code) -> Code:
@@ -296,7 +287,5 @@ class GpuEmitter(Emitter):
 
 
 def _padded_bytes(buffer: Buffer) -> PrimExpr:
-    return (
-        ops.truncdiv(ops.maximum(buffer.size, 1) * buffer.dtype.itemsize + (WIDE_BYTES - 1), WIDE_BYTES)
-        * WIDE_BYTES
-    )
+    exact = ops.maximum(buffer.size, 1) * buffer.dtype.itemsize
+    return ops.truncdiv(exact + (WIDE_BYTES - 1), WIDE_BYTES) * WIDE_BYTES

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from primscript.backend.source.c import CEmitter, Exit
 from primscript.backend.source.code import Code, apply, infix
@@ -12,7 +12,8 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import INT32, INT64, DType
-from primscript.ir.core.node import Role, walk
+from primscript.ir.core.node import walk
+from primscript.ir.passes.gpu.threads import definitions
 
 _RUNTIME = """
 // The program that this is linked into defines these, and the math functions.
@@ -38,7 +39,7 @@ class _Captured(NamedTuple):
 
 class HexagonEmitter(CEmitter):
     target = "hexagon"
-    functions = {name: f"__builtin_{spelling}" for name, spelling in C_FUNCTIONS.items()}  # noqa: RUF012
+    functions: ClassVar = {name: f"__builtin_{spelling}" for name, spelling in C_FUNCTIONS.items()}
     reserved = CEmitter.reserved | {"closure", "captured", "begin", "end"}
     includes = ("stdbool.h", "stdint.h")
     alignment = 128
@@ -100,18 +101,13 @@ class HexagonEmitter(CEmitter):
         if not isinstance(loop.start, E.IntImm):
             start = self.define("start", start)
             captured[start.text] = _Captured(self.type_name(start.dtype), start.text)
+        members = [f"  {it.type} {name};" for name, it in captured.items()]
         with self.aside() as lines:
-            self.line(
-                f"struct {task} {{", *(f"  {it.type} {name};" for name, it in captured.items()), "};", ""
-            )
+            self.line(f"struct {task} {{", *members, "};", "")
             with self.block(f"static void {task}(void* closure, int64_t begin, int64_t end)"):
                 self.line(f"struct {task}* captured = closure;")
-                self.line(
-                    *(
-                        f"{it.type} {name} = {it.use.format(f'captured->{name}')};"
-                        for name, it in captured.items()
-                    )
-                )
+                for name, it in captured.items():
+                    self.line(f"{it.type} {name} = {it.use.format(f'captured->{name}')};")
                 self._share(loop, start, stop)
         self.outlined += [*lines, ""]
         closure = f"&(struct {task}){{{', '.join(it.value for it in captured.values())}}}"
@@ -136,14 +132,8 @@ class HexagonEmitter(CEmitter):
 
     def _captured(self, loop: S.For) -> dict[str, _Captured]:
         """What the body takes from outside, by name."""
-        items, found = list(walk(loop.body)), {"error": _Captured("int64_t*", "error")}
-        own = {
-            getattr(it, name)
-            for it in (loop, *items)
-            for name, role in it.plan.roles
-            if role is Role.DEFINITION
-        }
-        for item in items:
+        own, found = definitions(loop), {"error": _Captured("int64_t*", "error")}
+        for item in walk(loop.body):
             buffer = getattr(item, "buffer", None)
             if isinstance(item, E.Var) and item not in own:
                 name = self.values[item].text
@@ -151,9 +141,8 @@ class HexagonEmitter(CEmitter):
             elif buffer is not None and buffer not in own:
                 name, kind = self.buffers[buffer], f"{self.type_name(buffer.dtype)}*"
                 use = f"__builtin_assume_aligned({{}}, {self.alignment})" if buffer in self._aligned else "{}"
-                found[name.strip("(*)")] = _Captured(
-                    kind, f"&{name}" if buffer.is_scalar else f"({kind}){name}", use
-                )
+                pointer = f"&{name}" if buffer.is_scalar else f"({kind}){name}"
+                found[name.strip("(*)")] = _Captured(kind, pointer, use)
         return found
 
 

@@ -11,6 +11,7 @@ from primscript.backend.source.scalars import without
 from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import FLOAT32, INT32, DType
+from primscript.ir.passes.gpu.threads import BLOCKS
 
 _PREAMBLE = """
 #if __has_include(<hip/hip_runtime.h>)
@@ -68,9 +69,7 @@ class HipEmitter(CudaEmitter):
         return super().read_wide(kind, buffer, index)
 
     def thread_index(self, thread: str) -> str:
-        return (
-            f"__builtin_amdgcn_{'workgroup' if thread.startswith('block') else 'workitem'}_id_{thread[-1]}()"
-        )
+        return f"__builtin_amdgcn_{'workgroup' if thread in BLOCKS else 'workitem'}_id_{thread[-1]}()"
 
     def barrier(self, orders_global: bool) -> None:
         self.line(f"{self.helper('ps_barrier', _BARRIER)}();")

@@ -54,12 +54,9 @@ class MetalEmitter(GpuEmitter):
     def declare_param(self, param: Var | Buffer, name: str, position: int, noalias: bool) -> str:
         if position >= _BUFFER_SLOTS:
             raise self.refuse(f"kernels of more than {_BUFFER_SLOTS} buffers and scalars")
-        kind = (
-            self.pointer_type(param)
-            if isinstance(param, Buffer)
-            else f"constant {self.type_name(param.dtype)}&"
-        )
-        return f"{kind} {name} [[buffer({position})]]"
+        if isinstance(param, Buffer):
+            return f"{self.pointer_type(param)} {name} [[buffer({position})]]"
+        return f"constant {self.type_name(param.dtype)}& {name} [[buffer({position})]]"
 
     def is_dynamic(self, buffer: Buffer) -> bool:
         return True
@@ -69,9 +66,8 @@ class MetalEmitter(GpuEmitter):
         params.append(f"{self.pointer_type(buffer)} {name} [[threadgroup({position})]]")
 
     def barrier(self, orders_global: bool) -> None:
-        self.line(
-            f"threadgroup_barrier(mem_flags::mem_threadgroup{' | mem_flags::mem_device' * orders_global});"
-        )
+        flags = "mem_flags::mem_threadgroup" + " | mem_flags::mem_device" * orders_global
+        self.line(f"threadgroup_barrier({flags});")
 
     def shuffle(self, value: Code, mask: Code) -> Code:
         return apply("simd_shuffle_xor", [value, mask], value.dtype)

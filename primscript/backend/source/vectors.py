@@ -80,15 +80,9 @@ class VectorEmitter(Emitter):
             case E.Broadcast():
                 return self._splat((yield item.value), item.dtype)
             case E.Ramp():
-                steps = Code(
-                    f"({self.type_name(item.dtype)}){{{str(list(range(item.lanes)))[1:-1]}}}", item.dtype
-                )
-                stride = (
-                    self.stand_in(steps) * item.stride
-                    if E.int_value(item.stride) != 1
-                    else self.stand_in(steps)
-                )
-                return (yield stride + item.base)
+                counted = f"({self.type_name(item.dtype)}){{{', '.join(map(str, range(item.lanes)))}}}"
+                steps = self.stand_in(Code(counted, item.dtype))
+                return (yield (steps if E.int_value(item.stride) == 1 else steps * item.stride) + item.base)
         operands = yield from self.each([part for part in children(item) if isinstance(part, PrimExpr)])
         if whole := self.operation(item, operands):
             return whole
@@ -220,7 +214,7 @@ class VectorEmitter(Emitter):
         """A stand-in for a value that is computed already."""
         if isinstance(item, E.StringImm):
             return item
-        var = E.Var("", item.dtype)
+        var = E.Var("", item.dtype)  # a mask's code has another dtype
         self.values[var] = self.named(code)
         return var
 

@@ -87,22 +87,16 @@ class WebGpuEmitter(GpuEmitter):
         if dtype == "float16":
             return self.library("ps_to_half", [self.cast(value, FLOAT32)], dtype)
         name = self.type_name(dtype)
-        result = (
-            value._replace(dtype=dtype)
-            if name == self.type_name(value.dtype)
-            else apply(name, [value], dtype)
-        )
+        same = name == self.type_name(value.dtype)
+        result = value._replace(dtype=dtype) if same else apply(name, [value], dtype)
         fits = value.dtype.is_float or dtype.is_float or all(map(dtype.holds, value.bounds))
         return result if fits else self.narrowed(result)
 
     def narrowed(self, value: Code) -> Code:
         if value.dtype.bits >= 32:
             return value
-        return apply(
-            "extractBits",
-            [f"{self.type_name(value.dtype)}({value})", "0u", f"{value.dtype.bits}u"],
-            value.dtype,
-        )
+        whole = f"{self.type_name(value.dtype)}({value})"
+        return apply("extractBits", [whole, "0u", f"{value.dtype.bits}u"], value.dtype)
 
     def pun(self, value: Code, dtype: DType) -> Code:
         result = apply(f"bitcast<{self.type_name(dtype)}>", [value], dtype)
@@ -112,14 +106,11 @@ class WebGpuEmitter(GpuEmitter):
         return self.narrowed(infix(a, symbol, b))
 
     def shift(self, symbol: str, a: Code, count: Code) -> Code:
-        steps = (
-            Code(f"{count.bounds[0]}u", UINT32, known=count.known)
-            if count.text.rstrip("liu").isdigit()
-            else self.cast(count, UINT32)
-        )
-        return super().shift(
-            symbol, a if not a.text.lstrip("-").isdigit() else apply("i32", [a], a.dtype), steps
-        )
+        if count.text.rstrip("liu").isdigit():
+            count = self.integer(count.bounds[0], UINT32)
+        if a.text.lstrip("-").isdigit():  # a bare number would be shifted in 64 bits
+            a = apply("i32", [a], a.dtype)
+        return super().shift(symbol, a, self.cast(count, UINT32))
 
     def compare(self, symbol: str, a: Code, b: Code) -> Code:
         if a.dtype.is_bool and symbol not in ("==", "!="):
@@ -140,11 +131,9 @@ class WebGpuEmitter(GpuEmitter):
         value = self.named(value)
         high, low = (apply(function, [f"u32({part})"], UINT32) for part in (f"{value} >> 32u", value))
         both = infix(high, "+", low)
-        return (
-            both
-            if name == "popcount"
-            else self.select(infix(high, "==", self.integer(32, UINT32)), both, high)
-        )
+        if name == "popcount":
+            return both
+        return self.select(infix(high, "==", self.integer(32, UINT32)), both, high)
 
     def math(self, name: str, args: list[Code]) -> Code:
         dtype = args[0].dtype
@@ -166,7 +155,10 @@ class WebGpuEmitter(GpuEmitter):
     # Memory
 
     def is_packed(self, buffer: Buffer) -> bool:
-        return self.space(buffer) == "global" and buffer.dtype.itemsize < 4
+        return self.space(buffer) == "global" and buffer.dtype.scalar.itemsize < 4
+
+    def is_plain(self, buffer: Buffer) -> bool:
+        return self.word_type(buffer) == buffer.dtype
 
     def shared_itemsize(self, dtype: DType) -> int:
         return max(dtype.itemsize, 4)
@@ -177,32 +169,26 @@ class WebGpuEmitter(GpuEmitter):
     def word_type(self, buffer: Buffer) -> DType:
         """What the array that holds a buffer is made of."""
         root = self.root(buffer)
-        return (
-            UINT32 if self.is_packed(root) or (root in self.atomics and root.dtype.is_float) else root.dtype
-        )
+        as_bits = self.is_packed(root) or (root in self.atomics and root.dtype.is_float)
+        return UINT32 if as_bits else root.dtype.scalar
 
-    def array_type(self, buffer: Buffer, size: str = "") -> str:
+    def array_type(self, buffer: Buffer) -> str:
         word = self.type_name(self.word_type(buffer))
+        size = "" if self.space(buffer) == "global" else f", {max(E.int_value(buffer.size) or 0, 1)}"
         return f"array<{f'atomic<{word}>' if buffer in self.atomics else word}{size}>"
 
     def view(self, buffer: Buffer, data: PrimExpr) -> None:
         assert isinstance(data, E.Address)
-        if buffer.dtype.itemsize != data.buffer.dtype.itemsize or data.buffer.is_scalar:
+        source = data.buffer
+        if buffer.dtype.itemsize != source.dtype.scalar.itemsize or source.is_scalar:
             raise self.refuse(f"views with another size of element, such as `{buffer.name}`")
-        self.buffers[buffer] = self.buffers[data.buffer]
-        self.offsets[buffer] = self.define(
-            "offset",
-            self._moved(data.buffer, self.expr(data.indices[0]) if data.indices else self.zero(INT32)),
-        )
+        self.buffers[buffer] = self.buffers[source]
+        if data.indices:
+            self.offsets[buffer] = self.define("offset", self._moved(source, self.expr(data.indices[0])))
+        elif source in self.offsets:
+            self.offsets[buffer] = self.offsets[source]
 
-    def single(self, stmt: S.Stmt) -> None:
-        super().single(stmt)
-        if (
-            isinstance(stmt, S.DeclBuffer)
-            and isinstance(stmt.data, E.Address)
-            and stmt.data.buffer in self.offsets
-        ):
-            self.offsets.setdefault(stmt.buffer, self.offsets[stmt.data.buffer])
+    alias = view
 
     def _moved(self, buffer: Buffer, index: Code) -> Code:
         index = self.cast(index, INT32)
@@ -219,33 +205,28 @@ class WebGpuEmitter(GpuEmitter):
     def read(self, buffer: Buffer, index: Code | None) -> Code:
         dtype, packed = buffer.dtype, index is not None and self.is_packed(buffer)
         place, shift = self._word(buffer, index) if index and packed else (self.element(buffer, index), "")
-        word = Code(
-            f"atomicLoad(&{place})" if self.root(buffer) in self.atomics else place, self.word_type(buffer)
-        )
+        is_atomic = self.root(buffer) in self.atomics
+        word = Code(f"atomicLoad(&{place})" if is_atomic else place, self.word_type(buffer))
         if not packed:
             return self.reinterpret(word, dtype)
         whole = self.reinterpret(word, INT32 if dtype.kind == "int" else UINT32)
-        part = apply(
-            "extractBits", [whole, shift, f"{8 * dtype.itemsize}u"], UINT32 if dtype.is_bool else dtype
-        )
-        return self.cast(part, dtype)
+        part = apply("extractBits", [whole, shift, f"{8 * dtype.itemsize}u"], dtype)
+        return self.cast(part._replace(dtype=UINT32), BOOL) if dtype.is_bool else part
 
     def write(self, buffer: Buffer, index: Code | None, value: Code) -> None:
         if index is not None and self.is_packed(buffer):
-            (place, shift), bits = self._word(buffer, index), 8 * buffer.dtype.itemsize
-            new = self.define(
-                "bits", Code(f"insertBits(0xffffffffu, u32({value}), {shift}, {bits}u)", UINT32)
-            )
-            # No bit that ends up set is ever cleared, so another thread may store the same value.
-            self.line(
-                f"atomicAnd(&{place}, {new});",
-                f"atomicOr(&{place}, {new} & ({(1 << bits) - 1}u << {shift}));",
-            )
+            self._write_packed(buffer, index, value)
             return
         word, place = self.reinterpret(value, self.word_type(buffer)), self.element(buffer, index)
-        self.line(
-            f"atomicStore(&{place}, {word});" if self.root(buffer) in self.atomics else f"{place} = {word};"
-        )
+        is_atomic = self.root(buffer) in self.atomics
+        self.line(f"atomicStore(&{place}, {word});" if is_atomic else f"{place} = {word};")
+
+    def _write_packed(self, buffer: Buffer, index: Code, value: Code) -> None:
+        """No bit that ends up set is ever cleared, so another thread may store the same value."""
+        (place, shift), bits = self._word(buffer, index), 8 * buffer.dtype.itemsize
+        new = self.define("bits", Code(f"insertBits(0xffffffffu, u32({value}), {shift}, {bits}u)", UINT32))
+        self.line(f"atomicAnd(&{place}, {new});")
+        self.line(f"atomicOr(&{place}, {new} & ({(1 << bits) - 1}u << {shift}));")
 
     def address(self, buffer: Buffer, index: Code | None) -> Code:
         raise self.refuse(f"pointers, such as that to `{buffer.name}`")
@@ -253,11 +234,9 @@ class WebGpuEmitter(GpuEmitter):
     def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
         if value.dtype.bits > 32:
             raise self.refuse(f"`T.atomic_{op}` on {value.dtype}")
-        return (
-            None
-            if value.dtype.is_float
-            else apply(f"atomic{op.title()}", [f"&{self.element(buffer, index)}", value], value.dtype)
-        )
+        if value.dtype.is_float:
+            return None
+        return apply(f"atomic{op.title()}", [f"&{self.element(buffer, index)}", value], value.dtype)
 
     def try_swap(self, buffer: Buffer, index: Code | None, seen: Code, new: Code) -> None:
         swap = self.names.fresh("swap")
@@ -266,9 +245,9 @@ class WebGpuEmitter(GpuEmitter):
 
     def allocate(self, stmt: S.Allocate) -> None:
         if self.space(stmt.buffer) == "private":
-            kind = self.array_type(stmt.buffer, f", {max(E.int_value(stmt.buffer.size) or 0, 1)}")
-            values = self.initializer(stmt)[4:-1]
-            self.line(f"var {self.parameter(stmt.buffer)}: {kind}{f' = {kind}({values})' if values else ''};")
+            kind = self.array_type(stmt.buffer)
+            initial = f" = {kind}({self.constants(stmt)})" if stmt.values else ""
+            self.line(f"var {self.parameter(stmt.buffer)}: {kind}{initial};")
 
     # Statements
 
@@ -284,22 +263,16 @@ class WebGpuEmitter(GpuEmitter):
 
     def function(self, func: PrimFunc, kernel: Kernel, shared: list[Buffer]) -> None:
         """Buffers are declared outside functions, so their names stay taken."""
-        self.atomics = {self.root(atomic.buffer) for atomic in find(func.body, E.Atomic)}
-        self.atomics = {b for b in self.atomics if self.space(b) != "private"} | set(
-            filter(self.is_packed, self.written)
-        )
+        updated = {self.root(atomic.buffer) for atomic in find(func.body, E.Atomic)}
+        self.atomics = {buffer for buffer in updated if self.space(buffer) != "private"}
+        self.atomics.update(filter(self.is_packed, self.written))
         for position, buffer in enumerate(func.buffers):
             declared = f"{self.parameter(buffer)}: {self.array_type(buffer)}"
             self.line(f"@group(0) @binding({position}) var<storage, read_write> {declared};")
         self._declare_scalars(func)
         for buffer in shared:
-            kind = self.array_type(buffer, f", {max(E.int_value(buffer.size) or 0, 1)}")
-            self.line(f"var<workgroup> {self.parameter(buffer)}: {kind};")
-        sizes = (
-            [str(max(n, 1)) for n in kernel.fixed_block]
-            if kernel.fixed_block
-            else [f"ps_threads_{a}" for a in "xyz"]
-        )
+            self.line(f"var<workgroup> {self.parameter(buffer)}: {self.array_type(buffer)};")
+        sizes = [str(max(n, 1)) for n in kernel.fixed_block or ()] or wgsl_library.BLOCK_OVERRIDES
         if not kernel.fixed_block:
             self.helper("ps_threads", "\n".join(f"override {name}: u32 = 1u;" for name in sizes))
         self.line("", f"@compute @workgroup_size({', '.join(sizes)})")

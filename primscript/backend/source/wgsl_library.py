@@ -17,6 +17,8 @@ _WORDS = """
     atomicCompareExchangeWeak workgroupBarrier storageBarrier storage workgroup blockIdx threadIdx
 """
 RESERVED = frozenset(identifiers(_WORDS))
+# The constants that give a block's extents, where these are known only at the launch.
+BLOCK_OVERRIDES = ("ps_threads_x", "ps_threads_y", "ps_threads_z")
 
 FUNCTIONS = {
     # A constant may not be infinite or NaN, but a function's result may.

@@ -2,6 +2,8 @@
 
 import math
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -111,6 +113,13 @@ def test_opencl_raises_for_a_bad_index_that_only_shows_at_run_time(statement, mo
     values[2][1] = 6
     assert_same(run_on(device, built, values), interpreted(primscript.interpret(func), values))
     assert "stray" not in primscript.compile(func, "opencl", checked=False).inspect_source()
+
+
+def test_looking_for_vulkan_devices_is_quiet_and_leaves_the_environment(monkeypatch):
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    script = "import os, primscript; primscript.device('vulkan'); assert 'XDG_RUNTIME_DIR' not in os.environ"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "XDG" in done.stderr) == (0, False)
 
 
 def test_a_module_pickles(monkeypatch):

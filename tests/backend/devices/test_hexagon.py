@@ -1,10 +1,10 @@
 import gc
 import os
 import pickle
-import select
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -132,14 +132,15 @@ def test_the_emulator_ends_when_python_is_killed(built, tmp_path):
     command = [sys.executable, "-c", script, tmp_path / "dsp.o"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as python:
         python.stdout.readline()
-        (emulator,) = emulators(python.pid)
-        handle = os.pidfd_open(emulator)
+        found = emulators(python.pid)
         python.kill()
-    ended = select.select([handle], [], [], 30)[0]
-    if not ended:
-        signal.pidfd_send_signal(handle, signal.SIGKILL)
-    os.close(handle)
-    assert ended
+    (emulator,) = found
+    for _ in range(3000):
+        if not Path(f"/proc/{emulator}/exe").exists():  # a zombie has none
+            return
+        time.sleep(0.01)
+    os.kill(emulator, signal.SIGKILL)
+    pytest.fail("the emulator outlived Python")
 
 
 def test_arguments_must_be_in_the_session(session, built):

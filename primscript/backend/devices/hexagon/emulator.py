@@ -39,7 +39,8 @@ class Emulator:
         with contextlib.ExitStack() as cleanup:
             self._log = cleanup.enter_context(tempfile.TemporaryFile())
             # The file has no name, so nothing is left behind however this process ends.
-            program = cleanup.enter_context(os.fdopen(os.memfd_create("primscript-runner"), "wb"))
+            program = cleanup.enter_context(tempfile.TemporaryFile())
+            os.fchmod(program.fileno(), 0o700)  # QEMU loads only an executable
             program.write(tools.runner())
             program.flush()
             # QEMU 7 knows no later processor. Its own session keeps Ctrl-C at a prompt from ending it.

@@ -8,6 +8,7 @@ import mmap
 import os
 import struct
 import sys
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend import settings
+from primscript import _settings
 from primscript.backend.devices.hexagon import tools
 from primscript.backend.devices.hexagon.arena import Arena, Block
 from primscript.backend.devices.hexagon.emulator import CALL, LOAD, START, Counts, Emulator
@@ -93,7 +94,8 @@ class Session:
         self.device = HexagonDevice(self, next(_indices))
         self.shared = Arena(_SHARED, _SHARED_BYTES, 128)
         self._code = Arena(_CODE, _CODE_BYTES, tools.PAGE)
-        self._file = os.memfd_create("primscript-hexagon")
+        with tempfile.TemporaryFile() as file:  # conda's Pythons have no `os.memfd_create`
+            self._file = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._file)
         os.ftruncate(self._file, _SHARED_BYTES)  # only the pages that are touched take memory
         self._bytes = np.frombuffer(mmap.mmap(self._file, _SHARED_BYTES), np.uint8)
@@ -176,7 +178,7 @@ def open_device(index: int) -> HexagonDevice:
     """Index 0 is the default session. Others are those that a user has opened."""
     with COMPILING:
         if index == 0 and (not _default or _default[0]._closed):
-            _default[:] = [Session(timeout=settings.number("PRIMSCRIPT_HEXAGON_TIMEOUT", 60, 1, 10**6))]
+            _default[:] = [Session(timeout=_settings.number("PRIMSCRIPT_HEXAGON_TIMEOUT", 60, 1, 10**6))]
             _default[0].device.index = 0
     if index and index not in _sessions:
         raise TargetError(

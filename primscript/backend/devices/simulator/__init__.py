@@ -8,28 +8,24 @@ from __future__ import annotations
 
 import functools
 import mmap
-import os
-import shlex
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from primscript.backend.devices.driver import Gpu, Launch, Launcher, choose
 from primscript.backend.runtime.device import CPU
+from primscript.backend.source.gpu import WIDE_BYTES, Kernel, Source
+from primscript.backend.toolchain import cxx_compiler, run_tool
 from primscript.ir.core.errors import BoundsError, RaceError, TargetError
 from primscript.ir.core.expr import Atomic, Var
 from primscript.ir.core.node import find
 from primscript.ir.passes.gpu.threads import BARRIER, SHUFFLE
-
-if TYPE_CHECKING:
-    from primscript.backend.source.gpu import Kernel, Source
 
 HEADERS = Path(__file__).parent
 _SCALARS = {
@@ -38,18 +34,15 @@ _SCALARS = {
     "int64": "long",
     "uint64": "unsigned long",
     "float32": "float",
+    "float64": "double",
 }
-_ALIGNMENT = 16
+_FLAGS = "-std=c++17 -O1 -w -fno-strict-aliasing -fsigned-char -I. -o kernels"
 
 
 @functools.cache
 def open_simulator(kind: str, index: int) -> Simulator:
-    named = shlex.split(os.environ.get("CXX", ""))
-    found = next(filter(shutil.which, named[:1] or ["c++", "g++", "clang++"]), None)
-    if found is None:
-        raise TargetError("the simulator needs a C++ compiler; install g++ or clang++, or name one in CXX")
     choose(kind, index, ["the simulator"], "")
-    return Simulator(kind, [found, *named[1:]])
+    return Simulator(kind, cxx_compiler())
 
 
 class Simulator(Gpu):
@@ -78,27 +71,14 @@ class Simulator(Gpu):
         )
         table = f"ps::Entry ps::entries[] = {{\n{entries}  nullptr}};\n"
         (root / "kernels.cpp").write_text(source.text + table, encoding="utf-8")
-        flags = [
-            "-std=c++17",
-            "-O1",
-            "-w",
-            "-fno-strict-aliasing",
-            "-fsigned-char",
-            "-I.",
-            "-include",
-            str(HEADERS / f"{self.kind}.hpp"),
-        ]
-        built = subprocess.run(
-            [*self.compiler, *flags, "kernels.cpp", "-o", "kernels"], cwd=root, capture_output=True, text=True
-        )
-        if built.returncode:
-            raise TargetError(f"the simulator cannot compile the {self.kind} source:\n{built.stderr[-4000:]}")
+        command = [*self.compiler, *_FLAGS.split(), "-include", HEADERS / f"{self.kind}.hpp", "kernels.cpp"]
+        run_tool(command, f"compile the {self.kind} source for the simulator", folder=folder.name)
         numbers = {kernel.symbol: number for number, kernel in enumerate(source.kernels.values())}
         return lambda run: _launch(Path(folder.name) / "kernels", numbers[run.kernel.symbol], run)
 
     def _call(self, kernel: Kernel) -> str:
         args = [
-            f"*({_SCALARS.get(param.dtype, 'double')}*)args[{at}]"
+            f"*({_SCALARS[param.dtype]}*)args[{at}]"
             if isinstance(param, Var)
             else f"ps::Pointer{{args[{at}]}}"
             for at, param in enumerate(kernel.func.params)
@@ -115,13 +95,8 @@ def _launch(program: Path, number: int, run: Launch) -> None:
     arrays += [np.full(nbytes, 0xFF, np.uint8) for nbytes in run.dynamic_bytes]
     image, places = _lay_out(arrays)
     waits = kernel.calls(BARRIER) or kernel.calls(SHUFFLE)
-    numbers = [
-        number,
-        int(waits),
-        *run.grid,
-        *run.block,
-        *(end for place in places for end in (place.start, place.stop)),
-    ]
+    ends = [end for place in places for end in (place.start, place.stop)]
+    numbers = [number, int(waits), *run.grid, *run.block, *ends]
     forward = _execute(program, kernel, image, [0, *numbers])
     # Atomics and prints may rightly depend on the order.
     compare = run.block != (1, 1, 1) and not find(kernel.func.body, Atomic) and not kernel.calls("print")
@@ -143,7 +118,7 @@ def _lay_out(arrays: list[NDArray[np.uint8]]) -> tuple[NDArray[np.uint8], list[s
     end = mmap.PAGESIZE
     for array in arrays:
         if id(array) not in places:
-            padded = array.size + -array.size % _ALIGNMENT
+            padded = array.size + -array.size % WIDE_BYTES
             end += padded + -padded % mmap.PAGESIZE
             places[id(array)] = slice(end - padded, end - padded + array.size)
             end += mmap.PAGESIZE
