@@ -70,7 +70,8 @@ class LoadedModule(Module):
     def __init__(self, data: bytes, where: str) -> None:
         self.data, self.where, manifest = data, where, Manifest.find(data, where)
         needed = dataclasses.replace(host(), triple=manifest.triple, features=manifest.features)
-        if reason := needed.why_not_here():
+        # C source can be compiled anywhere, so only the system's loader knows what that library needs.
+        if manifest.target.kind == "llvm" and (reason := needed.why_not_here()):
             raise TargetError(f"cannot load {where}: {reason}")
         if data.startswith(_ELF) and data[16:18] != _SHARED:
             raise TargetError(f"{where} is an object file, for a linker; export a shared library to load it")
