@@ -163,6 +163,13 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def test_the_map_names_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:/|\.py|\.pyi|\.ll))`", read(ROOT / "docs" / "architecture.md"))
+    paths = [path for top in ("primscript", "tests") for path in (ROOT / top).rglob("*")]
+    known = [path.as_posix() + "/" * path.is_dir() for path in paths]
+    assert named and [name for name in named if not any(path.endswith(f"/{name}") for path in known)] == []
+
+
 @pytest.mark.parametrize(
     ("text", "test", "message"),
     [

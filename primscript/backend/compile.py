@@ -8,7 +8,7 @@ from typing import Any
 
 from primscript import _settings
 from primscript.backend.lock import COMPILING
-from primscript.backend.runtime.module import Module
+from primscript.backend.runtime.module import Module, public_names
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.node import replace
@@ -100,7 +100,7 @@ def _module_of(program: Any, args: Any = None, name: str | None = None, binds: A
     if hasattr(program, "to_module"):
         if args is None:
             raise TypeMismatchError("a TE schedule needs its arguments: build(schedule, [A, B], target)")
-        return as_module(program.to_module(args, name or "default_function", *[binds] * bool(binds)))
+        return as_module(program.to_module(args, name or "default_function", binds))
     if isinstance(program, list | tuple):
         return _merged([_module_of(part) for part in program])
     if isinstance(scheduled := getattr(program, "mod", None), IRModule):
@@ -131,5 +131,4 @@ def _target_of(module: IRModule, target: TargetLike, default: str = "llvm") -> T
 
 def _interpreted(module: IRModule, target: Target, checked: bool) -> Module:
     interpreted = _backend("interpreter").interpret(module)
-    public = [name for name, func in module.kernels().items() if not func.private]
-    return Module(module, target, {name: interpreted[name] for name in public or module}, checked)
+    return Module(module, target, {name: interpreted[name] for name in public_names(module)}, checked)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import primscript
+from primscript.backend.runtime.module import public_names
 from primscript.ir.core.errors import ProgramError, ScriptError, UnknownKeyError, suggest
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.node import replace
@@ -97,9 +98,9 @@ def select_kernels(options: argparse.Namespace) -> list[tuple[IRModule, str]]:
     found = []
     for program, member in select(options):
         kernels = as_module(program).kernels()
-        public = [name for name, func in kernels.items() if not func.private] or list(kernels)
-        for name in [member] if member in kernels else [] if member else public:
-            found.append((IRModule(kernels | {name: replace(kernels[name], private=False)}), name))
+        for name in [member] if member else public_names(as_module(program)):
+            if name in kernels:
+                found.append((IRModule(kernels | {name: replace(kernels[name], private=False)}), name))
     if not found:
         raise ProgramError("this command takes a @T.prim_func; run a graph with relax.VirtualMachine")
     return found

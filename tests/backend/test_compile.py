@@ -155,3 +155,9 @@ def test_a_pipeline_that_is_a_function_runs():
     assert "down" in ps.compile(Counters, relax_pipeline="default")
     assert "down" not in ps.compile(Counters, tir_pipeline=only_up)
     assert "down" not in ps.build(Counters, pipeline=only_up)
+
+
+@pytest.mark.parametrize("options", [{"number": 0}, {"repeat": 1.5}, {"min_repeat_ms": float("inf")}])
+def test_a_timing_that_could_not_end_is_refused(options):
+    with pytest.raises(ps.Error, match=next(iter(options))):
+        ps.compile(Counters).time_evaluator("up", **options)(np.zeros(1, "int32"))

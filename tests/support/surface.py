@@ -16,6 +16,7 @@ from types import ModuleType
 
 import primscript
 from primscript import cli
+from primscript.compat.aliases import ALIASES
 from primscript.ir.core.node import Node
 
 ROOT = Path(__file__).parents[2]
@@ -80,7 +81,11 @@ def surface():
     results = ["Classes that have no public import"]
     for path in RESULTS.split():
         results += _entry(path.rpartition(".")[2], resolve(path))
-    sections = [*_modules(), results, _commands(), ["Environment variables", *variables()]]
+    aliases = [
+        "Under `import tvm`, as well as all of the above",
+        *textwrap.wrap(" ".join(sorted(ALIASES)), 110),
+    ]
+    sections = [*_modules(), results, aliases, _commands(), ["Environment variables", *variables()]]
     return "\n\n".join([HEADING, *("\n    ".join(lines) for lines in sections)]) + "\n"
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from primscript.backend.failure import Failure
 from primscript.backend.runtime.arguments import Signature
+from primscript.backend.runtime.module import public_names
 from primscript.backend.runtime.writes import written_params
 from primscript.backend.source.names import Names
 from primscript.ir.core import errors
@@ -55,7 +56,7 @@ def public_kernels(program: IRModule, prefix: str) -> dict[str, Kernel]:
     """The kernels that can be called from outside, with C names that begin with `prefix`."""
     funcs = program.kernels()
     names, kernels = Names({f"{prefix}_{word}" for word in ("message", "manifest")}), {}
-    for name in [name for name, func in funcs.items() if not func.private] or funcs:
+    for name in public_names(program):
         func = funcs[name]
         kept = {key: value for key, value in func.attrs.items() if key in ("global_symbol", "tir.noalias")}
         interface = PrimFunc(func.params, SeqStmt(), func.ret_type, kept, name=name)

@@ -154,6 +154,12 @@ class Module:
         return self[name]
 
 
+def public_names(program: IRModule) -> list[str]:
+    """The kernels that can be called from outside: those that are not private, or else all."""
+    kernels = program.kernels()
+    return [name for name, func in kernels.items() if not func.private] or list(kernels)
+
+
 def load_module(path: str | os.PathLike[str]) -> Module:
     """Load what `export_library` wrote."""
     from primscript.backend.export.load import load_library

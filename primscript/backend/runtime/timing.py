@@ -6,6 +6,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from primscript.backend.runtime.device import Device
@@ -60,8 +61,12 @@ def measure(
     min_repeat_ms: float = 0,
 ) -> BenchmarkResult:
     """Call once to warm up, then time `repeat` runs of `number` calls, or of enough to last."""
-    if number < 1 or repeat < 1:
-        raise ProgramError(f"`number` and `repeat` must be at least 1, but are {number} and {repeat}")
+    if not all(isinstance(count, Integral) and count >= 1 for count in (number, repeat)):
+        raise ProgramError(
+            f"`number` and `repeat` must be at least 1 and whole, but are {number} and {repeat}"
+        )
+    if not math.isfinite(min_repeat_ms):
+        raise ProgramError(f"`min_repeat_ms` must be finite, but is {min_repeat_ms}")
 
     def run() -> None:
         for _ in range(number):
