@@ -59,7 +59,8 @@ def _key(func: PrimFunc, target: Target) -> str:
 @functools.lru_cache(maxsize=1)
 def _read(file: Path, *stamp: int) -> dict[str, dict[str, int]]:
     """A line that cannot be used stays in the file, and a warning names the first."""
-    records, faults = {}, []
+    records: dict[str, dict[str, int]] = {}
+    faults = []
     for number, line in enumerate(file.read_bytes().splitlines(), 1):
         try:
             records.update([_entry(line)] if line.strip() else [])
