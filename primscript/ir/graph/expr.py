@@ -131,7 +131,7 @@ def const(value: Any, dtype: object = None) -> Constant:
     """A constant tensor that holds a copy of `value`. Python numbers give int32 or float32."""
     try:
         source = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
-        if source.dtype.kind in "SU":
+        if dtype is None and source.dtype.kind in "SU":  # with a dtype, "-inf" is how TVM prints one
             raise ValueError(f"{value!r} is not a number")
         if dtype is None and not hasattr(value, "dtype"):
             dtype = {"int64": "int32", "float64": "float32"}.get(source.dtype.name)

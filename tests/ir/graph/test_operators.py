@@ -187,6 +187,7 @@ CASES = {
     "R.one_hot(j, 1.0, 0.0, 4)": np.eye(4, dtype="float32")[j],
     "R.one_hot(j, T.int8(5), T.int8(1), 4)": np.eye(4, dtype="int8")[j] * 4 + 1,
     "R.split(R.flatten(w), 3)": tuple(np.split(w.ravel(), [3, 6])),
+    "R.where(x > 0, x, R.const('-inf', 'float32'))": np.where(x > 0, x, np.float32("-inf")),
     "R.outer(v, v + 1)": np.outer(v, v + 1),
     "R.gather_nd(image, R.reshape(j, (1, 2, 2)), 1)": image[:, j[::2], j[1::2]],
     "R.nn.prelu(x, v)": np.where(x > 0, x, x * v),
