@@ -63,6 +63,18 @@ def test_a_split_sees_the_extent_after_compute_at(n):
     assert outline(check(s, [A, C], [X], CHAINED)).endswith(" (2 2 B, 3 C)")
 
 
+@pytest.mark.parametrize("inlined", [False, True])
+def test_an_argument_is_written_whole_wherever_it_is_placed(inlined):
+    A = te.placeholder((11,), name="A")
+    B = A + 1
+    C = te.compute((5,), lambda i: B[i * 2] * 3, name="C")
+    s = te.create_schedule(C.op)
+    s[B].compute_inline() if inlined else s[B].compute_at(s[C], C.op.axis[0])
+    ps.build(s, [A, B, C])(X, b := np.zeros_like(X), c := np.zeros(5, "float32"))
+    assert_same(b, X + 1)
+    assert_same(c, (X[:10:2] + 1) * 3)
+
+
 def test_the_last_placement_counts():
     s, A, B, C = chain(11)
     s[B].compute_at(s[C], C.op.axis[0])
@@ -159,6 +171,8 @@ def test_a_scan_of_two_stages(target):
             s[part].bind(outer, thread("blockIdx.x"))
             s[part].bind(inner, thread((0, 4), "threadIdx.x"))
     s[half].compute_at(s[update], outer if target == "llvm" else inner)
+    check(s, [A, result], [sample(4, 10)], sample(4, 10).cumsum(0), target)
+    s[half].compute_at(s[update], update.op.axis[0])
     check(s, [A, result], [sample(4, 10)], sample(4, 10).cumsum(0), target)
     s[update].parallel(update.op.axis[0])
     with pytest.raises(ps.tir.ScheduleError, match="time of a scan"):
@@ -262,7 +276,6 @@ def test_an_argument_can_be_bound_to_strides():
         (lambda s, A, B, C: s[C].split(C.op.axis[0], 2, 2), "either"),
         (lambda s, A, B, C: (s[C].unroll(C.op.axis[0]), s[C].split(C.op.axis[0], 2)), "do that last"),
         (lambda s, A, B, C: s[C].bind(C.op.axis[0], "threadIdx.x"), "te.thread_axis"),
-        (lambda s, A, B, C: s[C].compute_inline(), "an argument"),
         (lambda s, A, B, C: s[A].compute_inline(), "te.compute"),
         (lambda s, A, B, C: s[C].compute_at(s[B], B.op.axis[0]), "not a reader"),
         (lambda s, A, B, C: (s[C].compute_at(s[B], B.op.axis[0]), s[B].compute_at(s[C], C.op.axis[0])), "inside itself"),

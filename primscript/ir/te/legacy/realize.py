@@ -20,7 +20,7 @@ from primscript.ir.schedule import Schedule, TensorIntrin
 from primscript.ir.te.legacy.stage import Fuse, Split, Stage
 from primscript.ir.te.operations import ComputeOp, ScanOp
 from primscript.ir.te.prim_func import KernelWriter
-from primscript.ir.te.tensor import Operation, Tensor, as_list
+from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_list
 
 
 def realize(
@@ -32,8 +32,10 @@ def realize(
     """`stages` come producers first."""
     definitions = _inline(stages)
     scopes = {tensor: _scope(stage) for stage in stages for tensor in stage.op.outputs}
+    whole = _whole_copies(stages, definitions)
+    binds = {whole.get(id(tensor), tensor): buffer for tensor, buffer in (binds or {}).items()}
     writer = KernelWriter(lambda op: definitions.get(op, op), scopes, binds)
-    func = writer.write(args)
+    func = writer.write([whole.get(id(arg), arg) for arg in as_list(args)])
     for op in outputs:
         if {*op.outputs}.isdisjoint(writer.buffers):
             given = ", ".join(arg.name for arg in as_list(args))
@@ -66,6 +68,19 @@ def _inline(stages: list[Stage]) -> dict[Operation, Operation]:
             inlined |= dict.fromkeys(op.outputs if stage.is_inlined else (), op)
         definitions[stage.origin_op] = op
     return definitions
+
+
+def _whole_copies(stages: list[Stage], definitions: dict[Operation, Operation]) -> dict[int, Tensor]:
+    """What stands for an attached tensor as an argument, since its readers may not need all of it."""
+    read = {tensor for op in definitions.values() for tensor in op.input_tensors}
+    copies: dict[int, Tensor] = {}
+    for stage in stages:
+        op = definitions[stage.origin_op]
+        if stage.attach and isinstance(op, ComputeOp) and not read.isdisjoint(op.outputs):
+            copies |= dict(
+                zip(map(id, op.outputs), ComputeOp(op.name, op.axis, op.body).outputs, strict=True)
+            )
+    return copies
 
 
 def _scope(stage: Stage) -> str:
@@ -102,21 +117,23 @@ class _Realizer:
             )
         return self.loops[stage][axis]
 
+    def is_time(self, stage: Stage, axis: IterVar) -> bool:
+        """Whether it is a scan's time, in whose loop the steps stand already."""
+        if isinstance(stage.op, ScanOp):
+            return True
+        stage.position(axis, "compute_at")
+        return stage in self.loops and axis.var not in self.loops[stage]
+
     def apply(self, stage: Stage) -> None:
         block = self.block(stage)
         if isinstance(stage.op, ScanOp) and (stage.steps or stage.kinds or stage.attach):
             raise ScheduleError(f"the steps of the scan `{stage.op.name}` run in order; schedule its update")
+        # An inlined stage has a block only if it is an argument, or if a scan or an extern needs it.
         if block is None:
             return
-        if stage.is_inlined:
-            raise ScheduleError(
-                f"compute_inline: `{stage.op.name}` must be in memory: it is an argument, "
-                "or a scan or an extern needs it"
-            )
         axes = self.writer.looped.get(self.definitions[stage.origin_op], [])
-        if stage.attach and not isinstance(stage.attach[0].op, ScanOp):
+        if stage.attach and not self.is_time(*stage.attach):
             parent, axis = stage.attach
-            parent.position(axis, "compute_at")
             self.sch.compute_at(block, self.loop(parent, axis.var), preserve_unit_loops=True)
             axes = [*stage.op.axis, *stage.op.reduce_axis]
         loops = self.sch.get_loops(block)
