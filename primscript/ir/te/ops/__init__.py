@@ -68,6 +68,7 @@ from primscript.ir.te.ops.elementwise import (
     trunc,
     where,
 )
+from primscript.ir.te.ops.indexing import gather, split, strided_slice, take
 from primscript.ir.te.ops.linear import einsum, matmul
 from primscript.ir.te.ops.reduction import all, any, argmax, argmin, cumprod, cumsum, max, min, prod, sum
 from primscript.ir.te.ops.transform import (
@@ -75,14 +76,10 @@ from primscript.ir.te.ops.transform import (
     concatenate,
     expand_dims,
     flip,
-    gather,
     repeat,
     reshape,
-    split,
     squeeze,
     stack,
-    strided_slice,
-    take,
     tile,
     transpose,
     trilu,
