@@ -18,7 +18,7 @@ from primscript.backend.llvm.pool import pool_text
 from primscript.backend.lock import COMPILING
 from primscript.backend.source.code import string_literal
 from primscript.backend.source.names import sanitize
-from primscript.ir.core.errors import ProgramError, TargetError
+from primscript.ir.core.errors import ProgramError, TargetError, TypeMismatchError
 from primscript.ir.core.expr import Call
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import find
@@ -37,6 +37,10 @@ def export_program(
     options: Sequence[str] = (),
 ) -> None:
     """The suffix of `file_name` says what to write. C names begin with `prefix`, or the file's name."""
+    if not isinstance(file_name, str | os.PathLike):
+        raise TypeMismatchError(f"expected the path of a library, but found {type(file_name).__name__}")
+    if isinstance(options, str):
+        raise TypeMismatchError(f"`options` is a list of the compiler's arguments, such as {options.split()}")
     path = Path(file_name)
     _check_exports(program, target, path)
     _check_header(path.with_suffix(".h"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
@@ -19,6 +20,9 @@ from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import Error, ProgramError, TargetError, TypeMismatchError
 
 _HOST_MEMORY = (1, 3, 11)  # DLPack's CPU, and the pinned memory of CUDA and ROCm
+_REFUSALS = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
+# NumPy is the quicker way in for DLPack, but its early versions make all that they take read-only.
+_NUMPY_SHARES_WRITABLY = np.from_dlpack(np.zeros(1)).flags.writeable
 
 
 class Tensor:
@@ -126,7 +130,10 @@ def empty(shape: Any, dtype: object = "float32", device: Device | str = CPU, mem
     extents += (kind.lanes,) if kind.lanes > 1 else ()
     memory = place.allocate(math.prod(extents) * kind.scalar.itemsize)
     if isinstance(place, Host):
-        memory = memory.view(kind.numpy()).reshape(extents)
+        try:
+            memory = memory.view(kind.numpy()).reshape(extents)
+        except ValueError as error:
+            raise ProgramError(f"there is no tensor with shape {extents}: {error}") from None
     return Tensor(memory, extents, kind.scalar, place)
 
 
@@ -206,11 +213,16 @@ def device_of(args: Iterable[Any]) -> Device:
 def _share(source: Any) -> NDArray[Any] | Tensor:
     if hasattr(source, "is_neg") and source.is_neg():  # PyTorch's DLPack would drop the sign
         raise ProgramError("this tensor is a negated view of its memory; pass its `resolve_neg()`")
+    if _NUMPY_SHARES_WRITABLY:
+        with contextlib.suppress(*_REFUSALS):
+            array: NDArray[Any] = np.from_dlpack(source)
+            if not array.flags.owndata:  # for a tensor with no memory, NumPy makes some up
+                return array
     try:
         region = dlpack.read(source)
     except Error:
         raise
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except _REFUSALS as error:
         raise TypeMismatchError(f"this {type(source).__name__} cannot be shared: {error}") from None
     return _array_over(region)
 

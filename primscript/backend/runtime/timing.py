@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from primscript.backend.runtime.device import Device
@@ -65,8 +65,8 @@ def measure(
         raise ProgramError(
             f"`number` and `repeat` must be at least 1 and whole, but are {number} and {repeat}"
         )
-    if not math.isfinite(min_repeat_ms):
-        raise ProgramError(f"`min_repeat_ms` must be finite, but is {min_repeat_ms}")
+    if not (isinstance(min_repeat_ms, Real) and math.isfinite(min_repeat_ms)):
+        raise ProgramError(f"`min_repeat_ms` must be a finite number, but is {min_repeat_ms!r}")
 
     def run() -> None:
         for _ in range(number):

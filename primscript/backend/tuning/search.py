@@ -49,6 +49,8 @@ def tune(
         raise TypeMismatchError(
             f"expected a concurrent.futures.Executor, but found {type(executor).__name__}{hint}"
         )
+    if not isinstance(values, Mapping | None) or not isinstance(seed, int):
+        raise TypeMismatchError("`values` is a dict of sizes, scalars and arrays by name, and `seed` an int")
     if not (kernels := module.kernels()):
         raise ProgramError("there is no kernel to tune; a graph has them once its operators are legalized")
     check_names(values or {}, kernels.values())

@@ -169,6 +169,7 @@ def test_a_library_for_a_richer_processor_is_refused(tmp_path):
     [
         ("k.zip", {}, r"ends in one of \.so"),
         ("no/k.o", {}, "cannot write"),
+        ("k.so", {"options": "-O2 -g"}, "a list"),
         ("k.o", {"prefix": "a-b"}, "'a_b'"),
     ],
 )
