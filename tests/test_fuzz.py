@@ -7,13 +7,14 @@ from tests.support.programs import random_pipeline
 from tests.support.schedules import random_schedule
 from tests.support.trials import TRIALS, run_trial
 
-COUNTS = {"text": 60, "llvm": 6, "bounds": 3, "races": 3, "schedule-llvm": 8}
+COUNTS = {"text": 60, "llvm": 6, "bounds": 3, "races": 3, "schedule-llvm": 8, "vulkan": 1, "bound-opencl": 1}
 
 
 @pytest.mark.parametrize("name", TRIALS)
 def test_trial(name):
-    if "opencl" in name and not primscript.device("opencl").exist:
-        pytest.skip("there is no OpenCL device")
+    kind = name.rpartition("-")[2]
+    if kind in ("opencl", "vulkan") and not primscript.device(kind).exist:
+        pytest.skip(f"there is no {kind} device")
     for seed in range(COUNTS.get(name, 2)):
         run_trial(name, seed)
 

@@ -235,6 +235,7 @@ class Module:
         for t in T.thread_binding(11, "threadIdx.x"):
             U[t] = U[t] * U[t] - T.uint16(9)
             P[t] = (P[t] and flag) != (A[t] > 0)
+        A[11] = -7
 
     @T.prim_func
     def views_of_vectors(A: T.Buffer((32,), "float32"), B: T.Buffer((32,), "int32")):

@@ -6,6 +6,8 @@ import re
 
 import primscript
 from primscript.ir.core.errors import BoundsError, RaceError
+from tests.support.gpu_schedules import random_gpu_schedule
+from tests.support.gpu_statements import random_thread_program
 from tests.support.programs import ALL_DTYPES, Case, random_pipeline, random_program, random_statements
 from tests.support.schedules import random_schedule
 
@@ -36,6 +38,12 @@ def schedules(target, case, seed):
     except Exception as error:
         error.add_note(f"after the steps\n{sch.trace}")
         raise
+
+
+def schedules_by_hand(target, case, seed):
+    case.check(
+        primscript.compile(random_gpu_schedule(case.func, seed).mod, target), primscript.device(target)
+    )
 
 
 def autoschedules(case, seed):
@@ -180,6 +188,9 @@ TRIALS = {
     "llvm": (random_program, functools.partial(compiles, "llvm")),
     "c": (random_program, functools.partial(compiles, "c")),
     "opencl": (for_opencl, functools.partial(compiles, "opencl")),
+    "vulkan": (random_statements, functools.partial(compiles, "vulkan")),
+    "threads-opencl": (random_thread_program, functools.partial(compiles, "opencl")),
+    "bound-opencl": (random_pipeline, functools.partial(schedules_by_hand, "opencl")),
     "schedule-llvm": (random_pipeline, functools.partial(schedules, "llvm")),
     "schedule-c": (random_pipeline, functools.partial(schedules, "c")),
     "schedule-opencl": (random_pipeline, functools.partial(schedules, "opencl")),

@@ -104,7 +104,7 @@ class ScalarEmitter(Writer):
             return Code("true" if value else "false", dtype)
         suffix = self.literal_suffixes.get(dtype, "")
         if dtype.bits >= 32 and value == dtype.int_range[0] < 0:  # it has no positive form to negate
-            return Code(f"({value + 1}{suffix} - 1)", dtype)
+            return Code(f"({value + 1}{suffix} - 1)", dtype, known=(value, value))
         return Code(f"{value}{suffix}", dtype, Level(value < 0), (value, value))
 
     def real(self, value: float, dtype: DType) -> Code:
@@ -141,6 +141,8 @@ class ScalarEmitter(Writer):
             return value
         if dtype.is_bool:
             return self.compare("!=", value, self.zero(value.dtype))
+        if dtype.is_int and value.known and value.known[0] == value.known[1]:
+            return self.integer(dtype.wrap(value.known[0]), dtype)
         fits = dtype.is_int and not value.dtype.is_float and all(map(dtype.holds, value.bounds))
         return self.convert(value, dtype)._replace(known=value.bounds if fits else None)
 

@@ -18,7 +18,7 @@ from primscript.backend.source.scalars import unsigned_of
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import BOOL, FLOAT32, INT32, DType
+from primscript.ir.core.dtype import BOOL, FLOAT32, INT32, INT64, DType
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find
@@ -86,11 +86,19 @@ class WebGpuEmitter(GpuEmitter):
             return self.library("ps_from_half", [value], dtype)
         if dtype == "float16":
             return self.library("ps_to_half", [self.cast(value, FLOAT32)], dtype)
+        if dtype.is_int and value.dtype.is_int and value.dtype.bits < dtype.bits == 64:
+            value = self._widened(value)
         name = self.type_name(dtype)
         same = name == self.type_name(value.dtype)
         result = value._replace(dtype=dtype) if same else apply(name, [value], dtype)
         fits = value.dtype.is_float or dtype.is_float or all(map(dtype.holds, value.bounds))
         return result if fits else self.narrowed(result)
+
+    def _widened(self, value: Code) -> Code:
+        """In 64 bits of its own signedness: wgpu would extend it by the sign of the new type."""
+        if value.dtype.kind == "int":
+            return self.library("ps_widen", [value], INT64)._replace(known=value.bounds)
+        return apply("u64", [value], unsigned_of(INT64))._replace(known=value.bounds)
 
     def narrowed(self, value: Code) -> Code:
         if value.dtype.bits >= 32:
@@ -146,8 +154,13 @@ class WebGpuEmitter(GpuEmitter):
             size, sign = (self.pun(arg, unsigned_of(dtype)) for arg in args)
             mask = self.integer(1 << dtype.bits - 1, size.dtype)
             return self.pun(infix(size, "^", infix(infix(size, "^", sign), "&", mask)), dtype)
+        if args[0].is_simple and not args[0].text[0].isalpha():
+            # Of constants, a result that is not finite would be an error.
+            args = [self.variable("constant", dtype, args[0]), *args[1:]]
         if name == "fmod":
-            return infix(args[0], "%", args[1])
+            a, b = map(self.named, args)
+            is_less = self.compare("<", self.math("abs", [a]), self.math("abs", [b]))
+            return self.select(is_less, a, infix(a, "%", b))
         if dtype != FLOAT32 and name not in _ROUNDING:
             raise self.refuse(f"`T.{name}` on {dtype}")
         return super().math(name, args)
@@ -224,7 +237,8 @@ class WebGpuEmitter(GpuEmitter):
     def _write_packed(self, buffer: Buffer, index: Code, value: Code) -> None:
         """No bit that ends up set is ever cleared, so another thread may store the same value."""
         (place, shift), bits = self._word(buffer, index), 8 * buffer.dtype.itemsize
-        new = self.define("bits", Code(f"insertBits(0xffffffffu, u32({value}), {shift}, {bits}u)", UINT32))
+        word = value if value.dtype.is_float else self.cast(value, UINT32)
+        new = self.define("bits", apply("insertBits", ["0xffffffffu", word, shift, f"{bits}u"], UINT32))
         self.line(f"atomicAnd(&{place}, {new});")
         self.line(f"atomicOr(&{place}, {new} & ({(1 << bits) - 1}u << {shift}));")
 

@@ -23,6 +23,8 @@ BLOCK_OVERRIDES = ("ps_threads_x", "ps_threads_y", "ps_threads_z")
 FUNCTIONS = {
     # A constant may not be infinite or NaN, but a function's result may.
     "ps_float": "fn ps_float(bits: u32) -> f32 { return bitcast<f32>(bits); }",
+    # Mesa 22 miscompiles an ordering of `i64(x)` against a constant.
+    "ps_widen": "fn ps_widen(x: i32) -> i64 { return i64(u64(u32(x)) << 32u) >> 32u; }",
     # `pack2x16float` and its inverse leave rounding, overflow and subnormals to the driver.
     "ps_from_half": """
 fn ps_from_half(half: u32) -> f32 {

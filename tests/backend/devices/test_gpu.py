@@ -122,6 +122,20 @@ def test_looking_for_vulkan_devices_is_quiet_and_leaves_the_environment(monkeypa
     assert (done.returncode, "XDG" in done.stderr) == (0, False)
 
 
+def test_widened_integers_and_functions_of_constants(device):
+    body = """
+    for t in T.thread_binding(8, "threadIdx.x"):
+        L[0, t] = T.max(T.int64(N[t]), 2)
+        L[1, t] = T.int64(T.uint64(N[t]) >> 8) + T.int64(T.uint32(N[t])) + T.popcount(-1)
+        A[0, t] = T.Select(N[t] > 0, T.log(T.float32(0)), T.exp(T.float32(100)))
+        A[1, t] = T.fmod(A[1, t], T.infinity("float32"))
+    """
+    func = parse(body, 'N: T.Buffer((8,), "int32"), L: T.Buffer((2, 8), "int64"), A: T.Buffer((2, 8))')
+    values = inputs_for(func)
+    found = run_on(device, primscript.compile(func, device.kind), values)
+    assert_same(found, interpreted(primscript.interpret(func), values))
+
+
 def test_a_module_pickles(monkeypatch):
     device = open_gpu("opencl", monkeypatch)
     built = pickle.loads(pickle.dumps(primscript.compile(parse("A[0] = 3", "A: T.Buffer((1,))"), "opencl")))
