@@ -91,7 +91,7 @@ def split_depth(found: Contraction) -> bool:
         return False
     part, _ = nest.sch.split(depth.loop, [parts, None])
     partial = nest.planner.nest(nest.sch.rfactor(part, 0))
-    again = partial and find_contraction(partial)
+    again = None if partial is None else find_contraction(partial)
     return again is not None and tile_contraction(again)
 
 

@@ -18,7 +18,7 @@ from primscript.backend.llvm.entry import NativeKernel, support_addresses
 from primscript.backend.llvm.machine import machine_for
 from primscript.backend.lock import COMPILING
 from primscript.backend.runtime.arguments import Signature
-from primscript.backend.runtime.module import Module
+from primscript.backend.runtime.module import Module, public_names
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import Call
 from primscript.ir.core.module import IRModule
@@ -121,7 +121,7 @@ def _compile(module: IRModule, target: Target, checked: bool, scheduled: bool) -
     make = jit.isolated_object_code if foreign else jit.object_code
     kernels = module.kernels()
     entries = {}
-    for name in [name for name, func in kernels.items() if not func.private] or kernels:
+    for name in public_names(module):
         # The slots are the lowered kernel's, and the promises to the caller are the written one's.
         head = replace(lowered[name], attrs=kernels[name].attrs)
         entries[name] = emitted.symbols[name], Signature(head, written=written_params(kernels[name], module))

@@ -274,6 +274,8 @@ class Analyzer(Prover):
         if not self.positive(b):
             return compound("div", a, b)
         quotient, rest = a.divide(b)
+        if (joined := self.rejoin(rest)) is not rest:
+            return quotient + self.div(joined, b)
         if (whole := self._whole_multiples(rest, b)) is not None:
             return quotient + whole
         if (digits := self._split_digits(rest, b)) is not None:
@@ -294,6 +296,8 @@ class Analyzer(Prover):
         if not self.positive(b):
             return compound("mod", a, b)
         rest = a.divide(b)[1]
+        if (joined := self.rejoin(rest)) is not rest:
+            return self.mod(joined, b)
         if (whole := self._whole_multiples(rest, b)) is not None:
             return rest - b * whole
         if (digits := self._split_digits(rest, b)) is not None:

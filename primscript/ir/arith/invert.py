@@ -34,26 +34,54 @@ def guess(
         (known.substitute(index, fixed), target) for index, target in zip(indices, targets, strict=True)
     ]
     while equations:
-        pieces: dict[Poly, Poly] = {}
+        found: list[tuple[Atom, Poly]] = []
         for index, target in equations:
             for atom, digit in _digits(known, index, target, unknown):
                 if atom.op == "var":
                     values.setdefault(next(iter(atom.vars)), digit)
                 elif atom.op in ("div", "mod"):
-                    whole, weight = _source(atom)
-                    pieces[whole] = pieces.get(whole, ZERO) + digit * weight
-        equations = [(whole, known.rejoin(value)) for whole, value in pieces.items()]
+                    found.append((atom, digit))
+        equations = [(whole, known.rejoin(value)) for whole, value in _numbers(found).items()]
     for var, span in unknown.items():
         values.setdefault(var, known.substitute(span.low, values))
     return values
+
+
+def _numbers(digits: list[tuple[Atom, Poly]]) -> dict[Poly, Poly]:
+    """The numbers that these are digits of, with the values that the digits give them."""
+    sources = [_source(atom) for atom, _ in digits]
+    longest_first = sorted((whole for whole, _ in sources), key=lambda whole: -len(whole.terms))
+    values: dict[Poly, Poly] = {}
+    for (atom, digit), (own, weight) in zip(digits, sources, strict=True):
+        period = weight * atom.b if atom.op == "mod" else None
+        longer = ((other, unit) for other in longest_first if (unit := _unit_within(own, period, other)))
+        whole, unit = next(longer, (own, 1))
+        values[whole] = values.get(whole, ZERO) + digit * weight * unit
+    return values
+
+
+def _unit_within(part: Poly, period: Poly | None, whole: Poly) -> int:
+    """The `unit` for which `part` is `whole // unit`, up to multiples of any period. 0 if there is none.
+
+    Simplifying a digit drops the terms of its number that are too low or too high to change it.
+    """
+    monomial, coefficient = min(part, key=lambda term: (not term[0], abs(term[1])), default=((), 1))
+    unit = whole.terms.get(monomial, 0) // coefficient
+    if unit < 1:
+        return 0
+    gap = whole.divide(Poly.of(unit))[0] - part
+    return unit if (gap if period is None else gap.divide(period)[1]) == 0 else 0
 
 
 def _source(digit: Atom) -> tuple[Poly, Poly]:
     """The number that an atom is a digit of, and that digit's weight."""
     if digit.op == "div":
         return digit.a, digit.b
-    inner = digit.a.atom
-    return (inner.a, inner.b) if inner and inner.op == "div" else (digit.a, Poly.of(1))
+    for inner in digit.a.atoms:
+        scale, rest = digit.a.factor(inner)
+        if inner.op == "div" and scale == 1:
+            return rest * inner.b + inner.a, inner.b
+    return digit.a, Poly.of(1)
 
 
 def _digits(

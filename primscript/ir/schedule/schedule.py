@@ -15,6 +15,7 @@ from primscript.ir.schedule.dataflow import Dataflow, uses
 from primscript.ir.schedule.handles import INLINE, ROOT, BlockRV, LoopRV
 from primscript.ir.schedule.index_map import IndexMap
 from primscript.ir.schedule.infer_blocks import infer_blocks
+from primscript.ir.schedule.loops import fuse as fuse_loops
 from primscript.ir.schedule.site import Site
 from primscript.ir.schedule.state import State, step
 
@@ -115,9 +116,9 @@ class Schedule(State):
         return made
 
     @step
-    def fuse(self, *loops_: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
+    def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
         """Make one loop of directly nested ones."""
-        made: LoopRV = self._commit(*loops.fuse([self._loop(loop) for loop in loops_]))[0]
+        made: LoopRV = self._commit(*fuse_loops([self._loop(loop) for loop in loops]))[0]
         return made
 
     @step

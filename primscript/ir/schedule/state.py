@@ -173,9 +173,12 @@ class State:
             raise ScheduleError(f"{len(found)} blocks are named `{name}`; reach them with `get_child_blocks`")
         if not found:
             names = [site.stmt.name_hint for site in blocks]
-            raise ScheduleError(
-                f"there is no block `{name}`{suggest(str(name), names) or '; there are ' + ', '.join(names)}"
+            others = (
+                f"; there are {', '.join(names)}"
+                if names[1:]
+                else "; `infer_blocks()` makes blocks of plain loops"
             )
+            raise ScheduleError(f"there is no block `{name}`{suggest(str(name), names) or others}")
         return found[0]
 
     def _block(self, block: BlockRV | str) -> Site[S.Block]:

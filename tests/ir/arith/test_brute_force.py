@@ -1,9 +1,15 @@
 """Every answer of the integer analysis must hold at every point of a small loop nest."""
 
+import math
 import os
+import random
 
+from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.injective import Agreement, determined
-from primscript.ir.arith.region import sweep
+from primscript.ir.arith.invert import invert
+from primscript.ir.arith.region import Extent, sweep
+from primscript.ir.core.expr import Var
+from primscript.ir.core.stmt import loop, seq
 from tests.support.indices import Nest, exact_value, value_of
 
 SEEDS = range(int(os.environ.get("PRIMSCRIPT_ARITH_SEEDS", 80)))
@@ -70,3 +76,25 @@ def test_iterations_that_reach_one_element_agree_on_what_is_determined():
             assert all(other[var] == point[var] for var in agreed), f"{indices} for {nest}: {other}, {point}"
         found += len(agreed)
     assert found > 0.5 * len(SEEDS)
+
+
+def test_loops_that_are_fused_and_split_again_can_be_solved_for():
+    for seed in SEEDS:
+        rng = random.Random(seed)
+        shape = [rng.choice((2, 3, 4, 6, 8, 9, 12, 66)) for _ in range(rng.randint(2, 4))]
+        inner = [rng.choice((2, 3, 4, 6, 12, 16)) for _ in range(rng.randint(1, 3))]
+        factors = [-(-math.prod(shape) // math.prod(inner)), *inner]
+        loops, point = (
+            [Var(f"{name}{n}") for n in range(len(of))] for name, of in (("f", factors), ("i", shape))
+        )
+        known = Analyzer().enter_all(
+            loop(v, n, seq()) for v, n in zip(loops + point, factors + shape, strict=True)
+        )
+        fused = sum(var * math.prod(factors[n + 1 :]) for n, var in enumerate(loops))
+        steps = [fused // math.prod(shape[n + 1 :]) for n in range(len(shape))]
+        indices = [
+            known.poly(step % size if n else step)
+            for n, (step, size) in enumerate(zip(steps, shape, strict=True))
+        ]
+        ranges = {var: Extent(Poly.of(0), Poly.of(n - 1)) for var, n in zip(loops, factors, strict=True)}
+        assert invert(known, indices, list(map(Poly.of, point)), ranges), f"{shape} as {factors}: {indices}"

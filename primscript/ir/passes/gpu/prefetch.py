@@ -18,7 +18,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.gpu.threads import contains, definitions, header, is_barrier, is_shared, symbols
 from primscript.ir.passes.simplify import jumps_out
 
@@ -35,7 +35,7 @@ class _Copy(NamedTuple):
 
 def prefetch_tiles(kernel: PrimFunc) -> PrimFunc:
     # With no `noalias`, a store to one parameter may change another.
-    written = {item.buffer for item in (*find(kernel, S.BufferStore), *find(kernel, E.Address))}
+    written = {item.buffer for item in walk(kernel) if isinstance(item, S.BufferStore | E.Address | E.Atomic)}
     steady = set(kernel.buffers) - written if kernel.noalias else set()
 
     def rule(loop: S.Stmt) -> S.Stmt | None:
