@@ -56,3 +56,25 @@ OTHER = [
     Case("transpose", (1001, 777)),
     Case("attention", (197, 80)),
 ]
+
+# For `benchmarks.gpu`. The first four have goals.
+GPU = [
+    Case("add", (1 << 24,)),
+    Case("softmax", (16384, 1024)),
+    Case("layer_norm", (16384, 1024)),
+    Case("matmul", (4096, 4096, 4096)),
+    Case("matmul", (1000, 777, 555)),
+    Case("matmul", (128, 3072, 768)),
+    Case("matmul_bias_gelu", (4096, 1024, 4096)),
+    Case("batched_matmul", (64, 256, 256, 64)),
+    Case("matrix_vector", (8192, 8192)),
+    Case("conv2d", (128, 112, 112, 128)),
+    Case("depthwise_conv2d", (256, 112, 112)),
+    Case("softmax", (100003, 37)),
+    Case("layer_norm", (8197, 770)),
+    Case("row_sums", (3, 5000009)),
+    Case("column_sums", (16384, 1024)),
+    Case("blur", (4096, 4096)),
+    Case("transpose", (4096, 4096)),
+    Case("attention", (4096, 64)),
+]

@@ -1,7 +1,4 @@
-"""On an NVIDIA GPU: run the CUDA tests, then time default schedules beside PyTorch and Triton.
-
-python -m benchmarks.gpu
-python -m benchmarks.gpu --check    # anywhere: only check our results, at small sizes, on the simulator
+"""On an NVIDIA GPU: run the CUDA tests, then time plain loops beside PyTorch and Triton.
 
 It needs `primscript[cuda,test]` and a CUDA build of PyTorch, which brings Triton.
 """
@@ -11,50 +8,25 @@ import importlib.util
 import os
 import subprocess
 import sys
+import timeit
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 
 import primscript
-from benchmarks.timing import duration, table
-from primscript import te, topi
+from benchmarks import kernels, timing
+from benchmarks.cases import GPU, Case
+from benchmarks.peers import with_torch
+from benchmarks.problem import TOLERANCE
 
-TESTS = ["tests/backend/devices/test_gpu.py", "tests/backend/source/test_gpu_dialects.py"]
-
-
-class Case(NamedTuple):
-    name: str
-    shapes: list[tuple[int, ...]]
-    ours: Callable[..., te.Tensor]
-    pytorch: Callable[..., torch.Tensor]
-    goal: float  # the least speed, as a multiple of PyTorch's
-
-
-def cases(side: int) -> list[Case]:
-    square, rows, row = (side, side), (4 * side, side // 4), (side // 4,)
-    return [
-        Case("add", [square, square], topi.add, torch.add, 1),
-        Case("softmax", [rows], topi.nn.softmax, lambda x: torch.softmax(x, 1), 1),
-        Case(
-            "layer_norm",
-            [rows, row, row],
-            lambda x, scale, shift: topi.nn.layer_norm(x, scale, shift, [1]),
-            lambda x, scale, shift: torch.layer_norm(x, row, scale, shift),
-            1,
-        ),
-        Case("matmul", [square, square], topi.matmul, torch.matmul, 0.7),
-    ]
-
-
-def build(case: Case) -> primscript.runtime.Module:
-    inputs = [te.placeholder(shape) for shape in case.shapes]
-    return primscript.compile(te.create_prim_func([*inputs, case.ours(*inputs)]), "cuda")
-
-
-def assert_close(found: torch.Tensor, wanted: torch.Tensor) -> None:
-    torch.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-4 * wanted.abs().max().item())
+TESTS = [
+    "tests/backend/devices/test_gpu.py",
+    "tests/backend/source/test_gpu_dialects.py",
+    "tests/backend/autoschedule/test_gpu_schedules.py",
+]
+# The least speed, as a multiple of PyTorch's. Triton runs these cases too.
+GOALS = dict(zip(GPU, (1, 1, 1, 0.7), strict=False))
 
 
 def device_seconds(call: Callable[[], object], calls: int = 20) -> float:
@@ -74,60 +46,58 @@ def device_seconds(call: Callable[[], object], calls: int = 20) -> float:
     return best
 
 
-def measure(case: Case) -> tuple[list[str], bool]:
-    inputs = [torch.randn(shape, device="cuda") for shape in case.shapes]
-    wanted = case.pytorch(*inputs)
-    built, output = build(case), torch.empty_like(wanted)
-    ours = device_seconds(lambda: built(*inputs, output))
-    assert_close(output, wanted)
-    theirs, triton = device_seconds(lambda: case.pytorch(*inputs)), "not installed"
-    if importlib.util.find_spec("triton"):
-        kernel = getattr(importlib.import_module("benchmarks.gpu_triton"), case.name)
-        output.zero_()
-        triton = duration(device_seconds(lambda: kernel(*inputs, output)))
-        assert_close(output, wanted)
-    shape = " x ".join(map(str, case.shapes[0]))
-    row = [
-        f"{case.name} {shape}",
-        duration(ours),
-        duration(theirs),
-        triton,
-        f"{theirs / ours:.2f}",
-        f"{case.goal}",
-    ]
-    return row, theirs / ours >= case.goal
+def measure(case: Case) -> dict[str, float]:
+    """The seconds that each contender takes, once its result has matched PyTorch's."""
+    kernel, pytorch = getattr(kernels, case.kernel)(*case.sizes), getattr(with_torch, case.kernel)
+    *inputs, out = (torch.randn(tuple(map(int, b.shape)), device="cuda") for b in kernel.buffers)
+    wanted = pytorch(*inputs, torch.empty_like(out))
+    contenders = {"primscript": kernel}
+    if case in GOALS and importlib.util.find_spec("triton"):
+        contenders["Triton"] = getattr(importlib.import_module("benchmarks.gpu_triton"), case.kernel)
+    for name, function in contenders.items():
+        function(*inputs, out.fill_(torch.nan))
+        if not (out - wanted).abs().max() <= TOLERANCE * wanted.abs().max():
+            raise SystemExit(f"{name} is wrong on {case.label}")
+    contenders["PyTorch"] = pytorch
+    return {name: device_seconds(lambda f=f: f(*inputs, out)) for name, f in contenders.items()}
 
 
-def check_on_simulator() -> None:
-    os.environ["PRIMSCRIPT_SIMULATE"] = "1"
-    for case in cases(64):
-        inputs = [torch.randn(shape) for shape in case.shapes]
-        wanted = case.pytorch(*inputs)
-        tensors = [primscript.runtime.tensor(array, "cuda") for array in (*inputs, torch.zeros_like(wanted))]
-        build(case)(*tensors)
-        assert_close(torch.from_numpy(tensors[-1].numpy()), wanted)
-        print(f"{case.name} is right on the simulator")
+def row(case: Case, seconds: dict[str, float]) -> list[str]:
+    times = [timing.duration(seconds[n]) if n in seconds else "" for n in ("primscript", "PyTorch", "Triton")]
+    goal = f"{GOALS[case]}x" if case in GOALS else ""
+    return [case.label, *times, f"{seconds['PyTorch'] / seconds['primscript']:.2f}x", goal]
+
+
+def call_costs() -> str:
+    kernel, arrays = kernels.add(4), [torch.ones(4, device="cuda") for _ in range(3)]
+    ours, theirs = (
+        timing.duration(min(timeit.repeat(lambda f=f: f(*arrays), number=500, repeat=5)) / 500)
+        for f in (kernel, with_torch.add)
+    )
+    return f"A call takes the host {ours}, and one of PyTorch's {theirs}."
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--check", action="store_true", help="check results on the simulator; time nothing")
-    torch.manual_seed(0)
-    if parser.parse_args().check:
-        check_on_simulator()
-        return 0
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("--write", action="store_true", help="put the results into docs/performance.md")
+    options = parser.parse_args()
     os.environ.pop("PRIMSCRIPT_SIMULATE", None)
     device = primscript.device("cuda")
     if not (device.exist and torch.cuda.is_available()):
         sys.exit("This needs an NVIDIA GPU and a CUDA build of PyTorch; see `primscript devices cuda`.")
-    tests = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-k", "cuda", *TESTS], cwd=Path(__file__).parents[1]
-    )
-    torch.backends.cuda.matmul.allow_tf32 = False
-    rows, met = zip(*map(measure, cases(4096)), strict=True)
-    print(f"\n{device.device_name}, PyTorch {torch.__version__}, float32 with TF32 off\n")
-    print(table(["Kernel", "primscript", "PyTorch", "Triton", "Speed over PyTorch", "Goal"], rows))
-    return tests.returncode or int(not all(met))
+    command = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "-k", "cuda", *TESTS]
+    tests = subprocess.run(command, cwd=Path(__file__).parents[1])
+    torch.manual_seed(0)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    results = {case: measure(case) for case in GPU}
+    header = ["Kernel", "primscript", "PyTorch", "Triton", "Speed-up", "Goal"]
+    table = timing.table(header, (row(case, seconds) for case, seconds in results.items()))
+    text = f"{table}\n\n{call_costs()} {device.device_name}; PyTorch {torch.__version__}, with TF32 off."
+    print(text)
+    if options.write:
+        timing.publish("gpu", text)
+    missed = any(results[c]["PyTorch"] < goal * results[c]["primscript"] for c, goal in GOALS.items())
+    return tests.returncode or int(missed)
 
 
 if __name__ == "__main__":

@@ -166,6 +166,15 @@ def column_sums(m, n):
     return kernel
 
 
+def add(n):
+    @T.prim_func
+    def kernel(A: T.Buffer((n,)), B: T.Buffer((n,)), C: T.Buffer((n,))):
+        for i in range(n):
+            C[i] = A[i] + B[i]
+
+    return kernel
+
+
 def gelu(n):
     @T.prim_func
     def kernel(X: T.Buffer((n,)), Y: T.Buffer((n,))):

@@ -49,6 +49,10 @@ def column_sums(x, out):
     return torch.sum(x, 0, out=out)
 
 
+def add(a, b, out):
+    return torch.add(a, b, out=out)
+
+
 def gelu(x, out):
     return F.gelu(x, out=out)
 

@@ -10,7 +10,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.module import PrimFunc
 
-IMPORT_C, IMPORT_LLVM = "pragma_import_c", "pragma_import_llvm"
+IMPORT_LLVM, IMPORT_C = S.IMPORT_KEYS
 _PROCESSOR = re.compile(r' "(target-cpu|target-features|tune-cpu)"="[^"]*"')
 
 

@@ -10,7 +10,7 @@ from primscript.backend.autoschedule import products
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.stage import SYMBOLIC_SIZE, Stage, attempt, estimate
 from primscript.backend.autoschedule.units import Unit
-from primscript.backend.llvm.machine import Machine
+from primscript.backend.llvm.machine import LINE_BYTES, Machine
 from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -24,7 +24,6 @@ _THREAD_WORK = 120_000  # instructions on single elements: a few microseconds, w
 _CHUNK = 8192  # elements of one long row that make a task
 _UNROLLED_STEPS = 9  # of a window
 _SERIAL_LANES = 16  # are summed one by one; more are first folded into one vector
-_LINE_BYTES = 64
 _BAND_TILES = 64  # of a transpose, whose half-written lines then stay cached
 
 
@@ -140,7 +139,7 @@ class Tiler:
     def transpose(self, unit: Unit, loops: Loops, axis: E.Var, across: E.Var) -> None:
         """Read a few rows from end to end, and turn small tiles of them in registers into whole lines."""
         sch, stage = self.sch, unit.stage
-        line = min(max(_LINE_BYTES // stage.itemsize, 8), 16)
+        line = min(max(LINE_BYTES // stage.itemsize, 8), 16)
         # A task owns a band of the output, so that threads do not share the lines at its tiles' edges.
         tiles = -(-self.size(loops[across]) // 8)
         count = -(-tiles // (_BAND_TILES * self.threads)) * self.threads

@@ -14,6 +14,7 @@ from primscript import _settings
 from primscript.ir.core.errors import TargetError, suggest
 from primscript.ir.core.target import Target
 
+LINE_BYTES = 64  # of a cache
 NATIVE = "native"
 MOST_THREADS = 1024
 

@@ -33,6 +33,7 @@ from primscript.ir.core.target import Target
 
 Attrs = dict[str, Any]
 S = TypeVar("S", bound="Stmt")
+IMPORT_KEYS = ("pragma_import_llvm", "pragma_import_c")  # of the notes that hold code
 
 
 def make_attrs(values: Mapping[str, Any] | None) -> Attrs:

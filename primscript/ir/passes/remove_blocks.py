@@ -17,7 +17,6 @@ from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace, substitute
 
-IMPORT_KEYS = ("pragma_import_llvm", "pragma_import_c")
 ALIGNMENT_KEY = "buffer_dim_align"
 
 
@@ -38,11 +37,11 @@ def remove_blocks(func: PrimFunc) -> PrimFunc:
             return replace(
                 stmt, annotations=S.make_attrs(stmt.annotations | {ALIGNMENT_KEY: alignments[stmt.buffer]})
             )
-        if isinstance(stmt, S.AttrStmt) and stmt.attr_key in IMPORT_KEYS:
+        if isinstance(stmt, S.AttrStmt) and stmt.attr_key in S.IMPORT_KEYS:
             return stmt.body
-        if isinstance(stmt, S.For) and not stmt.annotations.keys().isdisjoint(IMPORT_KEYS):
+        if isinstance(stmt, S.For) and not stmt.annotations.keys().isdisjoint(S.IMPORT_KEYS):
             return replace(
-                stmt, annotations={k: v for k, v in stmt.annotations.items() if k not in IMPORT_KEYS}
+                stmt, annotations={k: v for k, v in stmt.annotations.items() if k not in S.IMPORT_KEYS}
             )
         return _body_of(stmt) if isinstance(stmt, S.Block) else None
 
@@ -56,6 +55,6 @@ def _body_of(block: S.Block) -> S.Stmt:
             lets.append(S.Bind(axis.var, values.pop(axis.var)))
     body = S.seq(*lets, substitute(block.body, values))
     for key, value in block.annotations.items():
-        if key.startswith("pragma_") and key not in IMPORT_KEYS:
+        if key.startswith("pragma_") and key not in S.IMPORT_KEYS:
             body = S.AttrStmt(0, key, value, body)
     return S.when(ops.const(True) if block.predicate is None else block.predicate, body)

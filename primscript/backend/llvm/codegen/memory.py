@@ -14,11 +14,11 @@ from primscript.backend.llvm.codegen.writer import (
     value_type,
     vector,
 )
+from primscript.backend.llvm.machine import LINE_BYTES
 from primscript.ir.core.dtype import DType
 
 # Up to this stride, loading the whole stretch and dropping lanes beats loading lane by lane.
 _WIDE_STRIDE = 4
-LINE_BYTES = 64
 
 
 class Place(NamedTuple):

@@ -6,9 +6,8 @@ large to stay cached anyway, that read is a third of a copy's memory traffic and
 
 from __future__ import annotations
 
-from primscript.backend.llvm.codegen.memory import LINE_BYTES
 from primscript.backend.llvm.codegen.prefetch import parameter_views
-from primscript.backend.llvm.machine import Machine
+from primscript.backend.llvm.machine import LINE_BYTES, Machine
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
