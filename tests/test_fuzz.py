@@ -7,7 +7,16 @@ from tests.support.programs import random_pipeline
 from tests.support.schedules import random_schedule
 from tests.support.trials import TRIALS, run_trial
 
-COUNTS = {"text": 60, "llvm": 6, "bounds": 3, "races": 3, "schedule-llvm": 8, "vulkan": 1, "bound-opencl": 1}
+COUNTS = {
+    "text": 60,
+    "llvm": 6,
+    "bounds": 3,
+    "races": 3,
+    "schedule-llvm": 8,
+    "vulkan": 1,
+    "bound-opencl": 1,
+    "threads-opencl": 4,
+}
 
 
 @pytest.mark.parametrize("name", TRIALS)

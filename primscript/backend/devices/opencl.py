@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from primscript.backend.devices.driver import Gpu, Launch, Launcher, binding, choose
 from primscript.backend.devices.limits import Limits
 from primscript.ir.core.errors import AllocationError, TargetError
+from primscript.ir.passes.gpu.threads import BARRIER
 
 if TYPE_CHECKING:
     from primscript.backend.source.gpu import Source
@@ -88,17 +89,25 @@ class OpenClDevice(Gpu):
             end.wait()
             return float(end.profile.end - start.profile.end) * 1e-9
 
+    def _options(self, source: Source) -> list[str]:
+        options = ["-cl-std=CL1.2", "-w"]
+        if self.handle.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        # Once LLVM has threaded branches around barriers, PoCL 3 gives wrong results or aborts.
+        is_pocl = self.handle.platform.name == "Portable Computing Language"
+        if is_pocl and any(kernel.calls(BARRIER) for kernel in source.kernels.values()):
+            options.append("-cl-opt-disable")
+        return options
+
     def load(self, source: Source) -> Launcher:
         if "cl_khr_fp64" in source.text and "cl_khr_fp64" not in self.handle.extensions:
             raise TargetError(f"{self.description} has no float64")
-        exact = self.handle.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = ["-cl-std=CL1.2", "-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+        if not source.kernels:
+            return lambda run: None
         with self.checked("compile"), warnings.catch_warnings():
             warnings.simplefilter("ignore", self.cl.CompilerWarning)
-            program = self.cl.Program(self.context, source.text).build(options) if source.kernels else None
-            kernels = {
-                kernel.symbol: self.cl.Kernel(program, kernel.symbol) for kernel in source.kernels.values()
-            }
+            program = self.cl.Program(self.context, source.text).build(self._options(source))
+            kernels = {each.symbol: self.cl.Kernel(program, each.symbol) for each in source.kernels.values()}
 
         def launch(run: Launch) -> None:
             kernel = kernels[run.kernel.symbol]
