@@ -13,7 +13,7 @@ from primscript.ir.core.stmt import For, find_statements
 from primscript.ir.core.target import Target
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.expand_arithmetic import expand_arithmetic
-from primscript.ir.passes.fast_math import expand_math
+from primscript.ir.passes.fast_math import EXPANSIONS, expand_math
 from primscript.ir.passes.flatten_buffers import flatten_buffers
 from primscript.ir.passes.lower_init import lower_init
 from primscript.ir.passes.place_buffers import place_buffers
@@ -51,7 +51,11 @@ def vector_unit(target: Target) -> VectorUnit:
     if target.kind == "hexagon":
         return VectorUnit(1024, 128, widths=(4, 32, 64, 128))  # LLVM takes other widths apart, slowly
     bits = machine_for(target if target.kind == "llvm" else Target("llvm")).vector_bits
-    return VectorUnit(2 * bits, 128, masks=True) if target.kind == "llvm" else VectorUnit(bits)
+    return (
+        VectorUnit(2 * bits, 128, masks=True, chained=EXPANSIONS)
+        if target.kind == "llvm"
+        else VectorUnit(bits)
+    )
 
 
 def _refuse_threads(func: PrimFunc, target: Target) -> None:

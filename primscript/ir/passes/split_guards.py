@@ -18,7 +18,7 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.dtype import INT64, DType
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.intrinsics import has_effects
+from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.simplify import Simplifier
@@ -137,7 +137,7 @@ class _Versioner(Walker):
 
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
         if not isinstance(stmt, S.For):
-            return super().statement(stmt, known)
+            return _merged(super().statement(stmt, known))
         if not any(loop.kind in _LANE_KINDS for loop in S.find_statements(stmt, S.For)):
             return stmt
         return self.versions(stmt, known) or super().statement(stmt, known)
@@ -185,6 +185,25 @@ class _Versioner(Walker):
             if not known.with_facts(*usable.values()).positive(-least) and -guard - 1 not in usable:
                 usable[guard] = least
         return set(usable), list(dict.fromkeys(usable.values()))
+
+
+def _merged(body: S.Stmt) -> S.Stmt:
+    """Neighbours that make the same tests share them, so that a tile stays in its registers throughout."""
+    done: list[S.Stmt] = []
+    for stmt in S.statements(body):
+        last = done[-1] if done else None
+        if isinstance(stmt, S.IfThenElse) and isinstance(last, S.IfThenElse) and _test_alike(last, stmt):
+            pairs = zip(last.branches, stmt.branches, strict=True)
+            branches = tuple(replace(a, body=S.seq(a.body, b.body)) for a, b in pairs)
+            done[-1] = S.IfThenElse(branches, S.seq(last.else_case, stmt.else_case))
+        else:
+            done.append(stmt)
+    return S.seq(*done) if len(done) < len(S.statements(body)) else body
+
+
+def _test_alike(a: S.IfThenElse, b: S.IfThenElse) -> bool:
+    first, second = (tuple(branch.condition for branch in stmt.branches) for stmt in (a, b))
+    return not any(map(is_volatile, first)) and structural_equal(first, second)
 
 
 def _first_lane(body: S.Stmt, found: Footprint, known: Analyzer, guards: set[Poly]) -> list[Poly]:

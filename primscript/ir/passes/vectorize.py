@@ -9,7 +9,7 @@ lanes becomes a mask. A loop that cannot be expressed so stays serial, which is 
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ class VectorUnit:
     most_lanes: int = 64  # a loop up to this long becomes straight-line vectors
     masks: bool = False  # loads and stores can skip lanes
     widths: tuple[int, ...] = (2, 4, 8, 16, 32, 64, 128)  # the numbers of lanes that a vector may have
+    chained: Collection[str] = ()  # the functions that become inline polynomials
 
 
 def vectorize(func: PrimFunc, unit: VectorUnit) -> PrimFunc:
@@ -94,7 +95,14 @@ class _Loops(Walker):
 
     def strips(self, loop: S.For, known: Analyzer, extent: int | None) -> S.Stmt:
         stored = [store.buffer.dtype.bits for store in S.find_statements(loop, S.BufferStore)]
-        lanes = self.widest(min(self.unit.bits // max(min(stored, default=32), 8), extent or self.unit.bits))
+        lanes = self.unit.bits // max(min(stored, default=32), 8)
+        # A math function is a long chain of steps that wait for each other, so more chains must overlap.
+        if (
+            any(call.op in self.unit.chained for call in find(loop.body, E.Call))
+            and (extent or 1 << 30) >= 8 * lanes
+        ):
+            lanes *= 2
+        lanes = self.widest(min(lanes, extent or lanes))
         strip = E.Var(f"{loop.loop_var.name}_strip", loop.loop_var.dtype)
         count = known.simplify(known.iterations(loop) // lanes)
         outer = S.loop(strip, count, S.seq())

@@ -57,8 +57,6 @@ def _collect(stmt: S.Stmt, loop: S.For | None, outputs: set[Buffer], found: dict
         or loop is None
     ):
         return
-    if find(stmt.value, E.Let):  # an expanded math function, whose arithmetic hides the traffic anyway
-        return
     index, dtype = stmt.indices[0], stmt.value.dtype
     if isinstance(index, E.Ramp) and E.int_value(index.stride) == 1 and not dtype.is_bool:
         if (
