@@ -90,13 +90,19 @@ def _cycles(stage: Stage, tile: Tile, lanes: int) -> float:
 
     in_order = stage.stride(stage.stores[0], tile.n) == 1
     writing = stage.size(tile.m) * vectors * (2 if in_order else 2 * lanes)
-    pair = factors(stage.block)
-    assert pair is not None
-    loads = set(find(pair[tile.packed], E.BufferLoad))
-    smooth = all(abs(stage.stride(load, tile.n)) <= 1 for load in stage.loads if load.node in loads)
-    used = set(find(pair[tile.packed], E.Var))
-    packing = stage.points(axis for axis in stage.extents if axis in used) * (0.5 if smooth else 1.2)
-    return others * columns * (depth * (whole * step(tile.rows) + step(ragged)) + writing) + packing
+    copying = _copy_cycles(stage, tile.packed, [tile.n])
+    if _needs_staging(stage, 1 - tile.packed):
+        copying += _copy_cycles(stage, 1 - tile.packed, stage.reduce)
+    return others * columns * (depth * (whole * step(tile.rows) + step(ragged)) + writing) + copying
+
+
+def _copy_cycles(stage: Stage, index: int, along: list[E.Var]) -> float:
+    """To lay a factor out with one of the axes `along` last."""
+    factor = (factors(stage.block) or ())[index]
+    loads, used = set(find(factor, E.BufferLoad)), set(find(factor, E.Var))
+    own = [load for load in stage.loads if load.node in loads]
+    smooth = any(all(abs(stage.stride(load, axis)) <= 1 for load in own) for axis in along)
+    return stage.points(axis for axis in stage.extents if axis in used) * (0.5 if smooth else 1.2)
 
 
 def prepare(stage: Stage, tile: Tile) -> BlockRV:
