@@ -11,7 +11,7 @@ Every thread must reach a barrier, so an `if` that only some threads enter is sp
 
 from __future__ import annotations
 
-from primscript.ir.analysis.access import Access
+from primscript.ir.analysis.access import Access, Footprint
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -68,22 +68,26 @@ class _Inserter:
         self.varies = Varying(root, self.threads)
         self.inserted = 0
         self.verdicts: dict[tuple[Access, Access, Var | None], bool] = {}
-        loops = [stmt for stmt in S.walk_statements(root) if isinstance(stmt, S.For | S.While)]
-        self.rounds = {
-            loop.loop_var for loop in loops if isinstance(loop, S.For) and thread_loops(loop, THREADS)
-        }
         self.turn = Var("turn")  # stands for the counter of any `while`
-        if any(isinstance(loop, S.While) and thread_loops(loop, THREADS) for loop in loops):
-            self.rounds.add(self.turn)
-        groups: dict[Buffer, list[Access]] = {}
-        for access in found.accesses if self.threads else ():
-            if is_shared(access.buffer) or access.buffer not in found.allocated:
-                groups.setdefault(access.buffer, []).append(access)
-        watched = [access for group in groups.values() if self._may_clash(group) for access in group]
+        loops = [stmt for stmt in S.walk_statements(root) if isinstance(stmt, S.For | S.While)]
+        # The counters of the loops that run a thread loop again and again.
+        self.rounds = {self._counter(loop) for loop in loops if thread_loops(loop, THREADS)}
+        watched = self._watched(found) if self.threads else []
         self.scope = "shared" if found.allocated.issuperset(access.buffer for access in watched) else "global"
         self.accesses: dict[int, list[Access]] = {}
         for access in watched:
             self.accesses.setdefault(id(access.node), []).append(access)
+
+    def _counter(self, loop: S.For | S.While) -> Var:
+        return loop.loop_var if isinstance(loop, S.For) else self.turn
+
+    def _watched(self, found: Footprint) -> list[Access]:
+        """The accesses to each buffer at which two threads might meet."""
+        groups: dict[Buffer, list[Access]] = {}
+        for access in found.accesses:
+            if is_shared(access.buffer) or access.buffer not in found.allocated:
+                groups.setdefault(access.buffer, []).append(access)
+        return [access for group in groups.values() if self._may_clash(group) for access in group]
 
     def _may_clash(self, group: list[Access]) -> bool:
         nest = _thread_nest(group[0])
@@ -165,8 +169,7 @@ class _Inserter:
         return S.seq(wait, S.map_bodies(stmt, visit)), after
 
     def _loop(self, loop: S.For | S.While, pending: Pending) -> tuple[S.Stmt, Pending]:
-        counter = loop.loop_var if isinstance(loop, S.For) else self.turn
-        own = self.under(loop.body)
+        counter, own = self._counter(loop), self.under(loop.body)
         body, after = self.visit(loop.body, pending)
         if jumps_out(body):
             after = after | dict.fromkeys((access, None) for access in own)

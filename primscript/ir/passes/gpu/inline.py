@@ -19,6 +19,8 @@ from primscript.ir.core.node import Node, children, descend, find, map_children,
 from primscript.ir.passes.gpu.exits import without_exits
 from primscript.ir.passes.gpu.threads import definitions, header
 
+_Task = tuple[PrimExpr, PrimExpr]  # an expression, and the condition under which it is evaluated
+
 
 def inline_calls(func: PrimFunc, module: IRModule) -> PrimFunc:
     if not find(func.body, E.FuncCall):
@@ -37,9 +39,8 @@ def inline_calls(func: PrimFunc, module: IRModule) -> PrimFunc:
             test = inliner.value(first.condition)
             return S.seq(*inliner.steps, S.when(test, first.body, (rule(rest) or rest) if others else rest))
         stmt = map_children(stmt, lambda part: inliner.value(part) if isinstance(part, PrimExpr) else part)
-        return S.seq(
-            *inliner.steps, None if isinstance(stmt, S.Evaluate) and stmt.value.dtype == "void" else stmt
-        )
+        is_done = isinstance(stmt, S.Evaluate) and stmt.value.dtype == "void"
+        return S.seq(*inliner.steps, None if is_done else stmt)
 
     return func.with_body(S.map_statements(func.body, rule))
 
@@ -55,9 +56,7 @@ class _Inliner:
         result: PrimExpr = descend(self._step, (expr, ops.const(True)))
         return result
 
-    def _step(
-        self, task: tuple[PrimExpr, PrimExpr]
-    ) -> Generator[tuple[PrimExpr, PrimExpr], PrimExpr, PrimExpr]:
+    def _step(self, task: _Task) -> Generator[_Task, PrimExpr, PrimExpr]:
         expr, reached = task
         done: dict[Node, PrimExpr] = {}
         tests: tuple[PrimExpr, ...] = ()
@@ -67,9 +66,8 @@ class _Inliner:
             if index == 0 and isinstance(expr, E.Select | E.And | E.Or) and part.dtype.lanes == 1:
                 tests = (done[part], ops.logical_not(done[part]))[isinstance(expr, E.Or) :]
             elif index == 1 and isinstance(expr, E.Let):
-                self.steps.append(
-                    S.Bind(expr.var, ops.if_then_else(reached, done[part], ops.const(0, part.dtype)))
-                )
+                value = ops.if_then_else(reached, done[part], ops.const(0, part.dtype))
+                self.steps.append(S.Bind(expr.var, value))
         if isinstance(expr, E.Let):
             return done[expr.body]
         expr = map_children(expr, done.__getitem__)
@@ -85,14 +83,8 @@ class _Inliner:
         callee = inline_calls(self.module[call.callee], self.module)
         given = list(zip((*callee.params, *callee.sizes), call.args, strict=True))
         same = {param: alias for param, value in given if (alias := _alias(param, value)) is not None}
-        lets = [
-            S.Bind(param, value) for param, value in given if isinstance(param, Var) and param not in same
-        ]
-        views = [
-            S.DeclBuffer(param, value)
-            for param, value in given
-            if isinstance(param, Buffer) and param not in same
-        ]
+        lets = [S.Bind(p, value) for p, value in given if isinstance(p, Var) and p not in same]
+        views = [S.DeclBuffer(p, value) for p, value in given if isinstance(p, Buffer) and p not in same]
         result = Buffer(f"{callee.name}_result", (), call.dtype, SCALAR)
 
         def give(stmt: S.Return) -> S.Stmt:

@@ -49,29 +49,23 @@ def _bind_parallel(stmt: S.Stmt) -> S.Stmt:
         return stmt
     if not (isinstance(stmt, S.For) and stmt.kind is S.ForKind.PARALLEL) or contains(stmt, is_thread_loop):
         return S.map_bodies(stmt, _bind_parallel)
-    start, count, block, thread = (
-        Var(name, stmt.loop_var.dtype) for name in ("start", "count", "block", "thread")
-    )
+    dtype = stmt.loop_var.dtype
+    start, count, block, thread = (Var(name, dtype) for name in ("start", "count", "block", "thread"))
     lets = {start: stmt.start, count: stmt.extent}
     rank = block * _BLOCK + thread
     body = S.when(rank < count, substitute(stmt.body, {stmt.loop_var: start + rank}))
-    blocks = bound_loop(
-        BLOCKS[0], block, ops.ceildiv(count, _BLOCK), bound_loop(THREADS[0], thread, _BLOCK, body)
-    )
-    return (
-        S.seq(*map(S.Bind, lets, lets.values()), blocks)
-        if find(header(stmt), E.BufferLoad)
-        else substitute(blocks, lets)
-    )
+    threads = bound_loop(THREADS[0], thread, _BLOCK, body)
+    blocks = bound_loop(BLOCKS[0], block, ops.ceildiv(count, _BLOCK), threads)
+    if find(header(stmt), E.BufferLoad):
+        return S.seq(*map(S.Bind, lets, lets.values()), blocks)
+    return substitute(blocks, lets)
 
 
 def globalize_temporaries(func: PrimFunc) -> PrimFunc:
     """A buffer that `place_buffers` left outside every launch is in global memory, whatever its scope."""
     on_host = walk(func.body, lambda item: isinstance(item, S.Stmt | S.Branch) and not is_thread_loop(item))
-    buffers = [stmt.buffer for stmt in on_host if isinstance(stmt, S.Allocate)]
-    return substitute(
-        func, {b: replace(b, storage_scope="global") for b in buffers if b.storage_scope != "global"}
-    )
+    moved = [s.buffer for s in on_host if isinstance(s, S.Allocate) and s.buffer.storage_scope != "global"]
+    return substitute(func, {buffer: replace(buffer, storage_scope="global") for buffer in moved})
 
 
 def _tidy(stmt: S.Stmt) -> S.Stmt | None:
@@ -120,16 +114,12 @@ def _in_one_thread(run: list[S.Stmt]) -> S.Stmt:
 def _launch(root: S.For) -> S.Stmt:
     """The launch, with a loop over blocks outermost, and what the host does before and after it."""
     nest = [root]
-    while is_thread_loop(inner := nest[-1].body) and not any(
-        o.loop_var in symbols(header(inner)) for o in nest
-    ):
+    while is_thread_loop(inner := nest[-1].body):
+        if any(outer.loop_var in symbols(header(inner)) for outer in nest):
+            break
         nest.append(inner)
-    extents = {
-        end: Var("extent", end.dtype)
-        for loop in nest
-        for end in (loop.start, loop.stop)
-        if find(end, E.BufferLoad)
-    }
+    ends = [end for loop in nest for end in (loop.start, loop.stop)]
+    extents = {end: Var("extent", end.dtype) for end in ends if find(end, E.BufferLoad)}
     ordered = sorted(nest, key=lambda loop: loop.thread not in BLOCKS)
     body = S.nest((substitute(replace(loop, body=S.seq()), extents) for loop in ordered), nest[-1].body)
     unused = [thread for thread in BLOCKS if not thread_loops(body, [thread])]

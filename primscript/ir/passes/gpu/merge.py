@@ -119,9 +119,8 @@ def _house(launch: S.Stmt, shared: list[S.Allocate], host: Host, memory: SharedM
     top, blocks = loops[-1], [loop for loop in loops if loop.thread in BLOCKS]
     launch = substitute(launch, {top: replace(top, body=S.seq(*shared, top.body))})
     allocations = [pair for pair in _with_facts(launch, host.known) if isinstance(pair[0], S.Allocate)]
-    room = memory.static_bytes - sum(
-        _bytes(a.buffer) or 0 for a in shared if a.buffer.storage_scope == "shared"
-    )
+    asked = [stmt.buffer for stmt in shared if stmt.buffer.storage_scope == "shared"]
+    room = memory.static_bytes - sum(_bytes(buffer) or 0 for buffer in asked)
     temporaries: list[S.Stmt] = []
     for allocation, known in allocations:
         assert isinstance(allocation, S.Allocate)
@@ -129,10 +128,8 @@ def _house(launch: S.Stmt, shared: list[S.Allocate], host: Host, memory: SharedM
         if buffer.storage_scope == PROMOTED and size is not None and size <= room:
             room -= size
         elif allocation.values is None and not _has_room(buffer, size, memory, definitions(launch)):
-            slots = [
-                (loop.loop_var, ops.maximum(loop.stop, 0))
-                for loop in (blocks if is_shared(buffer) else loops)
-            ]
+            owners = blocks if is_shared(buffer) else loops
+            slots = [(loop.loop_var, ops.maximum(loop.stop, 0)) for loop in owners]
             launch, temporary = _move_out(launch, buffer, slots, known)
             temporaries.append(temporary)
     return S.seq(*temporaries, launch)
@@ -145,9 +142,8 @@ def _bytes(buffer: Buffer) -> int | None:
 
 def _has_room(buffer: Buffer, size: int | None, memory: SharedMemory, inner: set[Var | Buffer]) -> bool:
     if size is None:
-        return (
-            buffer.storage_scope == DYNAMIC and memory.is_dynamic and inner.isdisjoint(symbols(buffer.shape))
-        )
+        sized_by_launch = buffer.storage_scope == DYNAMIC and memory.is_dynamic
+        return sized_by_launch and inner.isdisjoint(symbols(buffer.shape))
     # Shared memory that the program asks for stays, so that too much of it is an error.
     return buffer.storage_scope != PROMOTED if is_shared(buffer) else size <= _PRIVATE_BYTES
 

@@ -24,12 +24,9 @@ def narrow_indices(kernel: PrimFunc, small_buffers: bool) -> PrimFunc:
     """`small_buffers` says that the target has no buffer, and so no size, of 2**31 elements."""
     if small_buffers:
         sizes = {var: Var(var.name) for var in find(tuple(kernel.buffers), Var) if var.dtype == INT64}
-        params = tuple(
-            sizes.get(param, param) if isinstance(param, Var) else param for param in kernel.params
-        )
-        kernel = substitute(
-            replace(kernel, params=params), {old: ops.cast(new, INT64) for old, new in sizes.items()}
-        )
+        params = tuple(sizes.get(p, p) if isinstance(p, Var) else p for p in kernel.params)
+        widened = {old: ops.cast(new, INT64) for old, new in sizes.items()}
+        kernel = substitute(replace(kernel, params=params), widened)
     return _Narrower(small_buffers).run(kernel)
 
 
@@ -39,10 +36,9 @@ class _Narrower(Walker):
 
     def fits(self, poly: Poly, known: Analyzer) -> bool:
         low, high = known.interval(poly)
-        # Only arithmetic on sizes has no bounds.
-        return (
-            self.small_buffers if math.isinf(high - low) else INT32.holds(int(low)) and INT32.holds(int(high))
-        )
+        if math.isinf(high - low):  # only arithmetic on sizes has no bounds
+            return self.small_buffers
+        return INT32.holds(int(low)) and INT32.holds(int(high))
 
     def operands_fit(self, poly: Poly, known: Analyzer) -> bool:
         """Sums and products may wrap on the way to a result that fits, but quotients may not."""
@@ -53,25 +49,17 @@ class _Narrower(Walker):
         if value.dtype != INT64 or has_effects(value):
             return None
         poly = known.poly(value)
-        return (
-            poly.to_expr(INT32)
-            if (is_small or self.fits(poly, known)) and self.operands_fit(poly, known)
-            else None
-        )
+        fits = (is_small or self.fits(poly, known)) and self.operands_fit(poly, known)
+        return poly.to_expr(INT32) if fits else None
 
     def access(self, item: Any, known: Analyzer) -> Any:
         if not item.indices:
             return item
         (index,) = item.indices
         is_small = self.small_buffers or 0 < (E.int_value(item.buffer.shape[0]) or 0) < 1 << 31
-        if isinstance(index, E.Ramp):
-            base = self.narrowed(index.base, known, is_small)
-            return (
-                item
-                if base is None
-                else replace(item, indices=(ops.ramp(base, ops.cast(index.stride, INT32), index.lanes),))
-            )
-        narrow = self.narrowed(index, known, is_small)
+        narrow = self.narrowed(index.base if isinstance(index, E.Ramp) else index, known, is_small)
+        if narrow is not None and isinstance(index, E.Ramp):
+            narrow = ops.ramp(narrow, ops.cast(index.stride, INT32), index.lanes)
         return item if narrow is None else replace(item, indices=(narrow,))
 
     def expression(self, expr: PrimExpr, known: Analyzer) -> PrimExpr:

@@ -16,7 +16,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import HANDLE, VOID
+from primscript.ir.core.dtype import FLOAT32, HANDLE, INT32, VOID
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import substitute
@@ -39,40 +39,40 @@ def split_host_device(func: PrimFunc, taken: Collection[str]) -> tuple[PrimFunc,
     names = (f"{func.name}_kernel{f'_{n}' * bool(n)}" for n in itertools.count())
 
     def split(root: S.For, host: Host) -> S.Stmt:
-        body: S.Stmt = root
-        # A launch takes whole buffers, so a view at an offset is declared again inside it.
-        for view in reversed(host.views):
-            if isinstance(view.data, E.Address) and view.data.indices and view.buffer in symbols(body):
-                body = S.seq(view, body)
-        params = _free_symbols(body, func.params)
-        if pointer := next((param for param in params if param.dtype == HANDLE), None):
-            raise TargetError(
-                f"a GPU kernel takes buffers, but `{pointer.name}` is a bare pointer", root.span
-            )
-        args = tuple(param.data if isinstance(param, Buffer) else _widened(param) for param in params)
-        wide = {
-            p: E.Var(p.name, a.dtype)
-            for p, a in zip(params, args, strict=True)
-            if isinstance(p, E.Var) and a is not p
-        }
-        attrs = func.attrs | {DEVICE_KERNEL: True, "tir.noalias": func.noalias and not host.views}
-        attrs = S.make_attrs({key: value for key, value in attrs.items() if key != "global_symbol"})
-        name = next(name for name in names if name not in taken)
-        params = tuple(wide.get(param, param) if isinstance(param, E.Var) else param for param in params)
-        kernel = PrimFunc(params, body, attrs=attrs, name=name, private=True, span=root.span or func.span)
-        kernels.append(substitute(kernel, {old: ops.cast(new, old.dtype) for old, new in wide.items()}))
-        return S.Evaluate(E.FuncCall(VOID, name, args), span=root.span)
+        kernel, args = _kernel(root, host, func, next(name for name in names if name not in taken))
+        kernels.append(kernel)
+        return S.Evaluate(E.FuncCall(VOID, kernel.name, args), span=root.span)
 
     return map_launches(func, split), kernels
 
 
-def _widened(scalar: E.Var) -> E.PrimExpr:
-    """Not every GPU language takes a parameter of less than 32 bits."""
-    return (
-        scalar
-        if scalar.dtype.bits >= 32
-        else ops.cast(scalar, "float32" if scalar.dtype.is_float else "int32")
+def _kernel(root: S.For, host: Host, func: PrimFunc, name: str) -> tuple[PrimFunc, tuple[E.PrimExpr, ...]]:
+    """One launch of `func` as a kernel, and the arguments that the host gives it."""
+    body: S.Stmt = root
+    # A launch takes whole buffers, so a view at an offset is declared again inside it.
+    for view in reversed(host.views):
+        if isinstance(view.data, E.Address) and view.data.indices and view.buffer in symbols(body):
+            body = S.seq(view, body)
+    free = _free_symbols(body, func.params)
+    if pointer := next((symbol for symbol in free if symbol.dtype == HANDLE), None):
+        raise TargetError(f"a GPU kernel takes buffers, but `{pointer.name}` is a bare pointer", root.span)
+    params = tuple(map(_widened, free))
+    args = tuple(
+        old.data if isinstance(old, Buffer) else ops.cast(old, new.dtype)
+        for old, new in zip(free, params, strict=True)
     )
+    narrow = {old: ops.cast(new, old.dtype) for old, new in zip(free, params, strict=True) if new is not old}
+    attrs = {key: value for key, value in func.attrs.items() if key != "global_symbol"}
+    attrs = S.make_attrs(attrs | {DEVICE_KERNEL: True, "tir.noalias": func.noalias and not host.views})
+    kernel = PrimFunc(params, body, attrs=attrs, name=name, private=True, span=root.span or func.span)
+    return substitute(kernel, narrow), args
+
+
+def _widened(param: E.Var | Buffer) -> E.Var | Buffer:
+    """Not every GPU language takes a scalar of less than 32 bits."""
+    if isinstance(param, Buffer) or param.dtype.bits >= 32:
+        return param
+    return E.Var(param.name, FLOAT32 if param.dtype.is_float else INT32)
 
 
 def _free_symbols(body: S.Stmt, order: Sequence[E.Var | Buffer]) -> tuple[E.Var | Buffer, ...]:

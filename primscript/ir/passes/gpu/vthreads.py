@@ -44,11 +44,8 @@ def lower_vthreads(func: PrimFunc) -> PrimFunc:
 
 
 def _cooperates(stmt: S.Stmt) -> bool:
-    return (
-        is_barrier(stmt)
-        or is_thread_loop(stmt)
-        or (isinstance(stmt, S.BufferStore) and is_shared(stmt.buffer))
-    )
+    shares = isinstance(stmt, S.BufferStore) and is_shared(stmt.buffer)
+    return shares or is_barrier(stmt) or is_thread_loop(stmt)
 
 
 class _Spreader:
