@@ -37,6 +37,7 @@ from primscript.ir.passes.gpu.threads import (
     is_thread_loop,
     map_launches,
     thread_loops,
+    unbound,
 )
 from primscript.ir.passes.simplify import jumps_out
 
@@ -179,6 +180,8 @@ class _Inserter:
         if isinstance(loop, S.While) or int_value(loop.extent) != 1:
             carried: Pending = dict.fromkeys((access, counter) for access, _ in after if access in own)
             body, _ = self.visit(body, carried)
+        if isinstance(loop, S.For) and loop.kind is S.ForKind.VECTORIZED and contains(body, is_barrier):
+            loop = unbound(loop)  # a later pass may copy a vector loop under a test that threads differ on
         runs = isinstance(loop, S.For) and (int_value(loop.extent) or 0) > 0 and not jumps_out(body)
         return replace(loop, body=body), after if runs else pending | after
 

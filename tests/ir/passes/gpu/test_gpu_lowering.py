@@ -30,6 +30,11 @@ def outline(kernel):
     return " ".join(found)
 
 
+def has_barrier_under_a_branch(kernel):
+    branches = S.find_statements(kernel.body, S.IfThenElse)
+    return any(is_barrier(stmt) for branch in branches for stmt in S.walk_statements(branch))
+
+
 def allocations(kernel):
     return {
         a.buffer.name: (a.buffer.storage_scope, int(a.buffer.size))
@@ -65,9 +70,19 @@ def test_barriers_go_only_where_threads_meet(lines, wanted):
 def test_no_barrier_is_left_under_a_branch():
     (kernel,) = kernels(features()["barrier_in_a_branch"])
     assert outline(kernel) == "S <shared> B"
-    assert not any(
-        any(map(is_barrier, S.walk_statements(s))) for s in S.find_statements(kernel.body, S.IfThenElse)
-    )
+    assert not has_barrier_under_a_branch(kernel)
+
+
+def test_a_vector_loop_that_needs_a_barrier_is_not_copied_under_a_branch():
+    (kernel,) = kernels(f"""
+        S = T.alloc_buffer((40,), scope="shared")
+        for t in {THREAD}:
+            for k in T.vectorized(4):
+                if t + k < 33:
+                    S[t + k] = A[0, (t + k) % 32]
+            B[0, t] = S[t]
+    """)
+    assert not has_barrier_under_a_branch(kernel)
 
 
 def test_loops_over_one_thread_become_one_and_order_global_memory():
