@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from primscript.backend.autoschedule.inlining import inline_elementwise
 from primscript.backend.autoschedule.products import is_contraction
-from primscript.backend.autoschedule.stage import Stage, attempt
-from primscript.backend.autoschedule.stage import free_stages as free_stages
+from primscript.backend.autoschedule.stage import Stage, attempt, free_stages
 from primscript.backend.autoschedule.vrmpy import BYTES, DEPTH, LANES, vrmpy
 from primscript.backend.targets import HVX_BYTES
 from primscript.ir.core import expr as E
