@@ -137,7 +137,8 @@ class WebGpuEmitter(GpuEmitter):
         if value.dtype.bits <= 32:
             return apply(function, [value], value.dtype)
         value = self.named(value)
-        high, low = (apply(function, [f"u32({part})"], UINT32) for part in (f"{value} >> 32u", value))
+        halves = self.shift(">>", value, self.integer(32, UINT32)), value
+        high, low = (apply(function, [self.cast(half, UINT32)], UINT32) for half in halves)
         both = infix(high, "+", low)
         if name == "popcount":
             return both

@@ -126,7 +126,7 @@ def test_widened_integers_and_functions_of_constants(device):
     body = """
     for t in T.thread_binding(8, "threadIdx.x"):
         L[0, t] = T.max(T.int64(N[t]), 2)
-        L[1, t] = T.int64(T.uint64(N[t]) >> 8) + T.int64(T.uint32(N[t])) + T.popcount(-1)
+        L[1, t] = T.int64(T.uint64(N[t]) >> 8) + T.int64(T.uint32(N[t])) + T.popcount(T.int64(-7))
         A[0, t] = T.Select(N[t] > 0, T.log(T.float32(0)), T.exp(T.float32(100)))
         A[1, t] = T.fmod(A[1, t], T.infinity("float32"))
     """
