@@ -100,7 +100,7 @@ def _register_unit(tiler: Tiler, stage: Stage, taken: dict[object, Unit]) -> Uni
     tile = (
         products.choose_tile(stage, tiler.machine, tiler.choices) if products.is_contraction(stage) else None
     )
-    if tile is None and stage.vector_axis not in set(stage.spatial):
+    if tile is None and (products.turn_small_factor(stage) or stage.vector_axis not in set(stage.spatial)):
         return None
     pack = None if tile is None else products.prepare(stage, tile)
     for source in sch.get_producers(pack) if pack else ():

@@ -1,17 +1,21 @@
 """Contractions: sums of products in which each operand is reused along an axis that the other has.
 
-One operand is packed, so that a tile of the output reads it as whole vectors in order. The other
-is read where it lies, one element to a broadcast. The tile stays in registers for the whole sum.
+One operand is read as whole vectors, from a packed copy unless it is used too few times to repay one.
+The other is read where it lies, one element to a broadcast.
+A tile of the output stays in registers for the whole sum.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.stage import Stage
-from primscript.backend.llvm.machine import Machine
+from primscript.backend.llvm.machine import LINE_BYTES, Machine
+from primscript.ir.analysis.access import Access
 from primscript.ir.core import expr as E
 from primscript.ir.core.node import find
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
@@ -20,97 +24,148 @@ from primscript.ir.schedule.caching import factors
 _LEAST_REUSE = 3  # with fewer rows than this, packing costs more than it saves
 _MOST_ROWS = 8  # rows a power of two apart share a cache set, which has about this many ways
 _IN_FLIGHT = 8  # independent sums that keep two multiply-add units busy
+_UNPACKED = 1.12  # how much slower the sum is over vectors that are neither aligned nor in order
 _TUNED_TILES = 6
 
 
 @dataclass(frozen=True)
 class Tile:
-    """`rows` by `width` outputs, along the axes `m` and `n`. Factor `packed` is the one that has `n`."""
+    """`rows` by `width` outputs, along the axes `m` and `n`. Factor `wide` is the one that has `n`."""
 
-    packed: int
+    wide: int
     m: E.Var
     n: E.Var
     rows: int
     width: int
+    packs: bool
 
 
-def _own_axes(stage: Stage) -> tuple[list[E.Var], list[E.Var]] | None:
-    """For each factor, the spatial axes that the other does not use."""
-    pair = (
-        factors(stage.block) if stage.is_regular and stage.block.init is not None and stage.reduce else None
-    )
-    if pair is None:
-        return None
-    a, b = (set(find(factor, E.Var)) for factor in pair)
-    own = [axis for axis in stage.spatial if axis in a - b], [axis for axis in stage.spatial if axis in b - a]
-    return own if min(map(stage.points, own)) >= _LEAST_REUSE else None
+class Factor(NamedTuple):
+    expr: E.PrimExpr
+    loads: list[Access]
+    axes: list[E.Var]  # that it depends on
+    own: list[E.Var]  # the spatial ones that the other factor does not depend on
+
+    @property
+    def plain(self) -> Access | None:
+        """Its load, if it is nothing more, at evenly spaced places."""
+        load = next((load for load in self.loads if load.node is self.expr), None)
+        even = load is not None and not any(index.height or index.volatile for index in load.polys or ())
+        return load if even else None
+
+
+def factors_of(stage: Stage) -> list[Factor]:
+    """The two factors of a sum of products, or else none."""
+    is_sum = stage.is_regular and stage.block.init is not None and stage.reduce
+    pair = (factors(stage.block) if is_sum else None) or ()
+    used = [set(find(expr, E.Var)) for expr in pair]
+    return [
+        Factor(
+            expr,
+            [load for load in stage.loads if load.node in set(find(expr, E.BufferLoad))],
+            [axis for axis in stage.extents if axis in ours],
+            [axis for axis in stage.spatial if axis in ours - theirs],
+        )
+        for expr, ours, theirs in zip(pair, used, reversed(used), strict=True)
+    ]
 
 
 def is_contraction(stage: Stage) -> bool:
-    return _own_axes(stage) is not None
+    return min((stage.points(factor.own) for factor in factors_of(stage)), default=0) >= _LEAST_REUSE
 
 
 def choose_tile(stage: Stage, machine: Machine, choices: Choices) -> Tile | None:
-    lanes = machine.vector_bits // 8 // max(stage.stores[0].buffer.dtype.itemsize, 4)
-    ranked = sorted(_tiles(stage, machine, lanes), key=lambda tile: _cycles(stage, tile, lanes))
+    costs = _Costs(stage, factors_of(stage), machine)
+    ranked = sorted(costs.tiles(), key=costs.cycles)
     # Where both extents are tiny, dot products along the reduction beat a mostly empty tile.
-    if not ranked or _cycles(stage, ranked[0], lanes) > stage.points() * 0.5:
+    if not ranked or costs.cycles(ranked[0]) > stage.points() * 0.5:
         return None
-    # A single strip of rows would read each packed element once, so a large operand is best streamed.
-    few = min(map(stage.points, _own_axes(stage) or ())) <= _MOST_ROWS
-    if (
-        few
-        and max(map(stage.points, _own_axes(stage) or ())) * stage.points(stage.reduce) * 4
-        > machine.caches[1]
-    ):
+    # A single strip of rows reads each element of the other operand once, so a large one is best streamed.
+    small, large = sorted(costs.pair, key=lambda factor: stage.points(factor.own))
+    is_window = large.plain is not None and any(len(index.vars) > 1 for index in large.plain.polys or ())
+    streams = stage.points(small.own) <= _MOST_ROWS and stage.points(large.axes) * 4 > machine.caches[1]
+    if streams and (ranked[0].packs or not is_window):
         return None
     return ranked[choices.pick(f"{stage.name}.tile", 0, range(min(len(ranked), _TUNED_TILES)))]
 
 
-def _tiles(stage: Stage, machine: Machine, lanes: int) -> Iterator[Tile]:
-    own = _own_axes(stage) or ([], [])
-    for packed in (1, 0):
-        for n in own[packed]:
-            for m in reversed(own[1 - packed]):
-                for vectors in (2, 3, 4, 1):
-                    most = min((machine.vector_registers - vectors - 1) // vectors, _MOST_ROWS, stage.size(m))
-                    yield from (
-                        Tile(packed, m, n, rows, vectors * lanes) for rows in range(most, most // 2, -1)
+class _Costs:
+    """The tiles that the registers can hold, and about how long each would take."""
+
+    def __init__(self, stage: Stage, pair: list[Factor], machine: Machine) -> None:
+        self.stage, self.pair, self.machine = stage, pair, machine
+        self.lanes = machine.vector_bits // 8 // max(stage.stores[0].buffer.dtype.itemsize, 4)
+
+    def tiles(self) -> Iterator[Tile]:
+        for wide in (1, 0):
+            for n, m in itertools.product(self.pair[wide].own, reversed(self.pair[1 - wide].own)):
+                ways = (True, False) if self.is_near(self.pair[wide], n) else (True,)
+                for packs, vectors in itertools.product(ways, (2, 3, 4, 1)):
+                    most = min(
+                        (self.machine.vector_registers - vectors - 1) // vectors,
+                        _MOST_ROWS,
+                        self.stage.size(m),
                     )
+                    for rows in range(most, most // 2, -1):
+                        yield Tile(wide, m, n, rows, vectors * self.lanes, packs)
+
+    def is_near(self, factor: Factor, n: E.Var) -> bool:
+        """Whether a panel of the factor is whole vectors as it lies, and would stay in the second cache."""
+        stage, load = self.stage, factor.plain
+        if load is None or stage.stride(load, n) != 1 or not stage.fixed_size(n):
+            return False
+        far = [axis for axis in stage.reduce if abs(stage.stride(load, axis)) > self.lanes]
+        step = abs(stage.stride(load, max(far, key=stage.size))) * load.buffer.dtype.itemsize if far else 1
+        # Rows a multiple of a large power of two apart can use only some of the cache's sets.
+        return stage.points(far) * max(step & -step, 4 * LINE_BYTES) <= self.machine.caches[1]
+
+    def cycles(self, tile: Tile) -> float:
+        stage, vectors = self.stage, tile.width // self.lanes
+        panels, rest = divmod(stage.size(tile.n), tile.width)
+        # A packed operand is padded. Otherwise the last panel takes ever narrower vectors.
+        last = vectors if rest and tile.packs else rest // self.lanes + (rest % self.lanes).bit_count()
+        others = stage.points(axis for axis in stage.spatial if axis is not tile.m and axis is not tile.n)
+        computing = others * (panels * self.panel(tile, vectors) + self.panel(tile, last))
+        wide, narrow = self.pair[tile.wide], self.pair[1 - tile.wide]
+        staging = self.copy(narrow, stage.reduce) if _needs_staging(stage, narrow) else 0
+        return staging + (computing + self.copy(wide, [tile.n]) if tile.packs else computing * _UNPACKED)
+
+    def panel(self, tile: Tile, vectors: int) -> float:
+        def step(rows: int) -> float:
+            return max(rows * vectors, _IN_FLIGHT) / 2 + (rows + 2 * vectors) / 12 if rows * vectors else 0
+
+        stage = self.stage
+        whole, ragged = divmod(stage.size(tile.m), tile.rows)
+        along_n, along_m = (stage.stride(stage.stores[0], axis) == 1 for axis in (tile.n, tile.m))
+        storing = stage.size(tile.m) * vectors * (2 if along_n else (2 if along_m else 6) * self.lanes)
+        return stage.points(stage.reduce) * (whole * step(tile.rows) + step(ragged)) + storing
+
+    def copy(self, factor: Factor, along: list[E.Var]) -> float:
+        """To lay a factor out with one of the axes `along` last."""
+        smooth = any(all(abs(self.stage.stride(load, axis)) <= 1 for load in factor.loads) for axis in along)
+        return self.stage.points(factor.axes) * (0.5 if smooth else 1.2)
 
 
-def _cycles(stage: Stage, tile: Tile, lanes: int) -> float:
-    vectors, depth = tile.width // lanes, stage.points(stage.reduce)
-    columns = -(-stage.size(tile.n) // tile.width)
-    whole, ragged = divmod(stage.size(tile.m), tile.rows)
-    others = stage.points(axis for axis in stage.spatial if axis is not tile.m and axis is not tile.n)
-
-    def step(rows: int) -> float:
-        return max(rows * vectors, _IN_FLIGHT) / 2 + (rows + 2 * vectors) / 12 if rows else 0
-
-    in_order = stage.stride(stage.stores[0], tile.n) == 1
-    writing = stage.size(tile.m) * vectors * (2 if in_order else 2 * lanes)
-    copying = _copy_cycles(stage, tile.packed, [tile.n])
-    if _needs_staging(stage, 1 - tile.packed):
-        copying += _copy_cycles(stage, 1 - tile.packed, stage.reduce)
-    return others * columns * (depth * (whole * step(tile.rows) + step(ragged)) + writing) + copying
+def turn_small_factor(stage: Stage) -> bool:
+    """For dot products: if only the larger factor lies along the sum, copy the other so that it does too."""
+    pair = factors_of(stage)
+    for index, (small, large) in enumerate(zip(pair, reversed(pair), strict=True)):
+        if small.plain and large.plain and stage.points(large.own) >= 8 * stage.points(small.own):
+            own, other = (stage.stride(load, stage.reduce[-1]) for load in (small.plain, large.plain))
+            if other == 1 and own > 1 and stage.size(stage.reduce[-1]) >= 32:
+                stage.sch.stage_factor(stage.handle, index)
+                return True
+    return False
 
 
-def _copy_cycles(stage: Stage, index: int, along: list[E.Var]) -> float:
-    """To lay a factor out with one of the axes `along` last."""
-    factor = (factors(stage.block) or ())[index]
-    loads, used = set(find(factor, E.BufferLoad)), set(find(factor, E.Var))
-    own = [load for load in stage.loads if load.node in loads]
-    smooth = any(all(abs(stage.stride(load, axis)) <= 1 for load in own) for axis in along)
-    return stage.points(axis for axis in stage.extents if axis in used) * (0.5 if smooth else 1.2)
-
-
-def prepare(stage: Stage, tile: Tile) -> BlockRV:
-    """Give the contraction a packed operand, padded to whole tiles. Returns the block that packs."""
+def prepare(stage: Stage, tile: Tile) -> BlockRV | None:
+    """Give the contraction a packed operand, padded to whole tiles. Returns the block that packs, if any."""
     sch, handle = stage.sch, stage.handle
-    if _needs_staging(stage, 1 - tile.packed):
-        sch.stage_factor(handle, 1 - tile.packed)
-    pack = sch.stage_factor(handle, tile.packed)
+    if _needs_staging(stage, factors_of(stage)[1 - tile.wide]):
+        sch.stage_factor(handle, 1 - tile.wide)
+    if not tile.packs:
+        return None
+    pack = sch.stage_factor(handle, tile.wide)
     if (stage.fixed_size(tile.n) or 1) % tile.width:
         sch.pad_einsum(handle, [tile.width if axis.var is tile.n else 1 for axis in stage.block.axes])
         (padded,) = sch.get_consumers(pack)
@@ -119,11 +174,9 @@ def prepare(stage: Stage, tile: Tile) -> BlockRV:
     return pack
 
 
-def _needs_staging(stage: Stage, index: int) -> bool:
+def _needs_staging(stage: Stage, factor: Factor) -> bool:
     """Whether the broadcast operand is worth computing first: it takes work, or lies across the sum."""
-    factor = (factors(stage.block) or ())[index]
-    load = next((load for load in stage.loads if load.node is factor), None)
-    if load is None or any(index.height or index.volatile for index in load.polys or ()):
+    if (load := factor.plain) is None:
         return True
     return (
         min(abs(stage.stride(load, axis)) for axis in stage.reduce) > 16 and stage.points(stage.reduce) > 64

@@ -15,7 +15,7 @@ from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find
-from primscript.ir.schedule import LoopRV, Schedule
+from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 from primscript.ir.schedule.reduction import reduction_of
 
 Loops = dict[E.Var, LoopRV]
@@ -291,16 +291,10 @@ class Tiler:
 
     def product(self, unit: Unit, loops: Loops, packer: Tiler | None) -> None:
         sch, stage, summed, tile = self.sch, unit.stage, unit.summed, unit.tile
-        assert summed is not None and tile is not None and unit.pack is not None
+        assert summed is not None and tile is not None
         m, n = unit.axes[tile.m], unit.axes[tile.n]
-        pack = Stage(sch, unit.pack)
-        load = next(load for load in summed.loads if load.buffer is pack.stores[0].buffer)
-        indices: list[object] = list(load.indices or ())
-        batch = [
-            unit.axes[own]
-            for own in summed.spatial
-            if own is not tile.n and any(own is index for index in indices)
-        ]
+        wide = set(products.factors_of(summed)[tile.wide].axes)
+        batch = [unit.axes[own] for own in summed.spatial if own is not tile.n and own in wide]
         shared = [loops[axis] for axis in batch if axis in loops]
         others = self.arranged(stage, loops, m, n, *batch)
         strips, row = sch.split(loops[m], [None, tile.rows]) if m in loops else (None, None)
@@ -316,25 +310,31 @@ class Tiler:
         if row:
             sch.unroll(row)
         self.multiply(summed, tile, panel)
-        dimension = next(at for at, index in enumerate(indices) if index is tile.n)
+        if unit.pack is not None:
+            self.pack(unit, unit.pack, blocks, packer)
+        if packer is None and self.is_worth_threads(unit.work // 4):
+            sch.parallel(sch.fuse(*shared, blocks) if shared else blocks)
+
+    def pack(self, unit: Unit, handle: BlockRV, blocks: LoopRV, packer: Tiler | None) -> None:
+        summed, tile, pack = unit.summed, unit.tile, Stage(self.sch, handle)
+        assert summed is not None and tile is not None
+        load = next(load for load in summed.loads if load.buffer is pack.stores[0].buffer)
+        places = {index: at for at, index in enumerate(load.indices or ())}
         if packer is None:
-            sch.compute_at(unit.pack, blocks, preserve_unit_loops=True)
-        outer = products.schedule_packing(
-            pack, pack.block.axes[dimension].var, tile.width, self.lanes(summed)
-        )
-        order = [at for own in summed.reduce for at, index in enumerate(indices) if index is own]
-        products.lay_out_panels(sch, unit.pack, dimension, order, tile.width)
+            self.sch.compute_at(handle, blocks, preserve_unit_loops=True)
+        across = pack.block.axes[places[tile.n]].var
+        outer = products.schedule_packing(pack, across, tile.width, self.lanes(summed))
+        order = [places[own] for own in summed.reduce if own in places]
+        products.lay_out_panels(self.sch, handle, places[tile.n], order, tile.width)
         if packer is not None:
             packer.share(outer, 4 * pack.points() * pack.operations)
-        elif self.is_worth_threads(unit.work // 4):
-            sch.parallel(sch.fuse(*shared, blocks) if shared else blocks)
 
     def panels(self, unit: Unit, rows: list[LoopRV], batch: list[LoopRV]) -> tuple[int, int]:
         """How many panels a task packs and keeps in the second cache, and how many tasks share their rows."""
         summed, tile = unit.summed, unit.tile
         assert summed is not None and tile is not None
         total, depth = -(-summed.size(tile.n) // tile.width), summed.points(summed.reduce)
-        most = max(self.machine.caches[1] // 2 // (depth * tile.width * summed.itemsize), 1)
+        most = max(self.machine.caches[1] // 2 // (depth * tile.width * summed.itemsize) * tile.packs, 1)
         threads = self.threads if self.is_worth_threads(unit.work // 4) else 1
         height, copies = math.prod(map(self.size, rows)), math.prod(map(self.size, batch))
 

@@ -26,11 +26,12 @@ from primscript.ir.passes.walker import Walker
 
 _LANE_KINDS = (S.ForKind.VECTORIZED, S.ForKind.UNROLLED)
 _MOST_LANES = 128
+_MOST_VERSIONED_LANES = 1024  # a longer loop hardly notices the masks of its tail
 _MOST_VERSIONS = 3  # along one path; each may double the code
 
 
 def split_guards(func: PrimFunc) -> PrimFunc:
-    return _Versioner().run(_Hoister().run(func))
+    return _Versioner().run(_Hoister(_MOST_VERSIONED_LANES).run(func))
 
 
 def split_vector_guards(func: PrimFunc) -> PrimFunc:
@@ -56,6 +57,9 @@ def _fits(known: Analyzer, poly: Poly, dtype: DType) -> bool:
 class _Hoister(Walker):
     """Moves a guard that is a loop's whole body outside the loop, or into its bounds."""
 
+    def __init__(self, most_lanes: int) -> None:
+        self.most_lanes = most_lanes  # a vectorized loop up to this long keeps a fixed count
+
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
         loop = super().statement(stmt, known)
         if not isinstance(loop, S.For) or loop.thread or has_effects((loop.start, loop.stop)):
@@ -74,13 +78,42 @@ class _Hoister(Walker):
                 outside.append(test)
             elif steady and all(var not in fact.vars for fact in facts):
                 outside += map(as_condition, facts)
-            elif step and step.constant and (clipped := _clipped(loop, known, facts[0], step.constant)):
+            elif step and step.constant and (clipped := self.clipped(loop, known, facts[0], step.constant)):
                 loop = clipped
             else:
                 kept.append(test)
         return S.when(
             ops.all_of(*outside), replace(loop, body=S.when(ops.all_of(*kept), guard.branches[0].body))
         )
+
+    def clipped(self, loop: S.For, known: Analyzer, fact: Poly, step: int) -> S.For | None:
+        """The loop over just the iterations where the fact holds, which grows by `step` with each."""
+        start, stop, rest = (
+            known.exact(loop.start),
+            known.exact(loop.stop),
+            fact - Poly.of(loop.loop_var) * step,
+        )
+        steps = known.div(rest, Poly.of(abs(step)))
+        limit = steps + 1 if step < 0 else -steps
+        dtype = next((kind for kind in (loop.loop_var.dtype, INT64) if _fits(known, limit, kind)), None)
+        if dtype is None:
+            return None
+        if step < 0:
+            stop = known.apply("min", stop, known.apply("max", limit, start))
+        else:
+            start = known.apply("max", start, known.apply("min", limit, stop))
+        ends = [_pinned(known, end) if loop.kind in _LANE_KINDS else end for end in (start, stop)]
+        # Lanes and unrolled copies need a fixed count, unless the loop is cut into many strips anyway.
+        fixed = loop.kind not in _LANE_KINDS or (ends[1] - ends[0]).constant is not None
+        if not (
+            fixed
+            or (
+                loop.kind == S.ForKind.VECTORIZED
+                and not 0 < (E.int_value(loop.extent) or 0) <= self.most_lanes
+            )
+        ):
+            return None
+        return replace(loop, start=ends[0].to_expr(dtype), stop=ends[1].to_expr(dtype))
 
 
 def _under_one_guard(body: S.Stmt, known: Analyzer) -> S.Stmt:
@@ -99,34 +132,10 @@ def _under_one_guard(body: S.Stmt, known: Analyzer) -> S.Stmt:
     return S.when(tests[0], S.seq(*parts)) if complete and not any(fact.volatile for fact in facts) else body
 
 
-def _clipped(loop: S.For, known: Analyzer, fact: Poly, step: int) -> S.For | None:
-    """The loop over just the iterations where the fact holds, which grows by `step` with each."""
-    start, stop, rest = known.exact(loop.start), known.exact(loop.stop), fact - Poly.of(loop.loop_var) * step
-    steps = known.div(rest, Poly.of(abs(step)))
-    limit = steps + 1 if step < 0 else -steps
-    dtype = next((kind for kind in (loop.loop_var.dtype, INT64) if _fits(known, limit, kind)), None)
-    if dtype is None:
-        return None
-    if step < 0:
-        stop = known.apply("min", stop, known.apply("max", limit, start))
-    else:
-        start = known.apply("max", start, known.apply("min", limit, stop))
-    ends = [_pinned(known, end) if loop.kind in _LANE_KINDS else end for end in (start, stop)]
-    # Lanes and unrolled copies need a count that is fixed, unless the loop was to be cut into strips anyway.
-    fixed = loop.kind not in _LANE_KINDS or (ends[1] - ends[0]).constant is not None
-    if not (fixed or (loop.kind == S.ForKind.VECTORIZED and not _is_one_vector(loop))):
-        return None
-    return replace(loop, start=ends[0].to_expr(dtype), stop=ends[1].to_expr(dtype))
-
-
 def _pinned(known: Analyzer, poly: Poly) -> Poly:
     """The constant that `poly` must be here, if there is one."""
     most = known.greatest(poly)
     return Poly.of(most) if most is not None and known.nonnegative(poly - most) else poly
-
-
-def _is_one_vector(loop: S.For) -> bool:
-    return 0 < (E.int_value(loop.extent) or 0) <= _MOST_LANES
 
 
 class _Versioner(Walker):
@@ -157,7 +166,8 @@ class _Versioner(Walker):
         pinned = {var: _pinned(last, Poly.of(var)).constant for var in needed[0].vars}
         body = substitute(body, {var: ops.const(n, var.dtype) for var, n in pinned.items() if n is not None})
         slow = S.when(
-            ops.all_of(*map(as_condition, entered)), self.statement(_Hoister().statement(body, last), last)
+            ops.all_of(*map(as_condition, entered)),
+            self.statement(_Hoister(_MOST_LANES).statement(body, last), last),
         )
         self.settled.pop()
         return S.when(ops.all_of(*map(as_condition, needed)), fast, slow)

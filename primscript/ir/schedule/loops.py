@@ -59,7 +59,7 @@ def rebound(
     return S.when(ops.all_of(*ops.conjuncts(guard)), substitute(stmt, values))
 
 
-def _with_ranges(known: Analyzer, loops: Sequence[S.For]) -> Analyzer:
+def with_ranges(known: Analyzer, loops: Sequence[S.For]) -> Analyzer:
     """Inside the loops. Unlike `enter`, this keeps the variable of a loop that runs once."""
     for loop in loops:
         known = known.enter_range(loop.loop_var, loop.start, loop.stop)
@@ -67,7 +67,7 @@ def _with_ranges(known: Analyzer, loops: Sequence[S.For]) -> Analyzer:
 
 
 def _outer(site: Site[S.For]) -> Analyzer:
-    return _with_ranges(site.scope.inside, [loop.stmt for loop in site.loops])
+    return with_ranges(site.scope.inside, [loop.stmt for loop in site.loops])
 
 
 def _require_room(site: Site[S.For], added: int) -> None:
@@ -105,7 +105,7 @@ def split(site: Site[S.For], factors: Sequence[PrimExpr | None]) -> Loops:
     index = functools.reduce(
         lambda total, h: total * h.stop + h.loop_var, headers[1:], headers[0].loop_var.as_expr()
     )
-    known = _with_ranges(known, headers)
+    known = with_ranges(known, headers)
     guard = known.simplify(index < count)
     value = ops.cast(loop.start + index, loop.loop_var.dtype)
     return site.replace(S.nest(headers, rebound(loop.body, known, {loop.loop_var: value}, guard))), headers
@@ -132,7 +132,7 @@ def _require_inits_kept(known: Analyzer, loops: Sequence[S.For]) -> None:
         spatial = loop_variables(block, reduce=False)
         kept = [loop for loop in loops if loop.loop_var in spatial]
         for loop in loops if kept and block.init is not None else ():
-            if loop not in kept and not _with_ranges(known, kept).positive(known.poly(loop.extent)):
+            if loop not in kept and not with_ranges(known, kept).positive(known.poly(loop.extent)):
                 raise ScheduleError(
                     f"loop `{loop.loop_var.name}` may be empty, and fused with a spatial loop it would "
                     f"skip the init of `{block.name_hint}`; call `decompose_reduction` first"
@@ -158,7 +158,7 @@ def fuse(sites: Sequence[Site[S.For]]) -> Loops:
     notes = {key: value for loop in reversed(loops) for key, value in loop.annotations.items()}
     header = replace(header, annotations=S.make_attrs(notes), comments=loops[0].comments)
     header = replace(header, kind=loops[0].kind) if len(loops) == 1 else header
-    known = _with_ranges(known, [header])
+    known = with_ranges(known, [header])
     values, left = {}, var.as_expr()
     for loop, count in reversed(list(zip(loops, counts, strict=True))):
         digit = left if loop is loops[0] and len(loops) == 1 else known.simplify(left % count)

@@ -6,13 +6,14 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from primscript.ir.analysis.access import Access, Box, footprint, hull
+from primscript.ir.analysis.access import Access, Box, Footprint, footprint, hull
 from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import agreed_loops, carried
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import leaf
 from primscript.ir.arith.region import Extent, join, sweep
+from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
@@ -33,6 +34,7 @@ from primscript.ir.schedule.dataflow import (
     why_impure,
 )
 from primscript.ir.schedule.legality import still_concurrent
+from primscript.ir.schedule.loops import with_ranges
 from primscript.ir.schedule.reduction import reduction_of
 from primscript.ir.schedule.site import Kernel, Site, common_site, insert, position
 
@@ -48,8 +50,9 @@ def compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops: bool, i
         raise ScheduleError(f"the loops of {block.name} do not run over its whole reduction")
     require_inputs_stay(flow, block, loop)
     needed: Spans = {}
+    inside = _footprint_of_whole_tiles(loop) if keep_unit_loops else loop.children[0].footprint
     for buffer in outputs:
-        if reads := loop.children[0].footprint.by_buffer.get(buffer):
+        if reads := inside.by_buffer.get(buffer):
             box = hull(loop.inside, (access.box(_sharing_threads(loop, buffer)) for access in reads))
             spans = _axis_spans(block, loop.inside, _own_accesses(block, buffer, True)[0], box)
             needed = {var: join(loop.inside, span, needed.get(var, span)) for var, span in spans.items()}
@@ -58,6 +61,15 @@ def compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops: bool, i
     if not all(_is_aligned(access) for buffer in outputs for access in _own_accesses(block, buffer, True)):
         _require_made(kernel.loop(loop.stmt), block, outputs)
     return still_concurrent(kernel, [*loop.above(S.For), loop], outputs)
+
+
+def _footprint_of_whole_tiles(loop: Site[S.For]) -> Footprint:
+    """What the loop's body touches. A ragged tile counts as whole even if it is the only one."""
+    around = [site.stmt for site in (*loop.loops, loop)]
+    is_ragged = any(block.stmt.predicate is not None for block in loop.blocks)
+    if not is_ragged or all(E.int_value(header.extent) != 1 for header in around):
+        return loop.children[0].footprint
+    return footprint(loop.stmt.body, with_ranges(loop.scope.inside, around), loop.views)
 
 
 def reverse_compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops: bool, index: int) -> Kernel:
