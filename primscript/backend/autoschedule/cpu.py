@@ -7,8 +7,9 @@ import dataclasses
 from primscript.backend.autoschedule import products
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.inlining import inline_elementwise
-from primscript.backend.autoschedule.stage import Stage, attempt, free_stages
-from primscript.backend.autoschedule.tiling import Tiler
+from primscript.backend.autoschedule.product_tiling import ProductTiler
+from primscript.backend.autoschedule.stage import Stage, attempt, free_stages, succeeds
+from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Group, Unit, group_by_rows, plain_axes
 from primscript.backend.llvm.machine import Machine
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
@@ -30,11 +31,7 @@ def _schedule_scope(tiler: Tiler, scope: BlockRV) -> None:
             _share_reduction(tiler, stage)
     units = _units(tiler, scope)
     for group in group_by_rows(units, 2 * tiler.threads, tiler.machine.caches[1]):
-        fused = False
-        if len(group.units) > 1:
-            with attempt(sch):
-                _schedule_group(tiler, group)
-                fused = True
+        fused = len(group.units) > 1 and succeeds(sch, _schedule_group, tiler, group)
         for unit in () if fused else group.units:
             _schedule_alone(tiler, unit)
 
@@ -134,14 +131,20 @@ def _epilogue(stage: Stage, taken: dict[object, Unit]) -> Stage | None:
     return reader if axes and one_to_one else None
 
 
+def _tile(tiler: Tiler, unit: Unit, loops: Loops, packer: Tiler | None = None) -> None:
+    if unit.tile is not None:
+        ProductTiler(tiler, unit).schedule(loops, packer)
+    elif unit.summed is not None:
+        tiler.window(unit, loops)
+    elif unit.stage.reduce:
+        tiler.row_reduction(unit, loops)
+    else:
+        tiler.elementwise(unit, loops)
+
+
 def _schedule_alone(tiler: Tiler, unit: Unit) -> None:
-    if unit.stage.is_regular:
-        done = False
-        with attempt(tiler.sch):
-            tiler.tile(unit, unit.stage.loops())
-            done = True
-        if done:
-            return
+    if unit.stage.is_regular and succeeds(tiler.sch, _tile, tiler, unit, unit.stage.loops()):
+        return
     for stage in unit.stages:
         inside = tiler.loosely(stage)
         if not stage.is_regular:
@@ -174,8 +177,8 @@ def _schedule_group(tiler: Tiler, group: Group) -> None:
         if unit.summed is None:
             waiting.append((unit, loops))  # so that its producers still find it in one piece
         else:
-            inside.tile(unit, loops, packer=tiler)
+            _tile(inside, unit, loops, packer=tiler)
     for unit, loops in waiting:
-        inside.tile(unit, loops)
+        _tile(inside, unit, loops)
     if tiler.is_worth_threads(sum(unit.work for unit in group.units)):
         sch.parallel(row)

@@ -15,7 +15,7 @@ from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find
-from primscript.ir.schedule import BlockRV, LoopRV, Schedule
+from primscript.ir.schedule import LoopRV, Schedule
 from primscript.ir.schedule.reduction import reduction_of
 
 Loops = dict[E.Var, LoopRV]
@@ -71,17 +71,6 @@ class Tiler:
         known = {*stage.spatial, *stage.reduce}
         axes = [*(axis for axis in loops if axis not in known), *stage.spatial]
         return [loops[axis] for axis in axes if axis in loops and axis not in set(last)]
-
-    def tile(self, unit: Unit, loops: Loops, packer: Tiler | None = None) -> None:
-        """With a `packer`, the unit is under a loop over rows, and its operand is packed ahead of that."""
-        if unit.tile is not None:
-            self.product(unit, loops, packer)
-        elif unit.summed is not None:
-            self.window(unit, loops)
-        elif unit.stage.reduce:
-            self.row_reduction(unit, loops)
-        else:
-            self.elementwise(unit, loops)
 
     # Elementwise blocks
 
@@ -286,86 +275,6 @@ class Tiler:
         for at in reversed(range(len(steps))):
             if math.prod(map(self.size, steps[at:])) <= most:
                 self.sch.unroll(steps[at])
-
-    # Contractions
-
-    def product(self, unit: Unit, loops: Loops, packer: Tiler | None) -> None:
-        sch, stage, summed, tile = self.sch, unit.stage, unit.summed, unit.tile
-        assert summed is not None and tile is not None
-        m, n = unit.axes[tile.m], unit.axes[tile.n]
-        wide = set(products.factors_of(summed)[tile.wide].axes)
-        batch = [unit.axes[own] for own in summed.spatial if own is not tile.n and own in wide]
-        shared = [loops[axis] for axis in batch if axis in loops]
-        others = self.arranged(stage, loops, m, n, *batch)
-        strips, row = sch.split(loops[m], [None, tile.rows]) if m in loops else (None, None)
-        rows = [*others, strips] if strips else others
-        panels, parts = self.panels(unit, rows, shared) if packer is None else (1, 1)
-        blocks, panel, column = sch.split(loops[n], [None, panels, tile.width])
-        if parts > 1:
-            at = max(range(len(rows)), key=lambda at: self.size(rows[at]))
-            part, rows[at] = sch.split(rows[at], [parts, None])
-            shared.append(part)
-        sch.reorder(*shared, blocks, *rows, panel, *([row] if row else []), column)
-        sch.vectorize(column)
-        if row:
-            sch.unroll(row)
-        self.multiply(summed, tile, panel)
-        if unit.pack is not None:
-            self.pack(unit, unit.pack, blocks, packer)
-        if packer is None and self.is_worth_threads(unit.work // 4):
-            sch.parallel(sch.fuse(*shared, blocks) if shared else blocks)
-
-    def pack(self, unit: Unit, handle: BlockRV, blocks: LoopRV, packer: Tiler | None) -> None:
-        summed, tile, pack = unit.summed, unit.tile, Stage(self.sch, handle)
-        assert summed is not None and tile is not None
-        load = next(load for load in summed.loads if load.buffer is pack.stores[0].buffer)
-        places = {index: at for at, index in enumerate(load.indices or ())}
-        if packer is None:
-            self.sch.compute_at(handle, blocks, preserve_unit_loops=True)
-        across = pack.block.axes[places[tile.n]].var
-        outer = products.schedule_packing(pack, across, tile.width, self.lanes(summed))
-        order = [places[own] for own in summed.reduce if own in places]
-        products.lay_out_panels(self.sch, handle, places[tile.n], order, tile.width)
-        if packer is not None:
-            packer.share(outer, 4 * pack.points() * pack.operations)
-
-    def panels(self, unit: Unit, rows: list[LoopRV], batch: list[LoopRV]) -> tuple[int, int]:
-        """How many panels a task packs and keeps in the second cache, and how many tasks share their rows."""
-        summed, tile = unit.summed, unit.tile
-        assert summed is not None and tile is not None
-        total, depth = -(-summed.size(tile.n) // tile.width), summed.points(summed.reduce)
-        most = max(self.machine.caches[1] // 2 // (depth * tile.width * summed.itemsize) * tile.packs, 1)
-        threads = self.threads if self.is_worth_threads(unit.work // 4) else 1
-        height, copies = math.prod(map(self.size, rows)), math.prod(map(self.size, batch))
-
-        def time(option: tuple[int, int]) -> float:
-            panels, parts = option
-            tasks = copies * -(-total // panels) * parts
-            # Packing costs about as much as a few tiles, and each pass reads the other operand again.
-            one = (panels + 0.1) * -(-height // parts) + 2 * panels
-            return (tasks // threads + (tasks % threads > 0) + (0.1 if threads > 1 else 0)) * one
-
-        counts = range(1, min(most, total, 16 if summed.fixed_size(tile.n) else 4) + 1)
-        cuts = [
-            parts
-            for parts in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
-            if parts <= max(map(self.size, rows), default=1)
-        ]
-        panels, parts = min(((count, cut) for count in counts for cut in cuts), key=time)
-        return self.choices.pick(f"{summed.name}.panels", panels, (1, 2, 4, 8)), parts
-
-    def multiply(self, summed: Stage, tile: products.Tile, loop: LoopRV) -> None:
-        """The sum for one tile, with its accumulators in registers."""
-        sch, inner = self.sch, self.attach(summed, loop)
-        steps = [inner[axis] for axis in summed.reduce]
-        depth = self.choices.pick(f"{summed.name}.unroll", 2, (1, 2, 4, 8))
-        if self.size(steps[-1]) > 3 and depth > 1 and (self.extent(steps[-1]) or 1) % depth == 0:
-            steps[-1:] = sch.split(steps[-1], [None, depth])
-        sch.reorder(*steps, inner[tile.m], inner[tile.n])
-        self.unroll_window(steps, max(depth, 3))
-        sch.unroll(inner[tile.m])
-        sch.vectorize(inner[tile.n])
-        products.lay_out_lanes(summed, tile.n)
 
     # Anything else
 

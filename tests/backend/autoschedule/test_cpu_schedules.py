@@ -13,6 +13,8 @@ from benchmarks.peers import with_numpy
 from primscript.backend import autoschedule as rules
 from primscript.backend.llvm.machine import machine_for
 from primscript.ir import assert_structural_equal
+from primscript.ir.core.expr import Mul
+from primscript.ir.core.node import find
 from primscript.ir.core.ops import size_symbol
 from primscript.ir.core.stmt import Allocate, find_statements
 from primscript.tir import Schedule
@@ -25,7 +27,11 @@ from tests.support.scripts import arguments, parse, roundtrip, run
 def four_threads(monkeypatch):
     """The rules, though not the pool, see the same machine wherever the tests run."""
     monkeypatch.setattr(
-        rules, "machine_for", lambda target: dataclasses.replace(machine_for(target), threads=4)
+        rules,
+        "machine_for",
+        lambda target: dataclasses.replace(
+            machine_for(target), threads=4, caches=(32 << 10, 512 << 10, 8 << 20)
+        ),
     )
 
 
@@ -66,6 +72,30 @@ def check(name, sizes, symbolic=()):
 def test_ragged_and_symbolic_sizes(name, sizes, symbolic):
     text = check(name, sizes, symbolic).script()
     assert "T.vectorized" in text and "T.parallel" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "staged"),
+    [
+        ("matmul", (16, 4096, 512), {"B"}),  # and not both, which would transpose the large one
+        ("matmul", (600, 2048, 3), {"B"}),
+        ("conv2d", (4, 8, 128, 16), set()),
+    ],
+)
+def test_which_operands_are_copied(name, sizes, staged):
+    assert set(re.findall(r"(\w)_staged", check(name, sizes).script())) == staged
+
+
+def test_a_single_ragged_panel_is_still_whole_vectors():
+    lowered = primscript.lower(check("matmul_transposed", (60, 300, 15)))
+    widths = {product.dtype.lanes for product in find(lowered, Mul) if product.dtype.is_float}
+    assert min(widths) >= 4 and len(widths) == 1
+
+
+@pytest.mark.parametrize("depth", [1 << 16, 70001])
+def test_a_very_long_sum_is_packed_in_chunks(depth):
+    (lowered,) = primscript.lower(check("matmul", (20, depth, 40))).kernels().values()
+    assert max(int(a.buffer.size) for a in find_statements(lowered.body, Allocate)) < depth
 
 
 def test_small_kernels_stay_on_one_thread():

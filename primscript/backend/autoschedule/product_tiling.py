@@ -1,0 +1,130 @@
+"""The loops of a contraction, once `products` has chosen its tile.
+
+for each task: some panels of columns, and some or all of the rows     # threads
+    for each chunk of the sum                                          # only if the sum is very long
+        pack the panels                                                # second cache
+        for each strip of rows, for each panel
+            sum one tile                                               # registers
+"""
+
+from __future__ import annotations
+
+import math
+
+from primscript.backend.autoschedule import products
+from primscript.backend.autoschedule.stage import Stage
+from primscript.backend.autoschedule.tiling import Loops, Tiler
+from primscript.backend.autoschedule.units import Unit
+from primscript.ir.schedule import BlockRV, LoopRV
+
+_CHUNK_STEPS = 512
+_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+
+
+class ProductTiler:
+    def __init__(self, tiler: Tiler, unit: Unit) -> None:
+        assert unit.summed is not None and unit.tile is not None
+        self.tiler, self.sch, self.unit = tiler, tiler.sch, unit
+        self.summed, self.tile = unit.summed, unit.tile
+        self.room = (
+            tiler.machine.caches[1] // 2 // self.summed.itemsize
+        )  # elements, for each use of the cache
+        self.threads = tiler.threads if tiler.is_worth_threads(unit.work // 4) else 1
+
+    def schedule(self, loops: Loops, packer: Tiler | None = None) -> None:
+        """With a `packer`, the unit is under a loop over rows, and its operand is packed ahead of that."""
+        sch, unit, tile = self.sch, self.unit, self.tile
+        m, n = unit.axes[tile.m], unit.axes[tile.n]
+        wide = set(products.factors_of(self.summed)[tile.wide].axes)
+        batch = [unit.axes[own] for own in self.summed.spatial if own is not tile.n and own in wide]
+        shared = [loops[axis] for axis in batch if axis in loops]
+        rows = self.tiler.arranged(unit.stage, loops, m, n, *batch)
+        strips, row = sch.split(loops[m], [None, tile.rows]) if m in loops else (None, None)
+        rows += [strips] if strips else []
+        chunk = self.chunk() if packer is None else None
+        panels, parts = self.tasks(rows, shared, chunk) if packer is None else (1, 1)
+        blocks, panel, column = sch.split(loops[n], [None, panels, tile.width])
+        if parts > 1:
+            at = max(range(len(rows)), key=lambda at: self.tiler.size(rows[at]))
+            part, rows[at] = sch.split(rows[at], [parts, None])
+            shared.append(part)
+        sch.reorder(*shared, blocks, *rows, panel, *([row] if row else []), column)
+        sch.vectorize(column)
+        if row:
+            sch.unroll(row)
+        packing = blocks
+        if chunk is None:
+            self.multiply(self.tiler.attach(self.summed, panel))
+        else:
+            packing = self.multiply_in_chunks(self.tiler.attach(self.summed, blocks), chunk)
+        if unit.pack is not None:
+            self.pack(unit.pack, packing, packer)
+        if self.threads > 1:
+            sch.parallel(sch.fuse(*shared, blocks) if shared else blocks)
+
+    def chunk(self) -> int | None:
+        """How many values of the first summed axis to take at a time, if one panel would fill the cache."""
+        summed, (first, *others) = self.summed, self.summed.reduce
+        is_long = summed.points(summed.reduce) * self.tile.width > 2 * self.room
+        if not is_long or None in map(summed.fixed_size, summed.extents):
+            return None
+        size, most = summed.size(first), max(_CHUNK_STEPS // summed.points(others), 1)
+        even = next((n for n in range(most, most // 2, -1) if size % n == 0), most)
+        return even if size >= 2 * even else None
+
+    def tasks(self, rows: list[LoopRV], batch: list[LoopRV], chunk: int | None) -> tuple[int, int]:
+        """How many panels a task packs and keeps in the second cache, and how many tasks share their rows."""
+        summed, tile, threads, size = self.summed, self.tile, self.threads, self.tiler.size
+        total = -(-summed.size(tile.n) // tile.width)
+        depth = chunk * summed.points(summed.reduce[1:]) if chunk else summed.points(summed.reduce)
+        most = max(self.room // (depth * tile.width), 1) if tile.packs else 1
+        height, copies = math.prod(map(size, rows)), math.prod(map(size, batch))
+
+        def time(option: tuple[int, int]) -> float:
+            panels, parts = option
+            tasks, strips = copies * -(-total // panels) * parts, -(-height // parts)
+            # Packing costs about as much as a few tiles, and each pass reads the other operand again.
+            one = (panels + 0.1) * strips + 2 * panels
+            spills = chunk and strips * tile.rows * panels * tile.width > self.room
+            return (-(-tasks // threads) + (0.1 if threads > 1 else 0)) * one * (1.1 if spills else 1)
+
+        counts = range(1, min(most, total, 16 if summed.fixed_size(tile.n) else 4) + 1)
+        cuts = [parts for parts in _PARTS if parts <= max(map(size, rows), default=1)]
+        panels, parts = min(((count, cut) for count in counts for cut in cuts), key=time)
+        return self.tiler.choices.pick(f"{summed.name}.panels", panels, (1, 2, 4, 8)), parts
+
+    def multiply(self, loops: Loops, *outer: LoopRV, may_unroll: bool = True) -> None:
+        """The sum for one tile, with its accumulators in registers."""
+        sch, tiler, tile = self.sch, self.tiler, self.tile
+        steps = [loops[axis] for axis in self.summed.reduce]
+        depth = tiler.choices.pick(f"{self.summed.name}.unroll", 2, (1, 2, 4, 8)) if may_unroll else 1
+        if tiler.size(steps[-1]) > 3 and depth > 1 and (tiler.extent(steps[-1]) or 1) % depth == 0:
+            steps[-1:] = sch.split(steps[-1], [None, depth])
+        sch.reorder(*outer, *steps, loops[tile.m], loops[tile.n])
+        tiler.unroll_window(steps, max(depth, 3))
+        sch.unroll(loops[tile.m])
+        sch.vectorize(loops[tile.n])
+        products.lay_out_lanes(self.summed, tile.n)
+
+    def multiply_in_chunks(self, loops: Loops, chunk: int) -> LoopRV:
+        """All the tiles of a task, which wait in the cache between chunks. Returns the loop over chunks."""
+        sch, tile, first = self.sch, self.tile, self.summed.reduce[0]
+        others = [loops[axis] for axis in self.summed.spatial if axis is not tile.m and axis is not tile.n]
+        chunks, loops[first] = sch.split(loops[first], [None, chunk])
+        strips, loops[tile.m] = sch.split(loops[tile.m], [None, tile.rows])
+        panels, loops[tile.n] = sch.split(loops[tile.n], [None, tile.width])
+        self.multiply(loops, chunks, *others, strips, panels, may_unroll=self.summed.size(first) % chunk == 0)
+        return chunks
+
+    def pack(self, handle: BlockRV, loop: LoopRV, packer: Tiler | None) -> None:
+        summed, tile, pack = self.summed, self.tile, Stage(self.sch, handle)
+        load = next(load for load in summed.loads if load.buffer is pack.stores[0].buffer)
+        places = {index: at for at, index in enumerate(load.indices or ())}
+        if packer is None:
+            self.sch.compute_at(handle, loop, preserve_unit_loops=True)
+        across = pack.block.axes[places[tile.n]].var
+        outer = products.schedule_packing(pack, across, tile.width, self.tiler.lanes(summed))
+        order = [places[own] for own in summed.reduce if own in places]
+        products.lay_out_panels(self.sch, handle, places[tile.n], order, tile.width)
+        if packer is not None:
+            packer.share(outer, 4 * pack.points() * pack.operations)
