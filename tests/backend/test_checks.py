@@ -62,7 +62,7 @@ def test_a_gpu_gets_the_static_checks():
         primscript.lower(parse(head + "A[t + 1] = 0"), target="opencl")
     with pytest.raises(RaceError, match="bound to threadIdx"):
         primscript.lower(parse(head + "G[0, 0] += A[t]"), target="opencl")
-    assert not checks_in(primscript.lower(parse(head + "A[N[t]] = 0\n    G[0, 0] = 1"), target="opencl"))
+    assert not checks_in(primscript.lower(parse(head + "A[N[t]] = 0\n    G[0, 0] = 1"), target="cuda"))
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,15 @@ class Module:
                 B[t] = S[7 - t]
 
     @T.prim_func
+    def taking_turns(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
+        Pivot = T.alloc_buffer((1,), "int32", scope="shared")
+        for t in T.thread_binding(8, "threadIdx.x"):
+            for k in range(8):
+                if t == k:
+                    Pivot[0] = A[t] + B[t]
+                B[t] -= Pivot[0]
+
+    @T.prim_func
     def unequal_loops(A: T.Buffer((2, 24), "int32"), B: T.Buffer((2, 8), "int32"), C: T.Buffer((2,), "int32")):
         D = T.alloc_buffer((2, 24), "int32")
         for b in T.thread_binding(2, "blockIdx.x"):

@@ -31,11 +31,12 @@ from primscript.backend.autoschedule.gpu_tiles import (
 )
 from primscript.backend.autoschedule.stage import succeeds
 from primscript.backend.devices.limits import limits_of
+from primscript.ir.analysis.symbols import contains
 from primscript.ir.core import expr as E
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.node import find
 from primscript.ir.core.target import Target
-from primscript.ir.passes.gpu.threads import contains, is_thread_loop
+from primscript.ir.passes.gpu.threads import is_thread_loop
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
 _MOST_INLINED = 400  # nodes of an expression, times the places that it is copied to

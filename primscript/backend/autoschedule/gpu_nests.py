@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.stage import is_costly, succeeds
+from primscript.ir.analysis.symbols import contains
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find
-from primscript.ir.passes.gpu.threads import contains, is_thread_loop
+from primscript.ir.passes.gpu.threads import is_thread_loop
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
 THREADS = 256  # every GPU allows a block of this many

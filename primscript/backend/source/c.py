@@ -15,13 +15,12 @@ from primscript.backend.failure import Failure
 from primscript.backend.runtime.writes import written_params
 from primscript.backend.source import c_helpers
 from primscript.backend.source.code import Code, Level, apply, infix, prefix, string_literal
-from primscript.backend.source.expressions import Steps
 from primscript.backend.source.scalars import C_TYPES
 from primscript.backend.source.vectors import VectorEmitter
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import BOOL, FLOAT32, FLOAT64, HANDLE, INT32, INT64, VOID, DType, dtype_of
+from primscript.ir.core.dtype import BOOL, HANDLE, INT32, INT64, VOID, DType
 from primscript.ir.core.errors import AllocationError, BoundsError, KernelAssertionError
 from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import find
@@ -268,39 +267,9 @@ class CEmitter(VectorEmitter):
         self.helper(name, f"extern {kind} {name}({params or 'void'}) PS_SYMBOL({string_literal(symbol)});")
         return apply(name, args, call.dtype)
 
-    def call(self, item: E.Call) -> Steps[Code]:
-        if item.op != "print":
-            return (yield from super().call(item))
-        formats, values = [], []
-        for arg in item.args:
-            lanes = [arg] if arg.dtype.lanes == 1 else (yield from self.lanes(self.held(arg, (yield arg))))
-            parts = [
-                self._printed(code, isinstance(arg, E.StringImm)) for code in (yield from self.each(lanes))
-            ]
-            text = " ".join(spec for spec, _ in parts)
-            formats.append(text if len(parts) == 1 else f"[{text}]")
-            values += [value for _, value in parts]
-        self.line(
-            f"{apply('printf', [string_literal(' '.join(formats) + chr(10)), *values], VOID)};", "fflush(0);"
-        )
-        return Code("", VOID)
-
-    def _printed(self, value: Code, is_text: bool) -> tuple[str, object]:
-        """A format for `printf`, and the argument for it."""
-        dtype = value.dtype
-        if not dtype.is_number:
-            return "%s" if is_text else "%p", value
-        if dtype.is_bool:
-            return "%s", f'{value.within(Level.OR)} ? "True" : "False"'
-        if dtype.is_int:
-            spec, kind = ("%lld", "long long") if dtype.kind == "int" else ("%llu", "unsigned long long")
-            return spec, f"({kind}){value.within(Level.UNARY)}"
-        if dtype == "bfloat16":
-            value = self.pun(
-                Code(f"(uint32_t){value.within(Level.UNARY)} << 16", dtype_of("uint32")), FLOAT32
-            )
-        wide = value if dtype == FLOAT64 else self.cast(value, FLOAT32)
-        return {16: "%.4g", 32: "%.7g", 64: "%.16g"}[dtype.bits], wide
+    def printf(self, form: str, values: list[str]) -> None:
+        super().printf(form, values)
+        self.line("fflush(0);")
 
 
 def _ends_in_jump(body: S.Stmt) -> bool:

@@ -7,28 +7,27 @@ import math
 from typing import ClassVar
 
 from primscript.backend.source.code import Code, apply, prefix
-from primscript.backend.source.gpu import WIDE_BYTES, GpuEmitter, Kernel
+from primscript.backend.source.gpu import UINT32, WIDE_BYTES, GpuEmitter, Kernel
 from primscript.backend.source.names import identifiers
-from primscript.backend.source.scalars import C_FUNCTIONS, unsigned_of
+from primscript.backend.source.scalars import C_FUNCTIONS
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import FLOAT32, INT32, DType, dtype_of
-from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.module import PrimFunc
 
 _SIGNED = {"8": "char", "16": "short", "32": "int", "64": "long long"}
 _TYPES = {
     **{f"int{bits}": "signed " * (bits == "8") + name for bits, name in _SIGNED.items()},
     **{f"uint{bits}": f"unsigned {name}" for bits, name in _SIGNED.items()},
-    **{
-        "bool": "bool",
-        "bfloat16": "unsigned short",
-        "float16": "__half",
-        "float32": "float",
-        "float64": "double",
-    },
+    "bool": "bool",
+    "bfloat16": "unsigned short",
+    "float16": "__half",
+    "float32": "float",
+    "float64": "double",
 }
+_WORDS = "threadIdx blockIdx blockDim gridDim warpSize atomicAdd atomicMin atomicMax atomicCAS printf"
 _UINT16 = dtype_of("uint16")
 _AS_BITS = {"float16": "__half_as_ushort", "float32": "__float_as_uint", "float64": "__double_as_longlong"}
 _FROM_BITS = {"float16": "__ushort_as_half", "float32": "__uint_as_float", "float64": "__longlong_as_double"}
@@ -38,21 +37,14 @@ class CudaEmitter(GpuEmitter):
     target = "cuda"
     types = _TYPES
     functions: ClassVar = {**C_FUNCTIONS, "rsqrt": "rsqrt", "fma": "fma"}
-    reserved = frozenset(
-        identifiers(
-            "threadIdx blockIdx blockDim gridDim warpSize atomicAdd atomicMin atomicMax atomicCAS printf"
-        )
-    )
+    reserved = frozenset(identifiers(_WORDS))
+    restrict = "__restrict__"
     vector_types: ClassVar = {
-        **{
-            "int8": "char",
-            "uint8": "uchar",
-            "int16": "short",
-            "uint16": "ushort",
-            "int32": "int",
-            "uint32": "uint",
-        },
-        **{"bfloat16": "ushort", "float16": "ushort", "float32": "float", "float64": "double"},
+        **{f"{sign}int{bits}": sign + _SIGNED[bits] for bits in ("8", "16", "32") for sign in ("", "u")},
+        "bfloat16": "ushort",
+        "float16": "ushort",
+        "float32": "float",
+        "float64": "double",
     }
 
     def type_name(self, dtype: DType) -> str:
@@ -61,9 +53,7 @@ class CudaEmitter(GpuEmitter):
         return super().type_name(dtype)
 
     def not_finite(self, value: float, dtype: DType) -> Code:
-        single = self.pun(
-            Code("0x7fc00000u" if math.isnan(value) else "0x7f800000u", unsigned_of(FLOAT32)), FLOAT32
-        )
+        single = self.pun(Code("0x7fc00000u" if math.isnan(value) else "0x7f800000u", UINT32), FLOAT32)
         return self.cast(prefix("-", single) if value < 0 else single, dtype)
 
     def convert(self, value: Code, dtype: DType) -> Code:
@@ -75,11 +65,9 @@ class CudaEmitter(GpuEmitter):
     def pun(self, value: Code, dtype: DType) -> Code:
         if value.dtype in _AS_BITS:
             value = apply(_AS_BITS[value.dtype], [value], _bits_type(value.dtype))
-        return (
-            apply(_FROM_BITS[dtype], [value], dtype)
-            if dtype in _FROM_BITS
-            else self.reinterpret(value, dtype)
-        )
+        if dtype in _FROM_BITS:
+            return apply(_FROM_BITS[dtype], [value], dtype)
+        return self.reinterpret(value, dtype)
 
     def count_bits(self, name: str, value: Code) -> Code:
         return apply(f"__{name[:4]}{'ll' * (value.dtype.bits == 64)}", [value], INT32)
@@ -102,11 +90,6 @@ class CudaEmitter(GpuEmitter):
         bounds = f"__launch_bounds__({math.prod(block)}) " if block and math.prod(block) > 0 else ""
         return f'extern "C" __global__ void {bounds}{symbol}({", ".join(params)})'
 
-    def declare_param(self, param: Var | Buffer, name: str, position: int, noalias: bool) -> str:
-        if isinstance(param, Var):
-            return f"{self.type_name(param.dtype)} {name}"
-        return f"{self.pointer_type(param)}{' __restrict__' * noalias} {name}"
-
     def declare_shared(self, buffer: Buffer, name: str, size: PrimExpr, params: list[str]) -> None:
         element = self.element_type(buffer.dtype)
         if not self.is_dynamic(buffer):
@@ -123,21 +106,13 @@ class CudaEmitter(GpuEmitter):
     def shuffle(self, value: Code, mask: Code) -> Code:
         return apply("__shfl_xor_sync", ["0xffffffffu", value, mask], value.dtype)
 
-    def special_call(self, call: E.Call, args: list[Code]) -> Code | None:
-        if call.op != "print":
-            return super().special_call(call, args)
-        self.printf(args, "ll")
-        return None
-
     def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
         if value.dtype == "int64" or (value.dtype.is_float and op != "add"):
             return None
         return apply(f"atomic{op.title()}", [self.address(buffer, index), value], value.dtype)
 
-    def try_swap(self, buffer: Buffer, index: Code | None, seen: Code, new: Code) -> None:
-        pointer = self.pointer_as(self.type_name(seen.dtype), buffer, index)
-        found = self.define("found", apply("atomicCAS", [pointer, seen, new], seen.dtype))
-        self.line(f"if ({found} == {seen}) break;", f"{seen} = {found};")
+    def swap_function(self, dtype: DType) -> str:
+        return "atomicCAS"
 
 
 def _bits_type(dtype: DType) -> DType:

@@ -11,13 +11,14 @@ import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
+from primscript.backend.printing import FLOAT_FORMATS
 from primscript.backend.source.code import Code, Level, apply, infix, prefix, string_literal
 from primscript.backend.source.lanes import Lane, lane_of
 from primscript.backend.source.names import is_identifier
-from primscript.backend.source.scalars import ScalarEmitter
+from primscript.backend.source.scalars import ScalarEmitter, unsigned_of
 from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import BOOL, HANDLE, VOID
+from primscript.ir.core.dtype import BOOL, FLOAT32, HANDLE, VOID
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, is_effect
@@ -41,6 +42,8 @@ class Arm(NamedTuple):
 
 class ExpressionEmitter(ScalarEmitter):
     lazy_select: ClassVar[bool] = True  # whether `select` evaluates only the value that it takes
+    # The mark and the type with which `printf` takes 64 bits. None where there is no `printf`.
+    printf_integer: ClassVar[tuple[str, str] | None] = ("ll", "long long")
 
     def __init__(self) -> None:
         super().__init__()
@@ -82,7 +85,7 @@ class ExpressionEmitter(ScalarEmitter):
         raise self.refuse(f"calls from one kernel to another, such as `{call.callee}`")
 
     def special_call(self, call: E.Call, args: list[Code]) -> Code | None:
-        """Any other call: `print`, `tvm_storage_sync`, a target's own. None means it is written."""
+        """Any other call: `tvm_storage_sync`, or a target's own. None means it is written."""
         if call.op in ("assume", "breakpoint"):
             return None
         name = f" `{call.args[0].value}`" if call.args and isinstance(call.args[0], E.StringImm) else ""
@@ -235,6 +238,9 @@ class ExpressionEmitter(ScalarEmitter):
         if item.op == "check_index":
             index, extent = yield from self.each(item.args[:2])
             return self.check_index(item, self.named(index, "index"), extent)
+        if item.op == "print":
+            yield from self._print(item.args)
+            return Code("", VOID)
         args = yield from self.each(item.args)
         if item.op in INTRINSICS:
             return self.intrinsic(item.op, args)
@@ -249,6 +255,38 @@ class ExpressionEmitter(ScalarEmitter):
         if result is not None:
             self.line(f"{result};")
         return Code("", VOID)
+
+    # Printing
+
+    def _print(self, args: Sequence[PrimExpr]) -> Steps[None]:
+        forms, values = [], []
+        for arg in args:
+            lanes = [arg] if arg.dtype.lanes == 1 else (yield from self.lanes(arg))
+            parts = [self.printed(code) for code in (yield from self.each(lanes))]
+            form = " ".join(mark for mark, _ in parts)
+            forms.append(form if len(parts) == 1 else f"[{form}]")
+            values += [value for _, value in parts]
+        self.printf(" ".join(forms) + "\n", values)
+
+    def printed(self, value: Code) -> tuple[str, str]:
+        """A conversion of `printf`, and the argument for it."""
+        if self.printf_integer is None:
+            raise self.refuse("`print`")
+        dtype, (mark, long) = value.dtype, self.printf_integer
+        if not dtype.is_number:
+            return "%s" if value.text.startswith('"') else "%p", value.text
+        if dtype.is_bool:
+            return "%s", f'{value.within(Level.OR)} ? "True" : "False"'
+        if dtype.is_int:
+            letter, kind = ("d", long) if dtype.kind == "int" else ("u", f"unsigned {long}")
+            return f"%{mark}{letter}", f"({kind}){value.within(Level.UNARY)}"
+        if dtype == "bfloat16":  # which is held as its bits
+            bits = self.convert(value, unsigned_of(dtype))
+            value = self.pun(infix(bits, "<<", self.integer(16, bits.dtype)), FLOAT32)
+        return FLOAT_FORMATS[dtype.bits], (value if dtype.bits == 64 else self.cast(value, FLOAT32)).text
+
+    def printf(self, form: str, values: list[str]) -> None:
+        self.line(f"{apply('printf', [string_literal(form), *values], VOID)};")
 
     # Conditions
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
-from primscript.backend.source.code import Code, Level, apply, infix, string_literal
+from primscript.backend.source.code import Code, Level, apply, infix
 from primscript.backend.source.emitter import Emitter
 from primscript.backend.source.scalars import unsigned_of
 from primscript.ir.arith import Analyzer
@@ -14,7 +14,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import BOOL, FLOAT32, DType, dtype_of
+from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, walk
@@ -54,6 +54,7 @@ class Source(NamedTuple):
 
 class GpuEmitter(Emitter):
     preamble: ClassVar[str] = ""
+    restrict: ClassVar[str] = "restrict"
     spaces: ClassVar[dict[str, str]] = {}  # the qualifier of a pointer to "global", "shared" or "private"
     vector_types: ClassVar[dict[str, str]] = {}  # the `float` of `float4`, for dtypes with wide accesses
 
@@ -72,7 +73,9 @@ class GpuEmitter(Emitter):
         raise NotImplementedError
 
     def declare_param(self, param: Var | Buffer, name: str, position: int, noalias: bool) -> str:
-        raise NotImplementedError
+        if isinstance(param, Var):
+            return f"{self.type_name(param.dtype)} {name}"
+        return f"{self.pointer_type(param)}{f' {self.restrict}' * noalias} {name}"
 
     def declare_shared(self, buffer: Buffer, name: str, size: PrimExpr, params: list[str]) -> None:
         """Declare an array of the block, in the function's first lines or among its `params`."""
@@ -94,9 +97,15 @@ class GpuEmitter(Emitter):
         """The language's own atomic, if it has one that treats NaN as we do."""
         return None
 
+    def swap_function(self, dtype: DType) -> str:
+        """The compare-and-swap that gives what it found. A language with none overrides `try_swap`."""
+        raise NotImplementedError
+
     def try_swap(self, buffer: Buffer, index: Code | None, seen: Code, new: Code) -> None:
         """Write `new` and `break` if the element's bits are `seen`, and else put them in `seen`."""
-        raise NotImplementedError
+        pointer = self.pointer_as(self.type_name(seen.dtype), buffer, index)
+        found = self.define("found", apply(self.swap_function(seen.dtype), [pointer, seen, new], seen.dtype))
+        self.line(f"if ({found} == {seen}) break;", f"{seen} = {found};")
 
     # Kernels
 
@@ -194,23 +203,6 @@ class GpuEmitter(Emitter):
             self.barrier(args[0].text == '"global"')
             return None
         return self.shuffle(*args) if call.op == SHUFFLE else super().special_call(call, args)
-
-    def printf(self, args: list[Code], long: str) -> None:
-        """`print`, for a language with C's `printf`. `long` is its mark for 64 bits."""
-        marks, values = [], []
-        for arg in args:
-            if arg.dtype.is_float:
-                mark, value = "%g", arg if arg.dtype.bits > 16 else self.cast(arg, FLOAT32)
-            elif arg.dtype.is_number:
-                mark, value = (
-                    f"%{long * (arg.dtype.bits == 64)}{'u' if arg.dtype.kind == 'uint' else 'd'}",
-                    arg,
-                )
-            else:
-                mark, value = "%s", arg
-            marks.append(mark)
-            values.append(value)
-        self.line(f"{apply('printf', [string_literal(' '.join(marks) + chr(10)), *values], BOOL)};")
 
     def atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code:
         value, index = self.named(value), index and self.named(index, "index")

@@ -8,12 +8,12 @@ from typing import ClassVar, NamedTuple
 from primscript.backend.source.c import CEmitter, Exit
 from primscript.backend.source.code import Code, apply, infix
 from primscript.backend.source.scalars import C_FUNCTIONS
+from primscript.ir.analysis.symbols import definitions
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import INT32, INT64, DType
 from primscript.ir.core.node import walk
-from primscript.ir.passes.gpu.threads import definitions
 
 _RUNTIME = """
 // The program that this is linked into defines these, and the math functions.

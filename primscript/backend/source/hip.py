@@ -8,7 +8,6 @@ from primscript.backend.source.code import Code, apply
 from primscript.backend.source.cuda import CudaEmitter
 from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.scalars import without
-from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import FLOAT32, INT32, DType
 from primscript.ir.passes.gpu.threads import BLOCKS
@@ -47,6 +46,7 @@ class HipEmitter(CudaEmitter):
     types: ClassVar = {**CudaEmitter.types, "float16": "_Float16"}
     functions = without(CudaEmitter.functions, "rsqrt", "erf", "tanh")
     vector_types: ClassVar = {name: f"ps_{name}x" for name in CudaEmitter.vector_types}
+    printf_integer = None
 
     # Clang's own spellings, where CUDA has functions.
     type_name, convert, count_bits = GpuEmitter.type_name, GpuEmitter.convert, GpuEmitter.count_bits
@@ -77,9 +77,6 @@ class HipEmitter(CudaEmitter):
     def shuffle(self, value: Code, mask: Code) -> Code:
         moved = apply(self.helper("ps_shuffle_xor", _SHUFFLE), [self.reinterpret(value, INT32), mask], INT32)
         return self.reinterpret(moved, value.dtype)
-
-    def special_call(self, call: E.Call, args: list[Code]) -> Code | None:
-        return GpuEmitter.special_call(self, call, args)
 
     def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
         if value.dtype.is_float and op != "add":

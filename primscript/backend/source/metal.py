@@ -33,6 +33,7 @@ class MetalEmitter(GpuEmitter):
     reserved = frozenset(identifiers(_WORDS))
     spaces: ClassVar = {"global": "device ", "shared": "threadgroup ", "private": "thread "}
     vector_types: ClassVar = {name: kind for name, kind in _NUMBERS.items() if not name.endswith("64")}
+    printf_integer = None
 
     def real(self, value: float, dtype: DType) -> Code:
         self.type_name(dtype)  # a float64 constant would silently become a float

@@ -10,8 +10,8 @@ from primscript.backend.source.names import identifiers
 from primscript.backend.source.scalars import C_FUNCTIONS
 from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import DType, dtype_of
-from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core.dtype import INT32, DType, dtype_of
+from primscript.ir.core.expr import PrimExpr
 
 _SIGNED = {"8": "char", "16": "short", "32": "int", "64": "long"}
 # Metal has the same names.
@@ -33,6 +33,7 @@ class OpenClEmitter(GpuEmitter):
     reserved = frozenset(identifiers(_WORDS))
     spaces: ClassVar = {"global": "__global ", "shared": "__local "}
     vector_types = _NUMBERS
+    printf_integer = ("l", "long")
 
     def extension(self, name: str) -> None:
         self.helpers = {name: f"#pragma OPENCL EXTENSION {name} : enable", **self.helpers}
@@ -78,11 +79,6 @@ class OpenClEmitter(GpuEmitter):
             self.line(f"__attribute__((reqd_work_group_size{block}))")
         return f"__kernel void {symbol}({', '.join(params)})"
 
-    def declare_param(self, param: Var | Buffer, name: str, position: int, noalias: bool) -> str:
-        if isinstance(param, Var):
-            return f"{self.type_name(param.dtype)} {name}"
-        return f"{self.pointer_type(param)}{' restrict' * noalias} {name}"
-
     def declare_shared(self, buffer: Buffer, name: str, size: PrimExpr, params: list[str]) -> None:
         if self.is_dynamic(buffer):
             params.append(f"{self.pointer_type(buffer)} {name}")
@@ -96,21 +92,17 @@ class OpenClEmitter(GpuEmitter):
     def barrier(self, orders_global: bool) -> None:
         self.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * orders_global});")
 
-    def special_call(self, call: E.Call, args: list[Code]) -> Code | None:
-        if call.op != "print":
-            return super().special_call(call, args)
-        self.printf(args, "l")
-        return None
+    def printed(self, value: Code) -> tuple[str, str]:
+        # Here `%s` takes only a literal.
+        return super().printed(self.cast(value, INT32) if value.dtype.is_bool else value)
 
     def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
         if value.dtype not in ("int32", "uint32"):
             return None
         return apply(f"atomic_{op}", [self.address(buffer, index), value], value.dtype)
 
-    def try_swap(self, buffer: Buffer, index: Code | None, seen: Code, new: Code) -> None:
-        if seen.dtype.bits == 64:
-            self.extension("cl_khr_int64_base_atomics")
-        pointer = self.pointer_as(self.type_name(seen.dtype), buffer, index)
-        swap = "atom_cmpxchg" if seen.dtype.bits == 64 else "atomic_cmpxchg"
-        found = self.define("found", apply(swap, [pointer, seen, new], seen.dtype))
-        self.line(f"if ({found} == {seen}) break;", f"{seen} = {found};")
+    def swap_function(self, dtype: DType) -> str:
+        if dtype.bits < 64:
+            return "atomic_cmpxchg"
+        self.extension("cl_khr_int64_base_atomics")
+        return "atom_cmpxchg"

@@ -50,6 +50,7 @@ class WebGpuEmitter(GpuEmitter):
     }
     reserved = wgsl_library.RESERVED
     lazy_select = False
+    printf_integer = None
 
     def __init__(self) -> None:
         super().__init__()

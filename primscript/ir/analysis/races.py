@@ -16,6 +16,7 @@ from primscript.ir.core.errors import RaceError
 from primscript.ir.core.expr import Atomic, BufferLoad, Var
 from primscript.ir.core.node import find, walk
 from primscript.ir.core.stmt import BufferStore, For, ForKind
+from primscript.ir.passes.place_buffers import shares
 
 _MOST_PAIRS = 24  # for each buffer and loop
 
@@ -116,6 +117,10 @@ def _race(survey: Survey, depth: int, pair: Conflict) -> RaceError | None:
     if write is None or other is None:
         return None
     gaps = [a - b for a, b in zip(write.indices, other.indices, strict=True)]
+    loops = pair.write.context.loops
+    if shares(loops[depth], pair.write.buffer):  # barriers order the rounds of a serial loop
+        rounds = [at for at in range(depth, len(loops)) if not loops[at].is_concurrent]
+        gaps += [Poly.of(write.unknowns[at].var) - Poly.of(other.unknowns[at].var) for at in rounds]
     same = [Condition(side) for gap in gaps for side in (gap, -gap)]
     for first, second in ((write, other), (other, write))[: 1 + (pair.write is not pair.other)]:
         later = Poly.of(second.unknowns[depth].var) - Poly.of(first.unknowns[depth].var) - 1

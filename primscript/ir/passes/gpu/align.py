@@ -13,6 +13,7 @@ first. A loop that cannot be made of threads without changing the result becomes
 from __future__ import annotations
 
 from primscript.ir.analysis.access import Access
+from primscript.ir.analysis.symbols import definitions, header, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -33,14 +34,11 @@ from primscript.ir.passes.gpu.threads import (
     THREADS,
     Host,
     bound_loop,
-    definitions,
-    header,
     is_barrier,
     is_shared,
     is_thread_loop,
     map_launches,
     private_buffers,
-    symbols,
     thread_loops,
     unbound,
     upper_bound,

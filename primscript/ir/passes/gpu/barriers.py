@@ -12,6 +12,7 @@ Every thread must reach a barrier, so an `if` that only some threads enter is sp
 from __future__ import annotations
 
 from primscript.ir.analysis.access import Access, Footprint
+from primscript.ir.analysis.symbols import contains, definitions, header
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -29,9 +30,6 @@ from primscript.ir.passes.gpu.threads import (
     THREADS,
     Host,
     barrier,
-    contains,
-    definitions,
-    header,
     is_barrier,
     is_shared,
     is_thread_loop,

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping
 from typing import Any
 
+from primscript.ir.analysis.symbols import definitions, header
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -17,7 +18,6 @@ from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import Node, children, descend, find, map_children, replace, substitute
 from primscript.ir.passes.gpu.exits import without_exits
-from primscript.ir.passes.gpu.threads import definitions, header
 
 _Task = tuple[PrimExpr, PrimExpr]  # an expression, and the condition under which it is evaluated
 

@@ -10,6 +10,7 @@ A launch cannot raise or return, so it leaves a code in device memory for the ho
 
 from __future__ import annotations
 
+from primscript.ir.analysis.symbols import contains, defined, header, symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -25,12 +26,8 @@ from primscript.ir.passes.gpu.threads import (
     BLOCKS,
     THREADS,
     bound_loop,
-    contains,
-    defined,
-    header,
     is_barrier,
     is_thread_loop,
-    symbols,
     thread_loops,
     unbound,
 )

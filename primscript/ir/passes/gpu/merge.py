@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from primscript.ir.analysis.symbols import contains, definitions, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -30,13 +31,10 @@ from primscript.ir.passes.gpu.threads import (
     Host,
     barrier,
     bound_loop,
-    contains,
-    definitions,
     is_barrier,
     is_shared,
     is_thread_loop,
     map_launches,
-    symbols,
     thread_loops,
     upper_bound,
     widen,

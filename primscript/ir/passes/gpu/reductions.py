@@ -17,6 +17,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from primscript.ir.analysis.symbols import definitions, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -26,16 +27,7 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace, rewrite, substitute
-from primscript.ir.passes.gpu.threads import (
-    BLOCKS,
-    SHUFFLE,
-    THREADS,
-    definitions,
-    is_thread_loop,
-    symbols,
-    thread_loops,
-    unbound,
-)
+from primscript.ir.passes.gpu.threads import BLOCKS, SHUFFLE, THREADS, is_thread_loop, thread_loops, unbound
 from primscript.ir.schedule.reduction import Reduction, plain_stores, reduction_of
 
 # One thread adds up this many values sooner than a tree with its barriers would.

@@ -12,6 +12,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Sequence
 
+from primscript.ir.analysis.symbols import definitions, symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -20,15 +21,7 @@ from primscript.ir.core.dtype import FLOAT32, HANDLE, INT32, VOID
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import substitute
-from primscript.ir.passes.gpu.threads import (
-    BLOCKS,
-    Host,
-    bound_loop,
-    definitions,
-    map_launches,
-    symbols,
-    thread_loops,
-)
+from primscript.ir.passes.gpu.threads import BLOCKS, Host, bound_loop, map_launches, thread_loops
 
 DEVICE_KERNEL = "tir.is_global_func"
 

@@ -1,4 +1,4 @@
-"""What the GPU passes share: thread loops, barriers, launches and the names in them."""
+"""What the GPU passes share: thread loops, barriers and launches."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeGuard
 
 from primscript.ir.analysis.access import Footprint, footprint
+from primscript.ir.analysis.symbols import symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
@@ -15,7 +16,7 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import VOID
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, children, find, replace, rewrite, walk
+from primscript.ir.core.node import Node, replace, rewrite
 
 BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -60,36 +61,6 @@ def barrier(scope: str) -> S.Stmt:
 
 def is_barrier(stmt: S.Stmt) -> bool:
     return isinstance(stmt, S.Evaluate) and isinstance(stmt.value, E.Call) and stmt.value.op == BARRIER
-
-
-def contains(stmt: S.Stmt, test: Callable[[S.Stmt], bool]) -> bool:
-    return any(map(test, S.walk_statements(stmt)))
-
-
-def header(stmt: S.Stmt) -> tuple[Node, ...]:
-    """The expressions of a statement itself, without those of the statements inside it."""
-    if isinstance(stmt, S.IfThenElse):
-        return tuple(branch.condition for branch in stmt.branches)
-    return tuple(part for part in children(stmt) if not isinstance(part, S.Stmt))
-
-
-def symbols(root: object) -> dict[Var | Buffer, None]:
-    """The variables and buffers that are named under `root`, in order."""
-    found = (item if item.is_symbol else getattr(item, "buffer", None) for item in walk(root))
-    return dict.fromkeys(item for item in found if isinstance(item, Var | Buffer))
-
-
-def defined(stmt: S.Stmt) -> Var | Buffer | None:
-    """What a statement defines for the rest of its sequence."""
-    if isinstance(stmt, S.Allocate | S.DeclBuffer):
-        return stmt.buffer
-    return stmt.var if isinstance(stmt, S.Bind) else None
-
-
-def definitions(root: S.Stmt) -> set[Var | Buffer]:
-    """Everything that is defined under `root`."""
-    found = (item.loop_var if isinstance(item, S.For) else defined(item) for item in S.walk_statements(root))
-    return {symbol for symbol in found if symbol is not None} | {let.var for let in find(root, E.Let)}
 
 
 class Host(NamedTuple):

@@ -11,6 +11,7 @@ What does not depend on the virtual thread, such as filling a shared tile, is do
 
 from __future__ import annotations
 
+from primscript.ir.analysis.symbols import contains, header
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
@@ -19,15 +20,7 @@ from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.gpu.divergence import Varying
-from primscript.ir.passes.gpu.threads import (
-    contains,
-    header,
-    is_barrier,
-    is_shared,
-    is_thread_loop,
-    unbound,
-    widen,
-)
+from primscript.ir.passes.gpu.threads import is_barrier, is_shared, is_thread_loop, unbound, widen
 from primscript.ir.passes.simplify import jumps_out
 
 _MOST_UNROLLED = 64

@@ -1,0 +1,41 @@
+"""What a statement holds, names and defines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from primscript.ir.core import expr as E
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.expr import Var
+from primscript.ir.core.node import Node, children, find, walk
+
+
+def contains(stmt: S.Stmt, test: Callable[[S.Stmt], bool]) -> bool:
+    return any(map(test, S.walk_statements(stmt)))
+
+
+def header(stmt: S.Stmt) -> tuple[Node, ...]:
+    """The expressions of a statement itself, without those of the statements inside it."""
+    if isinstance(stmt, S.IfThenElse):
+        return tuple(branch.condition for branch in stmt.branches)
+    return tuple(part for part in children(stmt) if not isinstance(part, S.Stmt))
+
+
+def symbols(root: object) -> dict[Var | Buffer, None]:
+    """The variables and buffers that are named under `root`, in order."""
+    found = (item if item.is_symbol else getattr(item, "buffer", None) for item in walk(root))
+    return dict.fromkeys(item for item in found if isinstance(item, Var | Buffer))
+
+
+def defined(stmt: S.Stmt) -> Var | Buffer | None:
+    """What a statement defines for the rest of its sequence."""
+    if isinstance(stmt, S.Allocate | S.DeclBuffer):
+        return stmt.buffer
+    return stmt.var if isinstance(stmt, S.Bind) else None
+
+
+def definitions(root: S.Stmt) -> set[Var | Buffer]:
+    """Everything that is defined under `root`."""
+    found = (item.loop_var if isinstance(item, S.For) else defined(item) for item in S.walk_statements(root))
+    return {symbol for symbol in found if symbol is not None} | {let.var for let in find(root, E.Let)}
