@@ -21,6 +21,7 @@ from primscript.ir.schedule.dataflow import Dataflow, covers_axes, extent_of, in
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.placement import (
     require_can_run_earlier,
+    require_in_scope,
     require_inputs_stay,
     require_intermediate,
     require_same_flow,
@@ -137,6 +138,7 @@ def reverse_compute_inline(block: Site[S.Block]) -> Kernel:
     require_intermediate(flow, producer, buffer)
     _require_only_loaded([block], buffer)
     _require_sole_pair(flow, producer, block)
+    require_in_scope(block, producer)
     loads = [load for load in find(store, E.BufferLoad) if load.buffer is buffer]
     if not all(structural_equal(load, loads[0]) for load in loads):
         raise ScheduleError(f"{block.name} reads several elements of `{buffer.name}`")

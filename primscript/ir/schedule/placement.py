@@ -347,18 +347,17 @@ def nest_over(
 
 def _move(block: Site[S.Block], loop: Site[S.For], at: int, spans: Spans, keep_unit_loops: bool) -> Kernel:
     nest = nest_over(block.stmt, loop.inside, spans, keep_unit_loops)
-    _require_in_scope(block, loop, at)
+    require_in_scope(block, loop, at)
     return insert(block.replace(S.seq()).loop(loop.stmt), at, nest)
 
 
-def _require_in_scope(block: Site[S.Block], loop: Site[S.For], at: int) -> None:
+def require_in_scope(block: Site[S.Block], place: Site[S.Stmt], at: int = 0) -> None:
     """Refuse if the block uses a let or a buffer that is declared only where the new place cannot see it."""
-    hidden = (
-        _declared_before(block) - _declared_before(loop) - _declared(part.stmt for part in loop.parts[:at])
-    )
+    visible = _declared_before(place) | _declared(part.stmt for part in place.parts[:at])
+    hidden = _declared_before(block) - visible
     for symbol in (getattr(item, "buffer", item) for item in walk(block.stmt)) if hidden else ():
         if symbol in hidden:
-            raise ScheduleError(f"{block.name} uses `{symbol}`, which is not in scope under {loop.name}")
+            raise ScheduleError(f"{block.name} uses `{symbol}`, which is not in scope under {place.name}")
 
 
 def _declared_before(site: Site[S.Stmt]) -> set[Node]:

@@ -136,6 +136,13 @@ def test_widened_integers_and_functions_of_constants(device):
     assert_same(found, interpreted(primscript.interpret(func), values))
 
 
+def test_a_block_is_not_inlined_above_the_allocation_of_its_result(monkeypatch):
+    func = parse("for i in range(8):\n    for k in range(5): A[i] += 2\n    A[i] = i", "A: T.Buffer((8,))")
+    device = open_gpu("vulkan", monkeypatch)
+    (found,) = run_on(device, primscript.compile(func, "vulkan"), [np.ones(8, "float32")])[1]
+    assert found.tolist() == list(range(8))
+
+
 def test_a_module_pickles(monkeypatch):
     device = open_gpu("opencl", monkeypatch)
     built = pickle.loads(pickle.dumps(primscript.compile(parse("A[0] = 3", "A: T.Buffer((1,))"), "opencl")))

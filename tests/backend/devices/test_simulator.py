@@ -45,5 +45,7 @@ def test_a_store_past_the_end_is_an_error_and_not_a_crash(monkeypatch):
 
 
 def test_a_kernel_prints(monkeypatch, capsys):
-    simulate(monkeypatch, 'if t == 5: print("100% of", t, T.float32(t) / 3, T.bfloat16(t), t > 0, T.ramp(t, 1, 2))')
+    simulate(
+        monkeypatch, 'if t == 5: print("100% of", t, T.float32(t) / 3, T.bfloat16(t), t > 0, T.ramp(t, 1, 2))'
+    )
     assert capsys.readouterr().out == "100% of 5 1.666667 5 True [5 6]\n"
