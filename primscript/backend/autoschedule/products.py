@@ -53,6 +53,11 @@ class Factor(NamedTuple):
         even = load is not None and not any(index.height or index.volatile for index in load.polys or ())
         return load if even else None
 
+    @property
+    def is_window(self) -> bool:
+        """Whether neighbouring outputs read some of the same elements, so that packing would repeat them."""
+        return self.plain is not None and any(len(index.vars) > 1 for index in self.plain.polys or ())
+
 
 def factors_of(stage: Stage) -> list[Factor]:
     """The two factors of a sum of products, or else none."""
@@ -82,9 +87,8 @@ def choose_tile(stage: Stage, machine: Machine, choices: Choices) -> Tile | None
         return None
     # A single strip of rows reads each element of the other operand once, so a large one is best streamed.
     small, large = sorted(costs.pair, key=lambda factor: stage.points(factor.own))
-    is_window = large.plain is not None and any(len(index.vars) > 1 for index in large.plain.polys or ())
     streams = stage.points(small.own) <= _MOST_ROWS and stage.points(large.axes) * 4 > machine.caches[1]
-    if streams and (ranked[0].packs or not is_window):
+    if streams and (ranked[0].packs or not large.is_window):
         return None
     return ranked[choices.pick(f"{stage.name}.tile", 0, range(min(len(ranked), _TUNED_TILES)))]
 
@@ -114,6 +118,8 @@ class _Costs:
         stage, load = self.stage, factor.plain
         if load is None or stage.stride(load, n) != 1 or not stage.fixed_size(n):
             return False
+        if not factor.is_window and stage.points([n, *stage.reduce]) * 4 > self.machine.caches[2] // 2:
+            return False  # the sum would wait for memory at each step
         far = [axis for axis in stage.reduce if abs(stage.stride(load, axis)) > self.lanes]
         step = abs(stage.stride(load, max(far, key=stage.size))) * load.buffer.dtype.itemsize if far else 1
         # Rows a multiple of a large power of two apart can use only some of the cache's sets.
