@@ -86,8 +86,8 @@ def start(command, folder, typed="", **variables):
     return subprocess.run(command, cwd=folder, env=os.environ | variables, input=typed, **options)
 
 
-def run(script, folder):
-    done = start([sys.executable, script], folder)
+def run(script, folder, *options):
+    done = start([sys.executable, *options, script], folder)
     missing = re.search(r"ModuleNotFoundError: No module named '(?!primscript|tvm)(.+?)'", done.stderr)
     if done.returncode and missing:
         pytest.skip(f"needs {missing[1]}")
@@ -153,7 +153,8 @@ def downloads(example):
     ids=lambda path: str(path.relative_to(ROOT / "examples")),
 )
 def test_example(example, tmp_path):
-    run(example, tmp_path)
+    is_for_tvm = re.search(r"^import tvm$", read(example), re.MULTILINE)
+    run(example, tmp_path, *(["-m", "primscript.compat"] if is_for_tvm else []))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -3,9 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
-
-import pytest
 
 from primscript.compat.aliases import ALIASES
 
@@ -177,14 +174,6 @@ with pytest.raises(tvm.TVMError, match="needs a target"):
 def test_passes_and_default_schedules(tmp_path):
     (tmp_path / "script.py").write_text(PASSES)
     assert run(tmp_path, "-m", "primscript.compat", "script.py") == "[-1. -1. -1. -1.] ['main']\n"
-
-
-@pytest.mark.parametrize("name", ["old_api.py", "new_api.py"])
-def test_the_examples(name, tmp_path):
-    output = run(
-        tmp_path, "-m", "primscript.compat", str(Path(__file__).parents[2] / "examples/from_tvm" / name)
-    )
-    assert output.count("on llvm matches") == 5 and "Traceback" not in output, output
 
 
 def test_the_plugin(tmp_path):
