@@ -180,7 +180,9 @@ class Tiler:
         if axis is None or axis not in set(stage.reduce) or not regroups or not self.fills(stage, axis):
             self.share(self.arranged(stage, loops), unit.work)
             return
-        jammed = self.jammed_axis(stage, loops, axis)
+        # Short rows that come from memory stream best one after another, as the prefetcher expects.
+        streams = stage.size(axis) < 256 and stage.points() * stage.itemsize > self.machine.caches[2]
+        jammed = None if streams else self.jammed_axis(stage, loops, axis)
         outer, rows, count = self.arranged(stage, loops, jammed), [], 1
         if jammed is not None:
             strips, row, count = self.jam(loops[jammed], stage.name, 4)
@@ -256,9 +258,11 @@ class Tiler:
     def strip_width(self, unit: Unit, streams: bool, rows: int) -> int:
         """As many columns as the registers, or else the first cache, can accumulate."""
         stage, axis, summed = unit.stage, unit.vector_axis, unit.summed
-        assert summed is not None and axis is not None
+        assert summed is not None and axis is not None and summed.vector_axis is not None
         lanes, length = self.lanes(summed), stage.size(axis)
         most = self.machine.caches[0] // 2 // summed.itemsize if streams else min(8 * lanes, 128)
+        if any(abs(summed.stride(load, summed.vector_axis)) > 4 for load in summed.loads):
+            most = 2 * lanes  # lanes are loaded one by one, which more accumulators would not hide
         most = max(most // rows // lanes, 1) * lanes
         strips = -(-length // most)
         if streams and stage.points() // length // rows < self.threads:

@@ -192,9 +192,19 @@ class _Versioner(Walker):
         # Of a guard and its opposite take the first. The other branch goes on to the second.
         usable: dict[Poly, Poly] = {}
         for guard, least in found.items():
-            if not known.with_facts(*usable.values()).positive(-least) and -guard - 1 not in usable:
+            possible = not known.with_facts(*usable.values()).positive(-least) and -guard - 1 not in usable
+            if possible and not _spares_a_loop(body, guard):
                 usable[guard] = least
         return set(usable), list(dict.fromkeys(usable.values()))
+
+
+def _spares_a_loop(body: Footprint, guard: Poly) -> bool:
+    """Whether some real loop has nothing to do with the guard, and so would be copied in vain."""
+    loops = [[h for h in access.context.loops if h.kind not in _LANE_KINDS] for access in body.accesses]
+    touched = {
+        h for a, own in zip(body.accesses, loops, strict=True) if guard in a.context.guards for h in own
+    }
+    return not all(map(touched.issuperset, loops))
 
 
 def _merged(body: S.Stmt) -> S.Stmt:
