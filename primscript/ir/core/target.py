@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import shlex
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ from primscript.ir.core.errors import TargetError, suggest
 
 KINDS = ("llvm", "c", "cuda", "opencl", "vulkan", "webgpu", "metal", "rocm", "hexagon")
 GPU_KINDS = ("cuda", "opencl", "vulkan", "webgpu", "metal", "rocm")
+_OPTIONS = {"mattr", "mcpu", "mtriple", "thread_warp_size"}
+_OPTIONS |= {"max_num_threads", "max_shared_memory_per_block", "max_threads_per_block"}
 _VENDORS = {"nvidia": "cuda", "apple": "metal"}  # of tags such as "nvidia/geforce-rtx-3090"
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
@@ -31,6 +34,10 @@ class Target:
         if kind not in KINDS:
             hint = suggest(kind, KINDS) or f"; the targets are {', '.join(KINDS)}"
             raise TargetError(f"unknown target {kind!r}{hint}")
+        for name in options.keys() - _OPTIONS:
+            # TVM has many options that mean nothing here, so only a near miss is taken for a mistake.
+            for meant in difflib.get_close_matches(str(name), _OPTIONS, 1, 0.85):
+                raise TargetError(f"unknown target option `{name}`; did you mean `{meant}`?")
         own_host = options.pop("host", None)
         self.kind = TargetKind(kind)
         self.host: Target | None = Target(host or own_host) if host or own_host else None

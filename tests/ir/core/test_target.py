@@ -16,3 +16,9 @@ def test_the_current_target_is_that_of_the_innermost_with():
 
 def test_a_vendors_tag_names_its_kind():
     assert Target("nvidia/geforce-rtx-3090").kind == "cuda"
+
+
+def test_a_misspelt_option_is_refused_and_one_of_tvms_is_kept():
+    with pytest.raises(primscript.Error, match="did you mean `mcpu`"):
+        Target("llvm -mcpuu=skylake")
+    assert Target("llvm -num-cores=4 -mabi=lp64d -keys=cpu").attrs["num-cores"] == 4
