@@ -84,8 +84,10 @@ def _side(found: Contraction, dim: Dim, name: str) -> list[int]:
 def split_depth(found: Contraction) -> bool:
     """If there are too few tiles to fill a GPU, let several blocks share the sum for each."""
     nest, depth = found.nest, found.depth
+    if any(dim.extent is None for dim in (*nest.spatial, depth)):
+        return False
     tiles = volume(nest.spatial) // (_SIDE * LANES) ** 2 + 1
-    options = [n for n in (2, 4, 8, 16, 32) if depth.extent and depth.size % (n * _STEP) == 0]
+    options = [n for n in (2, 4, 8, 16, 32) if depth.size % (n * _STEP) == 0]
     useful = [n for n in options if n * tiles <= 3 * _ENOUGH_BLOCKS and depth.size >= n * 8 * _STEP]
     if (parts := nest.pick("parts", max(useful, default=1), [1, *options])) == 1:
         return False
@@ -154,7 +156,6 @@ def _fetch(found: Contraction, side: Dim, at: LoopRV, threads: list[int]) -> boo
     along = max(d for d, index in enumerate(load.indices) if side.axis.var in set(find(index, E.Var)))
     if along != rank - 1:
         sch.transform_layout(copy, ("write", 0), lambda *at: (*at[:along], *at[along + 1 :], at[along]))
-        sch.storage_align(copy, 0, rank - 2, WARP, LANES)  # the transposing stores then use different banks
     sch.compute_at(copy, at, preserve_unit_loops=True)
     while succeeds(sch, _absorb_producer, found.nest.planner, copy):
         pass
@@ -162,6 +163,8 @@ def _fetch(found: Contraction, side: Dim, at: LoopRV, threads: list[int]) -> boo
     extents = [E.int_value(sch.get(loop).extent) or math.inf for loop in loops]
     if math.prod(extents) * load.dtype.itemsize > _TILE_BYTES:
         return False
+    if along != rank - 1 and extents[along] % WARP == 0:
+        sch.storage_align(copy, 0, rank - 2, WARP, LANES)  # the transposing stores then use different banks
     rows = [
         E.int_value(source.buffer.shape[-1])
         for source in find(sch.get(copy).body, E.BufferLoad)
