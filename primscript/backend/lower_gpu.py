@@ -31,7 +31,7 @@ from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.remove_blocks import remove_blocks
 from primscript.ir.passes.resolve_views import resolve_views
 from primscript.ir.passes.simplify import simplify
-from primscript.ir.passes.split_guards import split_vector_guards
+from primscript.ir.passes.split_guards import split_guards_in_threads
 from primscript.ir.passes.unroll import unroll
 from primscript.ir.passes.vectorize import VectorUnit, vectorize
 
@@ -90,7 +90,7 @@ def _lower_kernel(kernel: PrimFunc, target: Target) -> PrimFunc:
     kernel = unroll(kernel)
     kernel = prefetch_tiles(kernel)
     if not is_wgsl:
-        kernel = split_vector_guards(kernel)
+        kernel = split_guards_in_threads(kernel)
     kernel = flatten_buffers(kernel)
     if not is_wgsl:
         kernel = vectorize(kernel, _VECTORS)

@@ -27,7 +27,7 @@ from primscript.ir.schedule import BlockRV, LoopRV
 _SIDE = 16  # threads along each side of a block
 _STEP = 16  # of the sum, for each tile
 _TILE_BYTES = 14 << 10  # for each operand, so that both fit any GPU's shared memory
-_ENOUGH_BLOCKS = 96
+_ENOUGH_TILES = 200  # of 64 by 64, to fill a large GPU
 
 
 class Contraction(NamedTuple):
@@ -42,7 +42,12 @@ class Contraction(NamedTuple):
     @property
     def window(self) -> list[Dim]:
         """The short loops of the sum, such as those over a filter, which a tile holds whole."""
-        return [dim for dim in self.nest.reduce if dim is not self.depth and dim.extent and dim.extent <= 7]
+        return [dim for dim in self.nest.reduce if dim is not self.depth and 1 < (dim.extent or 0) <= 7]
+
+    def count(self, side: int) -> int:
+        """How many square tiles cover the results."""
+        sides = (self.rows, self.columns)
+        return math.prod(-(-dim.size // side) if dim in sides else dim.size for dim in self.nest.spatial)
 
 
 def find_contraction(nest: Nest) -> Contraction | None:
@@ -67,17 +72,32 @@ def find_contraction(nest: Nest) -> Contraction | None:
     rows, columns = (
         max(side, key=lambda dim: (dim in nearest and dim.size >= _SIDE, dim.size)) for side in sides
     )
-    if min(rows.size, columns.size) < 2 * LANES or volume(nest.reduce) < 8:
+    if min(rows.size, columns.size) < LANES or volume(nest.reduce) < 8:
         return None
     return Contraction(nest, rows, columns, max(nest.reduce, key=lambda dim: dim.size), (loads[0], loads[1]))
 
 
 def _side(found: Contraction, dim: Dim, name: str) -> list[int]:
-    """How a block's tile divides along one side: into copies, threads and lanes."""
-    nest, sides = found.nest, (found.rows, found.columns)
-    large = volume(nest.spatial) >= _ENOUGH_BLOCKS * 128 * 128 or all(side.extent is None for side in sides)
-    copies = nest.pick(f"{name}.copies", 2 if large and dim.size >= 128 else 1, (1, 2))
-    threads = nest.pick(f"{name}.threads", _SIDE, (8, 16))
+    """How a block's tile divides along one side: into copies, threads and lanes.
+
+    Eight by eight results for each thread are fastest, wherever that leaves enough threads.
+    """
+    nest, is_symbolic = found.nest, found.rows.extent is None and found.columns.extent is None
+    if found.count(128) >= _ENOUGH_TILES // 2 or is_symbolic:
+        copies, threads = 2 if dim.size >= 128 else 1, _SIDE
+    elif found.count(64) >= _ENOUGH_TILES and not found.window:
+        copies, threads = 2, _SIDE // 2
+    else:
+        copies, threads = 1, _SIDE
+    copies, threads = (
+        nest.pick(f"{name}.copies", copies, (1, 2)),
+        nest.pick(f"{name}.threads", threads, (8, 16)),
+    )
+    # A window cannot be padded, so there a smaller tile that divides the side beats a ragged one.
+    for lanes in (LANES, 2) if found.window and dim.extent else ():
+        for fewer in range(threads, threads // 3, -1):
+            if dim.size % (copies * fewer * lanes) == 0:
+                return [copies, fewer, lanes]
     return [copies, min(threads, -(-dim.size // (copies * LANES))), LANES]
 
 
@@ -86,9 +106,12 @@ def split_depth(found: Contraction) -> bool:
     nest, depth = found.nest, found.depth
     if any(dim.extent is None for dim in (*nest.spatial, depth)):
         return False
-    tiles = volume(nest.spatial) // (_SIDE * LANES) ** 2 + 1
     options = [n for n in (2, 4, 8, 16, 32) if depth.size % (n * _STEP) == 0]
-    useful = [n for n in options if n * tiles <= 3 * _ENOUGH_BLOCKS and depth.size >= n * 8 * _STEP]
+    useful = [
+        n
+        for n in options
+        if n * found.count(64) <= 2 * _ENOUGH_TILES and volume(nest.reduce) >= n * 2 * _STEP
+    ]
     if (parts := nest.pick("parts", max(useful, default=1), [1, *options])) == 1:
         return False
     part, _ = nest.sch.split(depth.loop, [parts, None])

@@ -16,6 +16,7 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import FLOAT32, INT32, DType, dtype_of
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.module import PrimFunc
+from primscript.ir.core.stmt import Allocate, find_statements
 
 _SIGNED = {"8": "char", "16": "short", "32": "int", "64": "long long"}
 _TYPES = {
@@ -84,10 +85,15 @@ class CudaEmitter(GpuEmitter):
     def function(self, func: PrimFunc, kernel: Kernel, shared: list[Buffer]) -> None:
         # The arrays that the launch sizes lie one after another.
         self._offsets = list(itertools.accumulate(kernel.dynamic_bytes, initial=ops.const(0)))
+        own = [stmt.buffer for stmt in find_statements(func.body, Allocate) if stmt.buffer not in shared]
+        self._words = sum((E.int_value(b.size) or 0) * b.dtype.itemsize // 4 for b in own)
         super().function(func, kernel, shared)
 
     def open_kernel(self, symbol: str, params: list[str], block: tuple[int, ...] | None) -> str:
-        bounds = f"__launch_bounds__({math.prod(block)}) " if block and math.prod(block) > 0 else ""
+        threads = math.prod(block or (0,))
+        # An 8 x 8 tile takes about 128 registers, and one more would leave room for one block and not two.
+        pair = ", 2" if 128 < threads <= 256 and 64 <= self._words <= 96 else ""
+        bounds = f"__launch_bounds__({threads}{pair}) " if threads > 0 else ""
         return f'extern "C" __global__ void {bounds}{symbol}({", ".join(params)})'
 
     def declare_shared(self, buffer: Buffer, name: str, size: PrimExpr, params: list[str]) -> None:

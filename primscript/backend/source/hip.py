@@ -20,7 +20,7 @@ _PREAMBLE = """
 #define __device__ __attribute__((device))
 #define __shared__ __attribute__((shared))
 #define __align__(n) __attribute__((aligned(n)))
-#define __launch_bounds__(n) __attribute__((amdgpu_flat_work_group_size(1, n)))
+#define __launch_bounds__(n, ...) __attribute__((amdgpu_flat_work_group_size(1, n)))
 #endif
 """
 _BARRIER = """

@@ -34,9 +34,9 @@ def split_guards(func: PrimFunc) -> PrimFunc:
     return _Versioner().run(_Hoister(_MOST_VERSIONED_LANES).run(func))
 
 
-def split_vector_guards(func: PrimFunc) -> PrimFunc:
-    """Only at each vectorized loop itself, so that the threads of a GPU still meet at every barrier."""
-    return _VectorVersioner().run(func)
+def split_guards_in_threads(func: PrimFunc) -> PrimFunc:
+    """For a GPU: only in loops with no barrier or shuffle, which every thread must reach alike."""
+    return _WithinThreads().run(func)
 
 
 def as_condition(fact: Poly) -> E.PrimExpr:
@@ -240,8 +240,10 @@ def _first_lane(body: S.Stmt, found: Footprint, known: Analyzer, guards: set[Pol
     return [span.high] if usable and not known.nonnegative(span.high) else []
 
 
-class _VectorVersioner(Walker):
+class _WithinThreads(Walker):
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
-        if isinstance(stmt, S.For) and stmt.kind == S.ForKind.VECTORIZED:
-            return _Versioner().statement(stmt, known)
-        return super().statement(stmt, known)
+        kinds = {loop.kind for loop in S.find_statements(stmt, S.For)} if isinstance(stmt, S.For) else set()
+        # In a nest that is wholly unrolled, most threads of a warp would take the ragged version too.
+        if kinds <= {S.ForKind.UNROLLED} or S.ForKind.THREAD_BINDING in kinds or has_effects(stmt):
+            return super().statement(stmt, known)
+        return _Versioner().statement(_Hoister(_MOST_LANES).statement(stmt, known), known)

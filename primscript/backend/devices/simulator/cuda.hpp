@@ -3,7 +3,7 @@
 
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ thread_local  // one copy for all fibers, and unlike `static` it may be `extern`
 #define __syncthreads() ps::wait(ps::AT_BARRIER, __LINE__)
