@@ -3,7 +3,7 @@
     python examples/distilgpt2.py "Once upon a time" --tokens 20 --target llvm
 
 It downloads distilbert/distilgpt2 (350 MB) from Hugging Face, and needs the packages
-huggingface_hub, safetensors and tokenizers.
+huggingface_hub, safetensors and tokenizers<1.
 """
 
 import argparse

@@ -63,7 +63,7 @@ def _constant(value: PrimExpr) -> Any:
 class _Expander(Walker):
     def __init__(self, what: Expand) -> None:
         self.what = what
-        self.counts: dict[Buffer, E.Var] = {}
+        self.counts: dict[Buffer, PrimExpr] = {}
         narrow = {Expand.BFLOAT16: "bfloat16", Expand.FLOAT16: "float16"}
         self.narrow = {dtype for flag, dtype in narrow.items() if flag in what}
 
@@ -77,7 +77,11 @@ class _Expander(Walker):
             return super().statement(stmt, known)
         # A flat buffer's size is evaluated, so it needs expanding like any other value.
         (size,) = stmt.buffer.shape
+        if stmt.buffer.storage_scope.startswith("shared"):  # the launch sizes it, from the parameters alone
+            self.counts[stmt.buffer] = self.expression(size, Analyzer())
+            return stmt
         count = self.counts.setdefault(stmt.buffer, E.Var(f"{stmt.buffer.name}_size", size.dtype))
+        assert isinstance(count, E.Var)
         return seq(Bind(count, self.expression(size, known)), stmt)
 
     def expand(self, item: Node, known: Analyzer) -> PrimExpr | None:

@@ -216,3 +216,19 @@ def test_repeated_calls_are_checked_and_take_their_own_arguments(device):
     same = primscript.runtime.tensor(np.ones(4, "f4"), device)
     with pytest.raises(primscript.Error, match="overlaps"):
         built(same, same, 2.0)
+
+
+@pytest.mark.parametrize("kind", ["opencl", "cuda"])
+def test_dynamic_shared_memory_whose_size_divides(kind, monkeypatch):
+    body = """
+    for b in T.thread_binding(1, "blockIdx.x"):
+        R = T.alloc_buffer((n // 2,), scope="shared.dyn")
+        S = T.alloc_buffer((n // 2,), scope="shared.dyn")
+        for t in T.thread_binding(n // 2, "threadIdx.x"):
+            R[t], S[t] = A[t], A[t + n // 2]
+        for t in T.thread_binding(n // 2, "threadIdx.x"):
+            A[t] = R[n // 2 - 1 - t] + S[n // 2 - 1 - t]
+    """
+    device = open_gpu(kind, monkeypatch)
+    built = primscript.compile(parse(body, 'A: T.Buffer(("n",))'), kind)
+    assert run_on(device, built, [np.arange(7, dtype="f4")])[1][0].tolist() == [7, 5, 3, 3, 4, 5, 6]
