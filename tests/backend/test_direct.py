@@ -60,8 +60,3 @@ def test_the_arrays_choose_the_device(monkeypatch):
     monkeypatch.setenv("PRIMSCRIPT_INTERPRET", "1")
     increment()(b, a)
     assert a.numpy().tolist() == [2, 2, 2]
-
-
-def test_arguments_by_name_are_refused():
-    with pytest.raises(ps.Error, match="by position"):
-        increment()(a=np.zeros(1, "float32"))

@@ -91,10 +91,8 @@ class PrimFunc(BaseFunc):
 
         return specialize(self, param_map)
 
-    def __call__(self, *args: Any, **named: Any) -> Any:
+    def __call__(self, *args: Any) -> Any:
         """Schedule for the arrays' device, compile once, and run."""
-        if named:
-            raise TypeMismatchError(f"`{self.name}` takes its arguments by position, not by name")
         caller = self.caller
         if caller is None:
             caller = upward.direct_caller(self)
