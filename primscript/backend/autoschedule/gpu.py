@@ -55,8 +55,10 @@ def _schedule_scope(planner: Planner, scope: BlockRV) -> None:
     for block in sch.get_child_blocks(scope):
         succeeds(sch, _inline, planner, block)
     for block, _ in _unbound(sch, scope):
-        if (nest := planner.nest(block)) and (found := find_contraction(nest)):
-            _ = succeeds(sch, split_depth, found) or succeeds(sch, tile_contraction, found)
+        nest = planner.nest(block)
+        found = find_contraction(nest) if nest else None
+        if found and not succeeds(sch, split_depth, found):
+            succeeds(sch, tile_contraction, found)
     for block, later in _unbound(sch, scope):
         nest = planner.nest(block)
         if nest and nest.reduce and succeeds(sch, reductions.in_parts, nest):

@@ -64,14 +64,15 @@ def factors_of(stage: Stage) -> list[Factor]:
     is_sum = stage.is_regular and stage.block.init is not None and stage.reduce
     pair = (factors(stage.block) if is_sum else None) or ()
     used = [set(find(expr, E.Var)) for expr in pair]
+    loaded = [set(find(expr, E.BufferLoad)) for expr in pair]
     return [
         Factor(
             expr,
-            [load for load in stage.loads if load.node in set(find(expr, E.BufferLoad))],
+            [load for load in stage.loads if load.node in nodes],
             [axis for axis in stage.extents if axis in ours],
             [axis for axis in stage.spatial if axis in ours - theirs],
         )
-        for expr, ours, theirs in zip(pair, used, reversed(used), strict=True)
+        for expr, nodes, ours, theirs in zip(pair, loaded, used, reversed(used), strict=True)
     ]
 
 

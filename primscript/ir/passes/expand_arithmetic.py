@@ -22,6 +22,7 @@ from primscript.ir.core.intrinsics import INTRINSICS, call, reinterpret
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, replace, rewrite, substitute, walk
 from primscript.ir.core.stmt import Allocate, Bind, Stmt, seq
+from primscript.ir.passes.gpu.threads import is_shared
 from primscript.ir.passes.walker import Walker
 
 
@@ -77,7 +78,7 @@ class _Expander(Walker):
             return super().statement(stmt, known)
         # A flat buffer's size is evaluated, so it needs expanding like any other value.
         (size,) = stmt.buffer.shape
-        if stmt.buffer.storage_scope.startswith("shared"):  # the launch sizes it, from the parameters alone
+        if is_shared(stmt.buffer):  # the launch sizes it, from the parameters alone
             self.counts[stmt.buffer] = self.expression(size, Analyzer())
             return stmt
         count = self.counts.setdefault(stmt.buffer, E.Var(f"{stmt.buffer.name}_size", size.dtype))

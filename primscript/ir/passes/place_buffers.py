@@ -26,6 +26,7 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, replace, rewrite, substitute, walk
+from primscript.ir.passes.gpu.threads import is_shared
 from primscript.ir.passes.remove_blocks import ALIGNMENT_KEY
 from primscript.ir.passes.walker import Walker
 
@@ -55,7 +56,7 @@ def shares(loop: S.For, buffer: Buffer) -> bool:
     """Whether the loop's iterations are threads that all see one copy of the buffer."""
     if buffer.storage_scope == "warp":
         return loop.thread == "threadIdx.x"
-    return buffer.storage_scope.startswith("shared") and loop.thread.startswith(("threadIdx", "vthread"))
+    return is_shared(buffer) and loop.thread.startswith(("threadIdx", "vthread"))
 
 
 class _Pass(Walker):

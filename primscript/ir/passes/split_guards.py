@@ -54,6 +54,11 @@ def _fits(known: Analyzer, poly: Poly, dtype: DType) -> bool:
     return known.fits(poly, dtype) and known.can_compute(poly, dtype)
 
 
+def _can_test(known: Analyzer, fact: Poly) -> bool:
+    """Whether both sides of `as_condition(fact)` can be computed."""
+    return all(_fits(known, side, INT64) for side in _sides(fact))
+
+
 class _Hoister(Walker):
     """Moves a guard that is a loop's whole body outside the loop, or into its bounds."""
 
@@ -88,11 +93,8 @@ class _Hoister(Walker):
 
     def clipped(self, loop: S.For, known: Analyzer, fact: Poly, step: int) -> S.For | None:
         """The loop over just the iterations where the fact holds, which grows by `step` with each."""
-        start, stop, rest = (
-            known.exact(loop.start),
-            known.exact(loop.stop),
-            fact - Poly.of(loop.loop_var) * step,
-        )
+        start, stop = known.exact(loop.start), known.exact(loop.stop)
+        rest = fact - Poly.of(loop.loop_var) * step
         steps = known.div(rest, Poly.of(abs(step)))
         limit = steps + 1 if step < 0 else -steps
         dtype = next((kind for kind in (loop.loop_var.dtype, INT64) if _fits(known, limit, kind)), None)
@@ -105,15 +107,14 @@ class _Hoister(Walker):
         ends = [_pinned(known, end) if loop.kind in _LANE_KINDS else end for end in (start, stop)]
         # Lanes and unrolled copies need a fixed count, unless the loop is cut into many strips anyway.
         fixed = loop.kind not in _LANE_KINDS or (ends[1] - ends[0]).constant is not None
-        if not (
-            fixed
-            or (
-                loop.kind == S.ForKind.VECTORIZED
-                and not 0 < (E.int_value(loop.extent) or 0) <= self.most_lanes
-            )
-        ):
+        if not fixed and not self.has_many_strips(loop):
             return None
         return replace(loop, start=ends[0].to_expr(dtype), stop=ends[1].to_expr(dtype))
+
+    def has_many_strips(self, loop: S.For) -> bool:
+        return (
+            loop.kind == S.ForKind.VECTORIZED and not 0 < (E.int_value(loop.extent) or 0) <= self.most_lanes
+        )
 
 
 def _under_one_guard(body: S.Stmt, known: Analyzer) -> S.Stmt:
@@ -152,8 +153,10 @@ class _Versioner(Walker):
         return self.versions(stmt, known) or super().statement(stmt, known)
 
     def versions(self, body: S.Stmt, known: Analyzer) -> S.Stmt | None:
+        if len(self.settled) >= _MOST_VERSIONS:
+            return None
         found = footprint(body, known)
-        guards, needed = self.full_tile(found, known) if len(self.settled) < _MOST_VERSIONS else (set(), [])
+        guards, needed = self.full_tile(found, known)
         if not needed:
             return None
         full = known.with_facts(*needed)
@@ -186,7 +189,7 @@ class _Versioner(Walker):
                         span is not None
                         and span.low.vars.isdisjoint(access.locals)
                         and not known.positive(-span.low)
-                        and all(_fits(known, side, INT64) for side in _sides(span.low))
+                        and _can_test(known, span.low)
                     ):
                         found[guard] = span.low
         # Of a guard and its opposite take the first. The other branch goes on to the second.
@@ -236,8 +239,7 @@ def _first_lane(body: S.Stmt, found: Footprint, known: Analyzer, guards: set[Pol
     span, *others = {sweep(known.enter_all(a.context.loops), guard, a.moving) for a in found.accesses}
     if span is None or others or not span.high.vars.isdisjoint(found.accesses[0].locals):
         return []
-    usable = all(_fits(known, side, INT64) for side in _sides(span.high))
-    return [span.high] if usable and not known.nonnegative(span.high) else []
+    return [span.high] if _can_test(known, span.high) and not known.nonnegative(span.high) else []
 
 
 class _WithinThreads(Walker):

@@ -15,6 +15,7 @@ from primscript.backend.llvm.codegen.memory import Place
 from primscript.backend.llvm.codegen.prefetch import prefetched_loads
 from primscript.backend.llvm.codegen.streams import exceeds_cache, streamed_stores
 from primscript.backend.llvm.codegen.writer import ModuleWriter, Value, constant, memory_type, value_type
+from primscript.ir.analysis.symbols import definitions
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
@@ -280,7 +281,7 @@ class StatementWriter(CallWriter):
         """Outline the body, and hand the pool a closure with the values that it uses."""
         used: list[Node] = [getattr(item, "buffer", item) for item in walk(loop.body)]
         used += walk(tuple(stmt.buffer for stmt in self.streams if isinstance(stmt, S.BufferStore)))
-        own = _defined(loop)
+        own = definitions(loop)  # an earlier copy of the loop may have left names for these
         free = {item: self.names[item] for item in used if item in self.names and item not in own}
         captured = [_ERROR, start, *dict.fromkeys(free.values())]
         layout = f"{{ {', '.join(value.type for value in captured)} }}"
@@ -298,12 +299,6 @@ class StatementWriter(CallWriter):
 
     def field(self, closure: Value, layout: str, number: int) -> Value:
         return self.emit("ptr", f"getelementptr {layout}, {closure}, i32 0, i32 {number}")
-
-
-def _defined(loop: S.For) -> set[Node]:
-    """What a loop defines. An earlier copy of it may have left names for these."""
-    defining = (S.Bind, E.Let, S.For, S.Allocate, S.DeclBuffer)
-    return {getattr(item, item.plan.children[0]) for item in walk(loop) if isinstance(item, defining)}
 
 
 def _emit_task(

@@ -40,8 +40,9 @@ def prefetch_tiles(kernel: PrimFunc) -> PrimFunc:
     steady = set(kernel.buffers) - written if kernel.noalias else set()
 
     def rule(loop: S.Stmt) -> S.Stmt | None:
-        wanted = isinstance(loop, S.For) and loop.annotations.get(PREFETCH)
-        return _prefetched(loop, steady) if wanted and isinstance(loop, S.For) else None
+        if isinstance(loop, S.For) and loop.annotations.get(PREFETCH):
+            return _prefetched(loop, steady)
+        return None
 
     return kernel.with_body(S.map_statements(kernel.body, rule))
 
