@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
+# The process is idle once it has used under a twentieth of a core for 30 ms.
+IDLE_SECONDS, IDLE_SHARE = 0.03, 0.05
+LONGEST_WAIT = 5.0
 
 
 def available_cores() -> int:
@@ -26,20 +29,35 @@ def use_threads(count: int | None = None) -> int:
     return count
 
 
+def wait_until_idle() -> None:
+    """Return once no thread of this process is running.
+
+    TVM's and OpenBLAS's workers spin for over 100 ms after a call, which would halve the next contender.
+    """
+    for _ in range(round(LONGEST_WAIT / IDLE_SECONDS)):
+        before = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        if time.process_time() - before < IDLE_SECONDS * IDLE_SHARE:
+            return
+    raise SystemExit(
+        f"A thread is still spinning after {LONGEST_WAIT:g} s. Is OMP_WAIT_POLICY set to ACTIVE?"
+    )
+
+
 def compare(
-    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, turn: float = 0.05, pause: float = 0.1
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, turn: float = 0.05
 ) -> dict[str, float]:
     """The seconds that a call of each contender takes: the mean in its best round.
 
     In a round, each runs for about `turn` seconds, so that a slow spell of the machine falls on all
-    alike. The pause before a turn lets the last contender's idle threads stop spinning.
+    alike. A turn starts only when the last contender's threads have stopped spinning.
     """
     timers = {name: timeit.Timer(call) for name, call in contenders.items()}
     counts = {name: _calls_in(timer, turn) for name, timer in timers.items()}
     best = dict.fromkeys(timers, float("inf"))
     for _ in range(rounds):
         for name, timer in timers.items():
-            time.sleep(pause)
+            wait_until_idle()
             if counts[name] > 1:
                 timer.timeit(1)  # wakes its threads and fills the caches
             best[name] = min(best[name], timer.timeit(counts[name]) / counts[name])

@@ -40,6 +40,32 @@ def test_a_wrong_or_unwritten_result_stops_the_run():
             problem.check("TVM", call)
 
 
+class SpinningClock:
+    """Stands in for `time`, in a process that has a thread spinning until a given moment."""
+
+    def __init__(self, until):
+        self.now, self.until = 0.0, until
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def process_time(self):
+        return min(self.now, self.until)
+
+
+@pytest.mark.parametrize("until", [0, 0.4])
+def test_a_turn_waits_for_spinning_threads_and_no_longer(monkeypatch, until):
+    monkeypatch.setattr(timing, "time", clock := SpinningClock(until))
+    timing.wait_until_idle()
+    assert until < clock.now <= until + 2 * timing.IDLE_SECONDS
+
+
+def test_a_thread_that_never_rests_stops_the_run(monkeypatch):
+    monkeypatch.setattr(timing, "time", SpinningClock(float("inf")))
+    with pytest.raises(SystemExit, match="still spinning"):
+        timing.wait_until_idle()
+
+
 def test_the_report_compares_with_the_fastest_peer():
     lines = suite.report(RESULTS).split("\n")
     assert " ".join(lines[2].split()) == "| first | 1 ms | 100 us | 9 ms | 8 ms | 8.00x | 250 ms |"
