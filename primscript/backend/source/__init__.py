@@ -12,5 +12,5 @@ Each emitter extends the one above it, and a language overrides only what it spe
         cuda.py and hip.py, opencl.py, metal.py, wgsl.py
 
 To add an intrinsic, name it in the `functions` of each language that has it, or in `C_FUNCTIONS`,
-and give `formulas.py` a formula for the others. To add a GPU language, start from `opencl.py`.
+and give `fast_math` a formula for the others. To add a GPU language, start from `opencl.py`.
 """

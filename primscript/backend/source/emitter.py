@@ -13,7 +13,6 @@ from typing import ClassVar
 
 from primscript.backend.source.code import Code, Level
 from primscript.backend.source.expressions import Arm, ExpressionEmitter, Steps, extern_symbol
-from primscript.backend.source.formulas import expand_missing
 from primscript.backend.source.lanes import contiguous_start, vector_locals_as_arrays
 from primscript.backend.source.names import identifiers
 from primscript.ir.core import expr as E
@@ -26,6 +25,7 @@ from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import has_effects, is_effect
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, find, walk
+from primscript.ir.passes.fast_math import expand_missing
 
 # No machine addresses more bytes, so a size plus a little cannot overflow an int64.
 _LARGEST_SIZE = 1 << 57

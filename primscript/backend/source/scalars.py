@@ -46,7 +46,7 @@ def unsigned_of(dtype: DType) -> DType:
 class ScalarEmitter(Writer):
     target: ClassVar[str] = "c"  # for messages
     types: ClassVar[Mapping[str, str]] = C_TYPES  # a dtype that is missing is refused
-    functions: ClassVar[Mapping[str, str]] = C_FUNCTIONS  # on floats; `formulas.py` gives the rest
+    functions: ClassVar[Mapping[str, str]] = C_FUNCTIONS  # on floats; `fast_math` gives the rest
     float32_suffix: ClassVar[str] = "f"  # as in `expf`
     literal_suffixes: ClassVar[Mapping[str, str]] = {
         "uint32": "u",

@@ -2,7 +2,7 @@
 
 B[i] = T.exp(A[i])   ->   B[i] = T.Let(y * y, where={x: A[i], ..., y: polynomial * scale})
 
-Each is within 4 ulp for every float32, whether or not the target fuses `fma`.
+Those that a CPU inlines are within 4 ulp for every float32, whether or not the target fuses `fma`.
 
 The coefficients minimise the greatest relative error of the whole formula over the interval named
 beside them. They come from Lawson's iteration (least squares, reweighted by the last residuals) on
@@ -52,7 +52,8 @@ _SQRT_HALF_BITS = 0x3F3504F3
 class _Bindings:
     """The values that a formula uses more than once."""
 
-    def __init__(self) -> None:
+    def __init__(self, reassociates: bool) -> None:
+        self.reassociates = reassociates  # whether the compiler may cancel `x + c - c`, as GPU drivers do
         self.values: dict[E.Var, PrimExpr] = {}
 
     def __call__(self, name: str, value: PrimExpr) -> E.Var:
@@ -95,11 +96,11 @@ def _clamp(let: _Bindings, x: E.Var, low: float | None, high: float) -> E.Var:
 def _reduce(let: _Bindings, x: E.Var, period: Sequence[float], bias: int = 0) -> tuple[PrimExpr, E.Var]:
     """Split x into `n * period + r`. Gives an integer whose low bits are `n + bias`, and r."""
     shifted = let("shifted", _fma(x, 1 / sum(period), _ROUNDER + bias))
-    n = let("n", shifted - (_ROUNDER + bias))
+    n = let("n", call("round", x * (1 / sum(period))) if let.reassociates else shifted - (_ROUNDER + bias))
     rest: PrimExpr = x
     for part in period:
         rest = _fma(n, -part, rest)
-    return _bits(shifted), let("r", rest)
+    return _bits(n + (_ROUNDER + bias) if let.reassociates else shifted), let("r", rest)
 
 
 def _split_power(let: _Bindings, x: E.Var, period: Sequence[float]) -> tuple[E.Var, E.Var]:
@@ -166,29 +167,113 @@ def _wave(name: str, quarter_turns: int, let: _Bindings, x: E.Var) -> PrimExpr:
     return ops.if_then_else(abs(x) > _LARGEST_ANGLE, call(name, x), result)
 
 
-def _expand(formula: Callable[[_Bindings, E.Var], PrimExpr], x: PrimExpr) -> PrimExpr:
-    let = _Bindings()
-    return ops.cast(let.around(formula(let, let("x", ops.cast(x, FLOAT32)))), x.dtype)
+def _expm1(let: _Bindings, x: E.Var) -> PrimExpr:
+    series = x * _polynomial(x, [1 / math.factorial(n) for n in range(1, 9)])
+    return ops.select(abs(x) < 0.5, series, call("exp", x) - 1)
 
 
-# Each takes a scalar or vector of float32, float16 or bfloat16, and gives the same type.
-EXPANSIONS: dict[str, Callable[..., PrimExpr]] = {
-    "exp": functools.partial(_expand, _exp),
-    "log": functools.partial(_expand, _log),
-    "tanh": functools.partial(_expand, _tanh),
-    "sigmoid": functools.partial(_expand, _sigmoid),
-    "erf": functools.partial(_expand, _erf),
-    "sin": functools.partial(_expand, functools.partial(_wave, "sin", 0)),
-    "cos": functools.partial(_expand, functools.partial(_wave, "cos", 1)),
+def _log1p(let: _Bindings, x: E.Var) -> PrimExpr:
+    series = x * _polynomial(x, [(-1) ** n / (n + 1) for n in range(12)])
+    return ops.select(abs(x) < 0.25, series, call("log", x + 1))
+
+
+def _hypot(let: _Bindings, x: E.Var, y: E.Var) -> PrimExpr:
+    a, b = abs(x), abs(y)
+    large, small = let("large", ops.select(a > b, a, b)), ops.select(a > b, b, a)
+    ratio = let("ratio", ops.select(ops.eq(a, b), 1.0, small / large))
+    return large * call("sqrt", 1 + ratio * ratio)
+
+
+def _pow(let: _Bindings, x: E.Var, y: E.Var) -> PrimExpr:
+    size = let("size", ops.select((y == 0) | (abs(x) == 1), 1.0, call("exp2", y * call("log2", abs(x)))))
+    whole, odd = call("floor", y) == y, y - 2 * call("floor", y * 0.5) == 1
+    return ops.select(odd, call("copysign", size, x), ops.select((x < 0) & ~whole, math.nan, size))
+
+
+def _nextafter(let: _Bindings, x: E.Var, y: E.Var) -> PrimExpr:
+    stepped = _from_bits(ops.select((x < y) == (x > 0), _bits(x) + 1, _bits(x) - 1))
+    moved = ops.select(x == 0, call("copysign", _from_bits(ops.const(1)), y), stepped)
+    return ops.select((x < y) | (x > y), moved, ops.select(x == y, y, math.nan))
+
+
+def _sinh(let: _Bindings, x: E.Var) -> PrimExpr:
+    grown = let("grown", _expm1(let, let("size", abs(x))))
+    return call("copysign", 0.5 * (grown + 1 / (1 + 1 / grown)), x)
+
+
+def _asinh(let: _Bindings, x: E.Var) -> PrimExpr:
+    near = _log1p(let, let("near", abs(x) + x * x / (1 + call("sqrt", 1 + x * x))))
+    return call("copysign", ops.select(abs(x) > 4096, call("log", abs(x)) + math.log(2), near), x)
+
+
+def _atanh(let: _Bindings, x: E.Var) -> PrimExpr:
+    return call("copysign", 0.5 * _log1p(let, let("ratio", 2 * abs(x) / (1 - abs(x)))), x)
+
+
+# Each function in terms of others, for a target that lacks it.
+IDENTITIES: dict[str, Callable[..., PrimExpr]] = {
+    "likely": lambda x: x,
+    "sigmoid": lambda x: 1 / (1 + call("exp", -x)),
+    "rsqrt": lambda x: 1 / call("sqrt", x),
+    "exp10": lambda x: call("pow", ops.const(10, x.dtype), x),
+    "ldexp": lambda x, y: x * call("exp2", y),
+    "nearbyint": lambda x: call("round", x),
+    "fma": lambda x, y, z: x * y + z,
+    "isnan": lambda x: E.Not(E.EQ(x, x)),
+    "isinf": lambda x: ops.eq(call("abs", x), math.inf),
+    "isfinite": lambda x: ops.lt(call("abs", x), math.inf),
 }
+# On float32.
+FORMULAS: dict[str, Callable[..., PrimExpr]] = {
+    "exp": _exp,
+    "log": _log,
+    "tanh": _tanh,
+    "sigmoid": _sigmoid,
+    "erf": _erf,
+    "sin": functools.partial(_wave, "sin", 0),
+    "cos": functools.partial(_wave, "cos", 1),
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "log10": lambda _, x: call("log2", x) * math.log10(2),
+    "hypot": _hypot,
+    "pow": _pow,
+    "nextafter": _nextafter,
+    "asin": lambda _, x: call("atan2", x, call("sqrt", (1 - x) * (1 + x))),
+    "acos": lambda _, x: call("atan2", call("sqrt", (1 - x) * (1 + x)), x),
+    "sinh": _sinh,
+    "asinh": _asinh,
+    "atanh": _atanh,
+}
+EXPANSIONS = ("exp", "log", "tanh", "sigmoid", "erf", "sin", "cos")  # those that a CPU inlines
 
 
-def expand_math(func: PrimFunc, names: Collection[str] = EXPANSIONS.keys()) -> PrimFunc:
+def _expand(item: E.Call, reassociates: bool = False) -> PrimExpr:
+    let = _Bindings(reassociates)
+    args = [let("x", ops.cast(arg, FLOAT32)) for arg in item.args]
+    return ops.cast(let.around(FORMULAS[item.op](let, *args)), item.dtype)
+
+
+def expand_math(func: PrimFunc, names: Collection[str] = EXPANSIONS) -> PrimFunc:
     """Expand the calls of the named functions. Those on float64 stay calls."""
 
     def rule(item: Node) -> Node | None:
         if isinstance(item, E.Call) and item.op in names and item.dtype.bits <= 32:
-            return EXPANSIONS[item.op](*item.args)
+            return _expand(item)
         return None
 
     return rewrite(func, rule)
+
+
+def expand_missing(func: PrimFunc, functions: Collection[str]) -> PrimFunc:
+    """Expand each call that is not among a language's `functions`."""
+
+    def rule(item: Node) -> Node | None:
+        if not isinstance(item, E.Call) or item.op in functions:
+            return None
+        if item.op in IDENTITIES:
+            return rewrite(IDENTITIES[item.op](*item.args), rule)
+        if item.op in FORMULAS and item.dtype.scalar == FLOAT32:
+            return _expand(item, reassociates=True)
+        return None
+
+    return func.with_body(rewrite(func.body, rule))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Generator
 
@@ -14,8 +13,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import FLOAT64, INT64, dtype_of
 from primscript.ir.core.errors import BoundsError, TargetError
-from primscript.ir.core.intrinsics import call
-from primscript.ir.passes.expand_arithmetic import let
+from primscript.ir.passes.fast_math import IDENTITIES
 
 NATIVE = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
@@ -27,15 +25,8 @@ LIBM = frozenset(
 )
 INSTRUCTIONS = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "shift_left": "shl"}
 FORMULAS: dict[str, Callable[..., E.PrimExpr]] = {
-    "exp10": lambda x: call("pow", 10.0, x),
-    "rsqrt": lambda x: 1.0 / call("sqrt", x),
-    "sigmoid": lambda x: 1.0 / (1.0 + call("exp", -x)),
-    "ldexp": lambda x, y: x * call("exp2", y),
-    "isnan": lambda x: let(lambda v: v != v, x),
-    "isinf": lambda x: abs(x) == math.inf,
-    "isfinite": lambda x: abs(x) < math.inf,
+    **{name: formula for name, formula in IDENTITIES.items() if name not in NATIVE},
     "bitwise_not": lambda x: x ^ ops.const(x.dtype.wrap(-1), x.dtype),
-    "likely": lambda x: x,
 }
 _ARCHITECTURES = {"x86": "x86_64", "aarch64": "aarch64|arm64", "arm": "arm(?!64)", "riscv": "riscv"}
 _FOREIGN = ("nvvm", "amdgcn", "hexagon", "wasm", "ppc", "s390", "mips", "spv", "dx", "loongarch", "bpf", "ve")
