@@ -14,12 +14,13 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from primscript.backend.llvm.machine import NATIVE, Machine
-from primscript.backend.lock import COMPILING
+from primscript.backend.lock import critical_section
 from primscript.ir.core.errors import Error, TargetError
 
 # LLVM calls these where the processor has no instruction. Python is not linked to their library.
 _HELPERS = ("__extendhfsf2", "__extendhfdf2", "__truncsfhf2", "__truncdfhf2", "__powisf2", "__powidf2")
-_unloaded: list[tuple[Any, Any]] = []
+_loaded: dict[weakref.ref[Library], tuple[Any, Any]] = {}  # LLVM's objects, in the order to close them
+_dropped: list[weakref.ref[Library]] = []
 
 
 class Effort(enum.IntEnum):
@@ -35,11 +36,11 @@ def _initialize() -> None:
     llvm.initialize_native_asmparser()
 
 
+@critical_section
 def ask_host() -> tuple[str, str]:
     """This processor's name, and the features that it has, as `-mattr` lists them."""
-    with COMPILING:
-        features = llvm.get_host_cpu_features()
-        return llvm.get_host_cpu_name(), ",".join(f"+{name}" for name, has in features.items() if has)
+    features = llvm.get_host_cpu_features()
+    return llvm.get_host_cpu_name(), ",".join(f"+{name}" for name, has in features.items() if has)
 
 
 @functools.lru_cache(maxsize=8)
@@ -65,7 +66,7 @@ def _optimised(
     text: str, machine: Machine, imported: Sequence[str], effort: Effort | None = None
 ) -> Iterator[tuple[Any, Any]]:
     """The module and the target machine. A context of its own takes all its memory with it."""
-    with COMPILING, contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         try:
             target = _target_machine(machine)
             context = stack.enter_context(llvm.create_context())
@@ -127,6 +128,7 @@ def _optimise(module: Any, target: Any, effort: Effort) -> None:
             passes.detach()
 
 
+@critical_section
 def object_code(
     text: str, machine: Machine, imported: Sequence[str] = (), effort: Effort | None = None
 ) -> bytes:
@@ -135,11 +137,13 @@ def object_code(
         return bytes(target.emit_object(module))
 
 
+@critical_section
 def assembly(text: str, machine: Machine, imported: Sequence[str] = ()) -> str:
     with _optimised(text, machine, imported) as (module, target):
         return str(target.emit_assembly(module))
 
 
+@critical_section
 def optimised_text(text: str, machine: Machine, imported: Sequence[str] = ()) -> str:
     with _optimised(text, machine, imported) as (module, _):
         return str(module)
@@ -180,6 +184,7 @@ def _unlinked(externs: Iterable[str]) -> str:
 class Library:
     """Loaded code. It has a JIT of its own, since one that is shared keeps some of each library."""
 
+    @critical_section
     def __init__(
         self,
         code: bytes,
@@ -189,10 +194,10 @@ class Library:
     ) -> None:
         """`externs` are the user's external functions, to be named if one is missing."""
         names = list(exports)
-        with COMPILING, contextlib.ExitStack() as on_failure:
+        with contextlib.ExitStack() as on_failure:
             _initialize()
-            while _unloaded:
-                for part in _unloaded.pop():
+            while _dropped:
+                for part in _loaded.pop(_dropped.pop()):
                     part.close()
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for name, address in {**_helpers(), **(imports or {})}.items():
@@ -209,4 +214,5 @@ class Library:
             on_failure.pop_all()
         self.addresses: dict[str, int] = {name: tracker[name] for name in names}
         # The collector may run anywhere, and must not wait for the lock: the next load frees it.
-        weakref.finalize(self, _unloaded.append, (tracker, engine)).atexit = False
+        # Nor may it run Python code, as `weakref.finalize` does, in which a Ctrl-C would be lost.
+        _loaded[weakref.ref(self, _dropped.append)] = tracker, engine
