@@ -265,17 +265,19 @@ run:
   %returned.at = getelementptr i64, ptr %registers, i64 %result
   store i64 0, ptr %returned.at
   %kernel = load ptr, ptr %kernel.at
-  %thread = call ptr @PyEval_SaveThread()
-  %status = call i32 %kernel(ptr %registers, ptr %error)
-  call void @PyEval_RestoreThread(ptr %thread)
+  %status = call i32 @ps_run(ptr %kernel, ptr %registers, ptr %error)
   %status.wide = zext i32 %status to i64
   %news = or i64 %status.wide, %a
   %silent = icmp eq i64 %news, 0
-  br i1 %silent, label %nothing, label %report
+  br i1 %silent, label %nothing, label %ended
 nothing:
   %none = load ptr, ptr %none.at
   call void @Py_IncRef(ptr %none)
   ret ptr %none
+ended:
+  %exception = call ptr @PyErr_Occurred() ; from a signal's handler
+  %interrupted = icmp ne ptr %exception, null
+  br i1 %interrupted, label %raise, label %report
 report:
   %index.at = getelementptr i64, ptr %error, i64 1
   %limit.at = getelementptr i64, ptr %error, i64 2
@@ -293,6 +295,13 @@ raise:
   ret ptr null
 }
 
+define i32 @ps_run(ptr %kernel, ptr %slots, ptr %error) nounwind alwaysinline {
+  %thread = call ptr @PyEval_SaveThread()
+  %status = call i32 %kernel(ptr %slots, ptr %error)
+  call void @PyEval_RestoreThread(ptr %thread)
+  ret i32 %status
+}
+
 define internal ptr @ps_type(ptr %object) nounwind alwaysinline {
   %at = getelementptr %object, ptr %object, i64 0, i32 1
   %type = load ptr, ptr %at
@@ -304,6 +313,7 @@ declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 declare double @PyFloat_AsDouble(ptr)
+declare ptr @PyErr_Occurred()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare void @Py_IncRef(ptr)

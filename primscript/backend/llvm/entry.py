@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,8 @@ from primscript.ir.core.errors import TypeMismatchError
 _USUAL_LAYOUT = sys.implementation.name == "cpython" and object.__basicsize__ == 16
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 _HOST = sys.intern("host")
-_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+# As a function of Python's API, so that ctypes raises what a signal's handler did.
+_RUN = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class _Method(ctypes.Structure):
@@ -47,16 +50,25 @@ class _Table(np.ndarray[Any, Any]):
 @functools.cache
 def _support() -> tuple[jit.Library, _Method]:
     machine = machine_for("llvm")
-    text = pool.pool_text(machine.triple) + Path(__file__).with_suffix(".ll").read_text()
+    signals, entry = (Path(__file__).with_name(name).read_text() for name in ("signals.ll", "entry.ll"))
+    text = pool.pool_text(machine.triple, signals) + entry
     code = cache.cached(
         ["support", machine.identity], lambda: jit.object_code(text, machine, effort=jit.Effort.SCALAR)
     )
-    library = jit.Library(code, [*pool.SYMBOLS, "ps_enter"])
+    library = jit.Library(code, [*pool.SYMBOLS, "ps_enter", "ps_run", "ps_main_thread"])
     ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["ps_set_thread_count"])(host().threads)
     support = library, _Method(b"kernel", library.addresses["ps_enter"], _FASTCALL_WITH_KEYWORDS, None)
     # Workers run this code until the process ends, and functions outlive this module's globals.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(support))
+    note_main_thread = functools.partial(_note_main_thread, library.addresses["ps_main_thread"])
+    note_main_thread()
+    os.register_at_fork(after_in_child=note_main_thread)
     return support
+
+
+def _note_main_thread(address: int) -> None:
+    """Only that thread handles signals. After a fork, it is the one that forked."""
+    ctypes.c_uint64.from_address(address).value = threading.main_thread().ident or 0
 
 
 def support_addresses() -> dict[str, int]:
@@ -72,6 +84,7 @@ class NativeKernel:
         self, signature: Signature, address: int, failures: Sequence[Failure], owner: object
     ) -> None:
         self.signature, self.address, self.failures, self.owner = signature, address, failures, owner
+        self.run = _RUN(support_addresses()["ps_run"])
 
     def function(self) -> Callable[..., Any]:
         """What users call. It takes arrays natively, then tries again with DLPack tensors as arrays."""
@@ -107,7 +120,7 @@ class NativeKernel:
             else:
                 slots[at : at + 1].view(symbol.dtype.numpy())[0] = value
         start = slots.ctypes.data
-        status = _KERNEL(self.address)(start, start + 8 * (len(values) + 1))
+        status = self.run(self.address, start, start + 8 * (len(values) + 1))
         return self.finish(status, int(slots[-2]), int(slots[-1]), int(slots[-4]))
 
     def finish(self, status: int, index: int, extent: int, returned: int) -> Any:

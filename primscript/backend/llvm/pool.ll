@@ -69,7 +69,8 @@ wake:
   br label %work
 work:
   call void @ps_help(ptr %job)
-  call void @ps_await(ptr %unfinished)
+  %error = load ptr, ptr %closure ; every closure begins with it
+  call void @ps_await(ptr %unfinished, ptr %error)
   store atomic i64 0, ptr %job release, align 8
   br label %done
 done:
@@ -118,7 +119,7 @@ report:
 }
 
 ; Wait for a counter to reach zero: spin, then yield, and after some milliseconds nap.
-define internal void @ps_await(ptr %counter) nounwind {
+define internal void @ps_await(ptr %counter, ptr %error) nounwind {
 entry:
   br label %look
 look:
@@ -131,6 +132,7 @@ wait:
   %early = icmp ult i64 %turn, 1000
   br i1 %early, label %spin, label %later
 later:
+  call i32 @ps_poll(ptr %error) ; on Ctrl-C, this makes the other threads stop
   %long = icmp ugt i64 %turn, 20000
   br i1 %long, label %nap, label %yield
 spin:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-SYMBOLS = ("ps_parallel", "ps_thread_count", "ps_set_thread_count", "ps_alloc", "ps_free")
+SYMBOLS = ("ps_parallel", "ps_thread_count", "ps_set_thread_count", "ps_alloc", "ps_free", "ps_poll")
 
 _PAUSES = {"x86_64": "llvm.x86.sse2.pause()", "aarch64": "llvm.aarch64.hint(i32 1)"}
+_NO_POLL = "define i32 @ps_poll(ptr %error) nounwind { ret i32 0 }"
 _SYSTEM = """
 define internal void @ps_pause() nounwind {{
   call void @{pause}
@@ -27,8 +28,8 @@ declare i32 @{at_fork}(ptr, ptr, ptr, ptr)
 """
 
 
-def pool_text(triple: str) -> str:
-    """LLVM text that defines `SYMBOLS`."""
+def pool_text(triple: str, poll: str = _NO_POLL) -> str:
+    """LLVM text that defines `SYMBOLS`. `poll` defines `ps_poll`, which does nothing outside Python."""
     arch = triple.partition("-")[0].replace("arm64", "aarch64")
     system = _SYSTEM.format(
         pause=_PAUSES.get(arch, "llvm.donothing()"),
@@ -36,4 +37,4 @@ def pool_text(triple: str) -> str:
         # glibc has `pthread_atfork` only in a static library, as a wrapper of this.
         at_fork="__register_atfork" if "gnu" in triple else "pthread_atfork",
     )
-    return Path(__file__).with_suffix(".ll").read_text() + system
+    return Path(__file__).with_suffix(".ll").read_text() + system + poll

@@ -26,6 +26,7 @@ from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import find
 
 STACK_BYTES = 64 << 10  # of arrays, in one function
+FAILED = "__atomic_load_n(error, __ATOMIC_RELAXED)"
 
 
 class Exit(NamedTuple):
@@ -224,18 +225,23 @@ class CEmitter(VectorEmitter):
             super().while_loop(loop)
 
     def parallel(self, loop: S.For) -> None:
+        if self.work_sharing(loop, "#pragma omp parallel for"):
+            self.pass_failure(FAILED)
+
+    def work_sharing(self, loop: S.For, pragma: str, *epilogue: str) -> bool:
+        """Write an OpenMP loop whose iterations all end with `epilogue`. Gives whether one can fail."""
         # Nothing may jump out of an OpenMP loop, so an iteration that fails jumps to its own end.
         label, outer = f"ps_end_{next(self.serials)}", self.exit
         self.exit = Exit(f"goto {label};", len(self.heap))
         with self.counting(loop) as header:
-            self.line("#pragma omp parallel for")
+            self.line(pragma)
             with self.block(header):
                 self.body(loop.body)
                 if can_fail := any(line.strip() == self.exit.jump for line in self.lines):
                     self.line(f"{label}:;")
+                self.line(*epilogue)
         self.exit = outer
-        if can_fail:
-            self.pass_failure("__atomic_load_n(error, __ATOMIC_RELAXED)")
+        return can_fail
 
     def jump(self, stmt: S.Break | S.Continue | S.Return) -> None:
         if not isinstance(stmt, S.Return):

@@ -2,7 +2,8 @@
 
 Each kernel gets a symbol `i32 (ptr args, ptr error)`. `args` has an 8-byte slot for each parameter,
 then each size, then the result. It returns 0, or the number of a failure, counted from 1, whose two
-values are then in `error[1]` and `error[2]`. The runtime supplies `ps_parallel`, `ps_alloc` and `ps_free`.
+values are then in `error[1]` and `error[2]`. The runtime supplies `ps_parallel`, `ps_alloc`, `ps_free`
+and `ps_poll`, whose status is passed on.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ class Emitted:
 
 def emit_module(lowered: IRModule, machine: Machine) -> Emitted:
     kernels = lowered.kernels()
-    writer = ModuleWriter(machine, {name: f"ps_kernel_{number}" for number, name in enumerate(kernels)})
+    writer = ModuleWriter(machine, lowered)
     for kernel in kernels.values():
         emit_kernel(writer, kernel)
     imported = [text for kernel in kernels.values() for text in kernel.attrs.get("pragma_import_llvm", ())]

@@ -23,6 +23,7 @@ from primscript.ir.core.dtype import HANDLE, INT64, DType
 from primscript.ir.core.errors import AllocationError, KernelAssertionError
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, replace, walk
+from primscript.ir.passes.insert_polls import Poll, insert_polls
 from primscript.ir.passes.simplify import jumps_out
 
 STACK_BYTES = 64 << 10  # of arrays, for each function; the rest go on the heap
@@ -45,7 +46,7 @@ def emit_kernel(module: ModuleWriter, func: PrimFunc) -> None:
     kernel.names.update(zip(params, values, strict=True))
     kernel.streams = streamed_stores(func, module.machine)
     kernel.prefetches = prefetched_loads(func)
-    kernel.body(func.body)
+    kernel.body(insert_polls(func.body, module.lowered))
     kernel.define(f"{symbol}.body", values, _RESULT)
 
     entry = StatementWriter(module, False)
@@ -130,6 +131,10 @@ class StatementWriter(CallWriter):
     def AssertStmt(self, stmt: S.AssertStmt) -> None:
         failure = Failure(KernelAssertionError, stmt.message or "the assertion failed", stmt.span)
         self.fail_unless(self.value(stmt.condition), failure)
+
+    def Poll(self, stmt: Poll) -> None:
+        effects = "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)"
+        self.leave_if_failed(self.call("i32", "ps_poll", _ERROR, attributes=effects))
 
     def Return(self, stmt: S.Return) -> None:
         if stmt.value is not None:
@@ -310,7 +315,9 @@ def _emit_task(
     inner.names.update({item: params[value] for item, value in free.items()})
     begin, end = inner.fresh(value_type(dtype)), inner.fresh(value_type(dtype))
     inner.streams, inner.prefetches = outer.streams, outer.prefetches
-    inner.counted(loop, begin, end)
+    chunk = replace(loop, start=E.Var("begin", dtype), stop=E.Var("end", dtype), kind=S.ForKind.SERIAL)
+    inner.names.update({chunk.start: begin, chunk.stop: end})
+    inner.body(insert_polls(chunk, outer.module.lowered))
     inner.define(f"{symbol}.body", [*params.values(), begin, end])
 
     task = StatementWriter(outer.module, False)

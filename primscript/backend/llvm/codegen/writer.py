@@ -10,6 +10,7 @@ from typing import NamedTuple
 from primscript.backend.failure import Failure
 from primscript.backend.llvm.machine import Machine
 from primscript.ir.core.dtype import DType
+from primscript.ir.core.module import IRModule
 
 _NAMED_TYPES = {"float16": "half", "float32": "float", "float64": "double", "handle": "ptr", "void": "void"}
 # Unrolled loops repeat these many times, and LLVM takes longer to merge them than we do.
@@ -66,8 +67,9 @@ def escaped(data: bytes) -> str:
 
 
 class ModuleWriter:
-    def __init__(self, machine: Machine, symbols: dict[str, str]) -> None:
-        self.machine, self.symbols = machine, symbols
+    def __init__(self, machine: Machine, lowered: IRModule) -> None:
+        self.machine, self.lowered = machine, lowered
+        self.symbols = {name: f"ps_kernel_{number}" for number, name in enumerate(lowered.kernels())}
         self.parts: list[str] = []
         self.failures: list[Failure] = []
         self.externs: set[str] = set()

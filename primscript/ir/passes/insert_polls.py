@@ -1,0 +1,141 @@
+"""Make long loops poll the runtime, so that Ctrl-C can stop them.
+
+                                   for i in range(m):
+for i in range(m):                     fuel -= 2
+    for j in range(n):       ->        if fuel < 0: poll(); fuel = FUEL
+        B[i, j] = A[i, j]              fuel -= 12 * n
+                                       for j in range(n): B[i, j] = A[i, j]
+
+Work is counted in nodes of the IR. An innermost `for` gets nothing inside it, so it still vectorises
+and keeps its registers: if it may be long it is strip-mined, unless it only runs along a row of an array.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from primscript.ir.arith import Analyzer
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core.dtype import INT64, dtype_of
+from primscript.ir.core.module import IRModule
+from primscript.ir.core.node import Node, replace, walk
+
+FUEL = 1 << 20  # between polls: 10 us to 10 ms of work, and a poll takes 30 ns
+_SUBSTANTIAL = 1 << 10  # beside this much work, a test of the fuel is under 1%
+_CHEAP = 1 << 8  # so little for each element that a row takes about as long as reading it
+# What runs elsewhere has fuel of its own, and may leave that much unreported in each chunk or call.
+_PARALLEL_LOOP = FUEL // 4
+_LONG_CALL = FUEL // 64
+_EXTERNAL_CALL = FUEL // 256
+_UINT64 = dtype_of("uint64")
+
+
+class Poll(S.Stmt):
+    """Ask the runtime whether to go on, and fail with its status if not."""
+
+    __slots__ = ()
+
+
+class _Metered(NamedTuple):
+    stmt: S.Stmt
+    work: int  # at most, besides what it takes from the fuel itself
+    uses_fuel: bool
+
+
+def insert_polls(body: S.Stmt, lowered: IRModule) -> S.Stmt:
+    """`body` is one thread's work. Parallel loops are left alone: pass each chunk as a serial loop."""
+    meter = _Meter(lowered)
+    metered = meter.statement(body, False)
+    return S.seq(S.Allocate(meter.fuel), meter.refill(), metered.stmt) if metered.uses_fuel else body
+
+
+class _Meter:
+    def __init__(self, module: IRModule) -> None:
+        self.module = module
+        self.fuel = Buffer("fuel", (), INT64, SCALAR)
+        self.call_work: dict[str, int] = {}
+
+    def refill(self) -> S.Stmt:
+        return S.BufferStore(self.fuel, ops.const(FUEL, INT64), ())
+
+    def spend(self, work: E.PrimExpr | int) -> S.Stmt:
+        return S.BufferStore(self.fuel, self.fuel[()] - work, ())
+
+    def check(self, work: E.PrimExpr | int) -> S.Stmt:
+        return S.seq(self.spend(work), S.when(self.fuel[()] < 0, S.seq(Poll(), self.refill())))
+
+    def statement(self, stmt: S.Stmt, in_loop: bool) -> _Metered:
+        if isinstance(stmt, S.For) and stmt.kind == S.ForKind.PARALLEL:
+            return _Metered(stmt, _PARALLEL_LOOP, False)
+        parts: list[_Metered] = []
+
+        def visit(body: S.Stmt) -> S.Stmt:
+            parts.append(self.statement(body, in_loop or isinstance(stmt, S.For | S.While)))
+            return parts[-1].stmt
+
+        result = S.map_bodies(stmt, visit)
+        own = walk(stmt, lambda item: item is stmt or not isinstance(item, S.Stmt))
+        work = sum(map(self.work_of, own)) + sum(part.work for part in parts)
+        metered = _Metered(result, work, any(part.uses_fuel for part in parts))
+        if isinstance(result, S.While):
+            return _Metered(replace(result, body=S.seq(self.check(work), result.body)), work, True)
+        return self.loop(result, metered, in_loop) if isinstance(result, S.For) else metered
+
+    def work_of(self, item: Node) -> int:
+        if isinstance(item, E.FuncCall):
+            if item.callee not in self.call_work:
+                callee = self.statement(self.module.kernels()[item.callee].body, False)
+                self.call_work[item.callee] = callee.work + _LONG_CALL * callee.uses_fuel
+            return self.call_work[item.callee]
+        return _EXTERNAL_CALL if isinstance(item, E.Call) and item.op in ("call_extern", "print") else 1
+
+    def loop(self, loop: S.For, iteration: _Metered, in_loop: bool) -> _Metered:
+        work, known = iteration.work, Analyzer()
+        trips = known.greatest(known.poly(loop.stop) - known.poly(loop.start))
+        is_bounded = trips is not None and trips * work <= FUEL
+        if is_bounded and (loop.kind == S.ForKind.UNROLLED or not iteration.uses_fuel):
+            return _Metered(loop, (trips or 1) * work, iteration.uses_fuel)
+        inner = S.find_statements(loop.body, S.For)
+        is_light = work <= _CHEAP or all(part.kind == S.ForKind.UNROLLED for part in inner)
+        if in_loop and is_light and not iteration.uses_fuel and _runs_along_array(loop):
+            result = self.paid_ahead(loop, work)
+        elif iteration.uses_fuel or work >= _SUBSTANTIAL or S.find_statements(loop.body, S.Break):
+            result = replace(loop, body=S.seq(self.check(work), loop.body))
+        else:
+            result = self.strip_mined(loop, work)
+        return _Metered(result, 1, True)
+
+    def paid_ahead(self, loop: S.For, work: int) -> S.Stmt:
+        start, stop = (E.Var(name, loop.loop_var.dtype) for name in ("start", "stop"))
+        trips = ops.maximum(ops.cast(stop, INT64) - ops.cast(start, INT64), 0)
+        bounds = S.Bind(start, loop.start), S.Bind(stop, loop.stop)
+        return S.seq(*bounds, self.spend(trips * work), replace(loop, start=start, stop=stop))
+
+    def strip_mined(self, loop: S.For, work: int) -> S.Stmt:
+        dtype = loop.loop_var.dtype
+        position, trips = Buffer("position", (), dtype, SCALAR), E.Var("trips", _UINT64)
+        first, stop = E.Var("first", dtype), E.Var("stop", dtype)
+        longest = 1 << (FUEL // work).bit_length() - 1  # a power of two, so that vectors divide it
+        strip = S.seq(
+            S.Bind(first, position[()]),
+            S.Bind(trips, ops.minimum(ops.cast(stop, _UINT64) - ops.cast(first, _UINT64), longest)),
+            S.BufferStore(position, first + ops.cast(trips, dtype), ()),
+            self.check(ops.cast(trips, INT64) * work),
+            replace(loop, start=first, stop=position[()]),
+        )
+        bounds = S.Allocate(position), S.BufferStore(position, loop.start, ()), S.Bind(stop, loop.stop)
+        return S.seq(*bounds, S.While(position[()] < stop, strip))
+
+
+def _runs_along_array(loop: S.For) -> bool:
+    """Whether each iteration reaches a new element, so that the size of an array bounds the loop."""
+    for item in walk(loop.body, lambda part: not isinstance(part, S.IfThenElse | E.IfThenElseExpr)):
+        if isinstance(item, E.BufferLoad | S.BufferStore) and item.indices and item.predicate is None:
+            index = item.indices[0].base if isinstance(item.indices[0], E.Ramp) else item.indices[0]
+            stride = Analyzer().poly(index).stride(loop.loop_var) if index.dtype.lanes == 1 else None
+            if stride is not None and stride != 0:
+                return True
+    return False
