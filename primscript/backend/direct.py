@@ -11,7 +11,7 @@ from primscript.backend.compile import compile
 from primscript.backend.lock import COMPILING
 from primscript.backend.runtime.arguments import OverlapError, Signature
 from primscript.backend.runtime.device import CPU, Device
-from primscript.backend.runtime.tensor import Tensor, as_argument, device_of
+from primscript.backend.runtime.tensor import Tensor, as_arguments, device_of
 from primscript.ir.core.module import PrimFunc, as_module
 from primscript.ir.core.node import set_field
 from primscript.ir.core.target import Target
@@ -33,8 +33,7 @@ class _Caller:
         self.kernel = kernel
         self.versions: dict[tuple[Device, bool], Callable[..., Any]] = {}
 
-    def __call__(self, *given: Any) -> Any:
-        args = list(map(as_argument, given))
+    def __call__(self, *args: Any) -> Any:
         device = device_of(args)
         try:
             return self.version(device, True)(*args)
@@ -83,7 +82,8 @@ def _target_for(kernel: PrimFunc, device: Device) -> Target:
 def _interpreted_copies(kernel: PrimFunc, device: Device) -> Callable[..., Any]:
     signature, interpreted = Signature(kernel), compile(kernel, "llvm")
 
-    def run(*args: Any) -> Any:
+    def run(*given: Any) -> Any:
+        args = as_arguments(given, signature.written)
         signature.bind(args, device)
         copies = {id(arg): arg.numpy() for arg in args if isinstance(arg, Tensor)}
         result = interpreted(*(copies.get(id(arg), arg) for arg in args))

@@ -13,7 +13,7 @@ from primscript.backend.lower_gpu import lower_module
 from primscript.backend.runtime.arguments import OverlapError, Signature
 from primscript.backend.runtime.device import Device, Missing, device
 from primscript.backend.runtime.module import Module
-from primscript.backend.runtime.tensor import Tensor, as_argument
+from primscript.backend.runtime.tensor import Tensor, as_arguments
 from primscript.backend.source.cuda import CudaEmitter
 from primscript.backend.source.gpu import GpuEmitter, Source
 from primscript.backend.source.hip import HipEmitter
@@ -109,7 +109,7 @@ class _Function:
         self.plans: dict[tuple[object, ...], tuple[Plan, Gpu, Launcher]] = {}
 
     def __call__(self, *given: Any) -> Any:
-        args = list(map(as_argument, given))
+        args = as_arguments(given, self.signature.written)
         try:
             return self._call(args)
         except OverlapError:

@@ -12,8 +12,8 @@ from typing import Any
 from primscript.backend.failure import Failure
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.module import public_names
-from primscript.backend.runtime.writes import written_params
 from primscript.backend.source.names import Names
+from primscript.ir.analysis.writes import written_params
 from primscript.ir.core import errors
 from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer

@@ -113,7 +113,7 @@ def emit(
 
 
 def _compile(module: IRModule, target: Target, checked: bool, scheduled: bool) -> Compiled:
-    from primscript.backend.runtime.writes import written_params
+    from primscript.ir.analysis.writes import written_params
 
     lowered, emitted = emit(module, target, checked, scheduled)
     ops = {call.op for call in find(module, Call)}

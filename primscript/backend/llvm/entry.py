@@ -20,7 +20,7 @@ from primscript.backend.llvm.machine import host, machine_for
 from primscript.backend.llvm.steps import Steps
 from primscript.backend.lock import COMPILING
 from primscript.backend.runtime.arguments import Signature
-from primscript.backend.runtime.tensor import Tensor, as_argument
+from primscript.backend.runtime.tensor import Tensor, as_arguments
 from primscript.ir.core.dtype import VOID
 from primscript.ir.core.errors import TypeMismatchError
 
@@ -88,8 +88,8 @@ class NativeKernel:
 
     def function(self) -> Callable[..., Any]:
         """What users call. It takes arrays natively, then tries again with DLPack tensors as arrays."""
-        again = self.entry(self.run_checked)
-        return self.entry(lambda *args, **keywords: again(*map(as_argument, args), **keywords))
+        again, written = self.entry(self.run_checked), self.signature.written
+        return self.entry(lambda *args, **keywords: again(*as_arguments(args, written), **keywords))
 
     def entry(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
         """A built-in function that runs the kernel, or leaves the call to `fallback`."""

@@ -105,9 +105,27 @@ class Steps:
         self.add(Op.ARRAY, position, id(buffer.dtype.numpy().type), rank, flags, base)
         for axis in range(len(buffer.strides)):
             self.add(Op.WITHIN, base + rank + axis, written, _LARGEST)
+        if written:
+            self.require_nested(base, base + rank, len(buffer.strides))
         if lanes > 1:
             self.add(Op.WITHIN, base + rank - 1, lanes, lanes)
             self.add(Op.WITHIN, base + 2 * rank - 1, *[buffer.dtype.scalar.itemsize] * 2)
+
+    def require_nested(self, extents: int, strides: int, rank: int) -> None:
+        """Each stride must exceed the span of the axes with no greater one, so that no elements meet."""
+        if rank < 2:
+            return
+        zero, one = self.compute(Op.CONSTANT, 0), self.compute(Op.CONSTANT, 1)
+        lasts = [self.compute(Op.SUBTRACT, extents + axis, one) for axis in range(rank)]
+        spans = [self.compute(Op.MULTIPLY, last, strides + axis) for axis, last in enumerate(lasts)]
+        for axis, last in enumerate(lasts):
+            room, moves = strides + axis, self.compute(Op.LEAST, last, one)
+            above = self.compute(Op.ADD, room, one)
+            for other in set(range(rank)) - {axis}:
+                margin = self.compute(Op.GREATEST, self.compute(Op.SUBTRACT, above, strides + other), zero)
+                is_inner = self.compute(Op.LEAST, margin, moves)
+                room = self.compute(Op.SUBTRACT, room, self.compute(Op.MULTIPLY, is_inner, spans[other]))
+            self.add(Op.WITHIN, room, 1, _LARGEST)
 
     def actual(self, equation: Equation) -> int:
         register = self.layouts[equation.position][equation.is_stride] + equation.axis

@@ -12,6 +12,7 @@ import numpy as np
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.shapes import Equation, equations_of, evaluate, solve, solving_order
 from primscript.backend.runtime.tensor import Tensor, as_array
+from primscript.ir.core.arrays import plain_array
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.errors import Error, ProgramError, TypeMismatchError
@@ -37,7 +38,7 @@ class Signature:
         self.name, self.params, self.sizes = func.name, func.params, func.sizes
         self.ret_type, self.noalias = func.ret_type, func.noalias
         if written is None:
-            from primscript.backend.runtime.writes import written_params  # a warm start needs no analysis
+            from primscript.ir.analysis.writes import written_params  # a warm start needs no analysis
 
             written = written_params(func, module)
         self.written = frozenset(written)
@@ -155,7 +156,7 @@ def _byte_strides(array: Any) -> tuple[int, ...]:
 
 
 def _array(arg: Any, device: Device, written: bool) -> Any:
-    array = as_array(arg)
+    array = as_array(arg, written)
     if not isinstance(array, np.ndarray | Tensor):
         raise TypeMismatchError(f"expected an array, but found {type(arg).__name__}")
     place = array.device if isinstance(array, Tensor) else CPU
@@ -190,12 +191,26 @@ def _check_layout(buffer: Buffer, array: Any, written: bool) -> None:
     broken_lanes = lanes > 1 and array.strides[-1] != dtype.itemsize
     if broken_lanes or any(step < 0 or step % buffer.dtype.itemsize for step in steps):
         raise ProgramError(f"its strides, {array.strides} bytes, must be whole elements and not negative")
-    if written and 0 in steps:
-        raise ProgramError("the kernel writes to it, but with a stride of 0 its elements overlap each other")
+    if written and _overlaps_itself(array):
+        raise ProgramError(
+            f"the kernel writes to it, but with strides of {array.strides} bytes its elements overlap"
+        )
+
+
+def _overlaps_itself(array: Any) -> bool:
+    """If two elements meet, so do two that first differ on some axis, one of them at index 0 there."""
+    rest = array.transpose(np.argsort(array.strides)[::-1])  # widest first, so that bounds usually decide
+    while rest.ndim:
+        if _overlap(rest[:1], rest[1:]):
+            return True
+        rest = rest[0, ...]
+    return False
 
 
 def _scalar(param: Var, arg: Any) -> int | float:
     dtype = param.dtype
+    if isinstance(arg, np.ndarray):
+        arg = plain_array(arg)
     value = arg.item() if getattr(arg, "shape", None) == () and hasattr(arg, "item") else arg
     if dtype.lanes > 1:
         raise TypeMismatchError(f"a call cannot pass a {dtype}; make the parameter a buffer")

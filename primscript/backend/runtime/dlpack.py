@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.ir.core.dtype import DType, dtype_of
+from primscript.ir.core.dtype import DType, dlpack_dtype
 from primscript.ir.core.errors import TypeMismatchError
 
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2  # flags
 
 
 class _Tensor(ctypes.Structure):
@@ -46,10 +46,10 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, *_CAPSULE_ARGUMENTS)(("PyCapsule_G
 
 
 def _open(capsule: object) -> tuple[_Tensor, bool]:
-    """The capsule's tensor, and whether it is read-only."""
+    """The capsule's tensor, and whether a write to it is forbidden or would be lost."""
     if _is_named(capsule, b"dltensor_versioned"):
         managed = _Versioned.from_address(_pointer(capsule, b"dltensor_versioned"))
-        return managed.tensor, bool(managed.flags & _READ_ONLY)
+        return managed.tensor, bool(managed.flags & (_READ_ONLY | _IS_COPIED))
     if _is_named(capsule, b"dltensor"):
         return _Tensor.from_address(_pointer(capsule, b"dltensor")), False
     raise TypeMismatchError(f"expected a DLPack tensor, but found {type(capsule).__name__}")
@@ -89,24 +89,31 @@ class _Exposed:
         self.__array_interface__, self.owner = interface, owner
 
 
+def _export(source: Any) -> tuple[object, bool]:
+    """A capsule from a producer, and whether it holds a copy."""
+    try:
+        return source.__dlpack__(max_version=(1, 0), copy=False), False
+    except (BufferError, ValueError):
+        return source.__dlpack__(max_version=(1, 0)), True
+    except TypeError:  # a producer from before `copy`, when a tensor was always shared
+        with contextlib.suppress(TypeError):
+            return source.__dlpack__(max_version=(1, 0)), False
+    return source.__dlpack__(), False
+
+
 def read(source: Any) -> Region:
-    """What a capsule, or an object with `__dlpack__`, holds."""
-    capsule = source
-    if hasattr(source, "__dlpack__"):
-        try:
-            capsule = source.__dlpack__(max_version=(1, 0))
-        except TypeError:
-            capsule = source.__dlpack__()
+    """What a capsule, or an object with `__dlpack__`, holds. A copy counts as read-only."""
+    capsule, is_copy = _export(source) if hasattr(source, "__dlpack__") else (source, False)
     tensor, read_only = _open(capsule)
-    kind = _KINDS.get(tensor.code, f"DLPack code {tensor.code}, bits ")
-    dtype = dtype_of("bool" if kind == "bool" else f"{kind}{tensor.bits}")
+    dtype = dlpack_dtype(tensor.code, tensor.bits)
     if tensor.lanes != 1:
         raise TypeMismatchError(f"a DLPack tensor must hold scalars, not vectors of {tensor.lanes}")
     shape = tuple(tensor.shape[: tensor.ndim])
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
     place = (tensor.device_type, tensor.device_id)
     # The capsule is kept and not consumed, so that its own destructor frees the tensor.
-    return Region(tensor.data + tensor.byte_offset, shape, strides, dtype, place, read_only, capsule)
+    address = tensor.data + tensor.byte_offset
+    return Region(address, shape, strides, dtype, place, read_only or is_copy, capsule)
 
 
 def write(array: NDArray[Any], device: tuple[int, int], max_version: Any) -> object:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from primscript.backend.runtime.device import Device
-from primscript.backend.runtime.tensor import as_array, device_of
+from primscript.backend.runtime.tensor import device_of
 from primscript.ir.core.errors import TargetError, UnknownKeyError, suggest
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
@@ -101,8 +101,7 @@ class Module:
         function = self[func_name or self.entry_name]
         timed = functools.partial(measure, number=number, repeat=repeat, min_repeat_ms=min_repeat_ms)
 
-        def evaluator(*given: Any) -> BenchmarkResult:
-            args = list(map(as_array, given))
+        def evaluator(*args: Any) -> BenchmarkResult:
             return timed(function, args, dev or device_of(args))
 
         return evaluator

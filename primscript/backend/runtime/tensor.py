@@ -6,23 +6,22 @@ import contextlib
 import functools
 import math
 import operator
-import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.runtime import dlpack
-from primscript.backend.runtime.device import CPU, DLPACK_TYPES, Device, Host
+from primscript.backend.runtime import dlpack, pytorch
+from primscript.backend.runtime.device import CPU, Device, Host
 from primscript.backend.runtime.device import device as find_device
+from primscript.ir.core.arrays import plain_array
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import Error, ProgramError, TargetError, TypeMismatchError
 
 _HOST_MEMORY = (1, 3, 11)  # DLPack's CPU, and the pinned memory of CUDA and ROCm
+_CUDA_MANAGED = 13  # the host could address it too, but not while the GPU is using it
 _REFUSALS = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
-# NumPy is the quicker way in for DLPack, but its early versions make all that they take read-only.
-_NUMPY_SHARES_WRITABLY = np.from_dlpack(np.zeros(1)).flags.writeable
 
 
 class Tensor:
@@ -147,76 +146,75 @@ def from_dlpack(source: Any) -> Tensor:
     """A tensor that shares the memory of a NumPy array or any DLPack tensor."""
     if isinstance(source, Tensor):
         return source
-    array = np.asarray(source) if isinstance(source, np.ndarray) else _share(source)
+    array = plain_array(source) if isinstance(source, np.ndarray) else _share(source)
     return array if isinstance(array, Tensor) else Tensor(array, array.shape, dtype_of(array.dtype), CPU)
 
 
-def as_array(value: Any) -> Any:
-    """With no copy, a NumPy array for host memory and a `Tensor` for any other. Else the value."""
+def as_array(value: Any, written: bool = False) -> Any:
+    """With no copy, a NumPy array for host memory and a `Tensor` for any other. Else the value.
+
+    With `written`, a kernel is about to write to it.
+    """
     if isinstance(value, Tensor):
         return value if value.host is None else value.host
     if isinstance(value, np.ndarray):
-        return np.asarray(value)
+        return plain_array(value)
     if not hasattr(value, "__dlpack__"):
         return value
-    return _share(value)
+    return _share(value, written)
 
 
-def as_argument(value: Any) -> Any:
-    """An argument in its plainest form, or as it is if it has none: the checks will say why.
+def as_arguments(given: Iterable[Any], written: Container[int]) -> list[Any]:
+    """The arguments of a kernel that writes to those at the positions `written`, in their plainest forms.
 
-    The result is for one call, during which the caller must hold on to `value`.
+    The result is for one call, during which the caller must hold on to `given`.
     """
-    if (borrowed := _borrow(value)) is not None:
-        return borrowed
-    if isinstance(value, np.number | np.bool_):
-        return value.item()
+    return [_as_argument(value, position in written) for position, value in enumerate(given)]
+
+
+def _as_argument(value: Any, written: bool) -> Any:
+    """One that is refused stays as it is, for the checks to name it and say why."""
     try:
-        return as_array(value)
+        if pytorch.is_tensor(value) and (layout := pytorch.layout_of(value, written)):
+            return _borrowed(layout)
+        return value.item() if isinstance(value, np.number | np.bool_) else as_array(value, written)
     except Error:
         return value
 
 
-def _borrow(value: Any) -> NDArray[Any] | Tensor | None:
-    """A plain PyTorch tensor's memory, which this does not keep alive. None for any other value.
-
-    Its `__dlpack__` takes microseconds, and its `numpy()` would stop it from ever being resized.
-    """
-    torch = sys.modules.get("torch")
-    if torch is None or type(value) not in (torch.Tensor, torch.nn.Parameter):
-        return None
-    on_cpu = value.is_cpu
-    if value.requires_grad or value.is_neg() or not (on_cpu or (value.is_cuda and not torch.version.hip)):
-        return None
-    place = (DLPACK_TYPES["cpu"], 0) if on_cpu else (DLPACK_TYPES["cuda"], value.get_device())
-    try:
-        return _memory_at(value.data_ptr(), value.shape, value.stride(), value.dtype, place)
-    except (Error, RuntimeError):  # a layout or a dtype that DLPack will refuse in better words
-        return None
-
-
 @functools.lru_cache(maxsize=1024)
-def _memory_at(address: int, shape: Any, strides: Any, dtype: Any, place: Any) -> NDArray[Any] | Tensor:
+def _borrowed(layout: tuple[Any, ...]) -> NDArray[Any] | Tensor:
     """The key is all that the result holds, so an entry is right for whichever tensor asks."""
-    kind = dtype_of(str(dtype).removeprefix("torch."))
-    return _array_over(dlpack.Region(address, tuple(shape), strides, kind, place, False, None))
+    return _array_over(pytorch.region(*layout))
 
 
 def device_of(args: Iterable[Any]) -> Device:
-    """Where a call with these arguments runs."""
+    """Where a call with these arguments runs: on the first device but the CPU that holds one."""
     for arg in args:
-        if isinstance(arg, Tensor):
-            return arg.device
+        if not _is_on_host(arg) and isinstance(array := _as_argument(arg, False), Tensor):
+            return array.device
     return CPU
 
 
-def _share(source: Any) -> NDArray[Any] | Tensor:
-    if hasattr(source, "is_neg") and source.is_neg():  # PyTorch's DLPack would drop the sign
-        raise ProgramError("this tensor is a negated view of its memory; pass its `resolve_neg()`")
-    if _NUMPY_SHARES_WRITABLY:
+def _is_on_host(value: Any) -> bool:
+    """Whether an array says so. PyTorch's `is_cpu` is the quicker way to ask."""
+    try:
+        return bool(
+            value.is_cpu if hasattr(value, "is_cpu") else value.__dlpack_device__()[0] in _HOST_MEMORY
+        )
+    except _REFUSALS:
+        return False
+
+
+def _share(source: Any, written: bool = False) -> NDArray[Any] | Tensor:
+    if pytorch.is_tensor(source) and (layout := pytorch.layout_of(source, written)):
+        _borrowed(layout)  # for its checks: only DLPack keeps the memory alive
+    # NumPy is the quicker way in, but does not notice a tensor that is flagged as a copy.
+    if not written and _is_on_host(source):
         with contextlib.suppress(*_REFUSALS):
-            array: NDArray[Any] = np.from_dlpack(source)
-            if not array.flags.owndata:  # for a tensor with no memory, NumPy makes some up
+            array: NDArray[Any] = np.from_dlpack(source, copy=False)
+            # It takes older tensors as read-only, and makes up memory for one that has none.
+            if array.flags.writeable and not array.flags.owndata:
                 return array
     try:
         region = dlpack.read(source)
@@ -224,14 +222,17 @@ def _share(source: Any) -> NDArray[Any] | Tensor:
         raise
     except _REFUSALS as error:
         raise TypeMismatchError(f"this {type(source).__name__} cannot be shared: {error}") from None
+    if written and region.read_only:
+        raise ProgramError("it is read-only or can only be shared as a copy, but the kernel writes to it")
     return _array_over(region)
 
 
 def _array_over(region: dlpack.Region) -> NDArray[Any] | Tensor:
     layout = region.as_array()
-    if region.device[0] in _HOST_MEMORY:
+    kind, index = region.device
+    if kind in _HOST_MEMORY:
         return layout
-    place = find_device(*region.device)
+    place = find_device("cuda" if kind == _CUDA_MANAGED else kind, index)
     if not layout.flags.c_contiguous:
         raise ProgramError(f"a tensor on {place} must be contiguous, but its strides are {region.strides}")
     memory = place.adopt(region.address, layout.nbytes, region.owner)

@@ -12,11 +12,11 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 from primscript.backend.failure import Failure
-from primscript.backend.runtime.writes import written_params
 from primscript.backend.source import c_helpers
 from primscript.backend.source.code import Code, Level, apply, infix, prefix, string_literal
 from primscript.backend.source.scalars import C_TYPES
 from primscript.backend.source.vectors import VectorEmitter
+from primscript.ir.analysis.writes import written_params
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer

@@ -22,6 +22,8 @@ SCALARS: dict[str, tuple[str, int]] = {
     "handle": ("handle", 64),
     "void": ("void", 0),
 }
+# DLPack's code for each kind of element. A dtype's name is its kind and, but for bool, its bits.
+_DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _SPELLINGS = {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool", "": "void"}
 # For each float: the bits of its significand, and the exponents of its normal numbers.
 _FLOAT_FORMATS = {
@@ -141,6 +143,11 @@ def dtype_of(spec: object) -> DType:
         if isinstance(name := getattr(spec, attribute, None), str):
             return _parse(name)
     raise TypeMismatchError(f'expected a dtype such as "float32", but found {spec!r}')
+
+
+def dlpack_dtype(code: int, bits: int) -> DType:
+    kind = _DLPACK_KINDS.get(code, f"DLPack code {code}, bits ")
+    return _parse(kind if kind == "bool" else f"{kind}{bits}")
 
 
 def float_bits(value: float) -> bytes:

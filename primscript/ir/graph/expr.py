@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from primscript.ir.core import module, ops
+from primscript.ir.core.arrays import plain_array
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.node import Node, data, definition, ignored, node, set_field
@@ -130,7 +132,7 @@ class Constant(Expr):
 def const(value: Any, dtype: object = None) -> Constant:
     """A constant tensor that holds a copy of `value`. Python numbers give int32 or float32."""
     try:
-        source = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+        source = _elements(value)
         if dtype is None and source.dtype.kind in "SU":  # with a dtype, "-inf" is how TVM prints one
             raise ValueError(f"{value!r} is not a number")
         if dtype is None and not hasattr(value, "dtype"):
@@ -140,6 +142,18 @@ def const(value: Any, dtype: object = None) -> Constant:
             return Constant(np.array(source if hasattr(value, "dtype") else value, kind, order="C"))
     except (ValueError, OverflowError) as error:
         raise ProgramError(f"cannot make this constant: {error}") from None
+
+
+def _elements(value: Any) -> np.ndarray[Any, Any]:
+    if isinstance(value, np.ndarray):
+        return plain_array(value)
+    if not isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+    kind = I.element_type(str(value.dtype).removeprefix("torch."))
+    try:  # PyTorch does not know NumPy's bfloat16
+        return np.asarray((value.float() if kind == "bfloat16" else value).numpy(force=True), kind.numpy())
+    except (RuntimeError, TypeError) as error:
+        raise TypeMismatchError(f"cannot make a constant of this tensor: {error}") from None
 
 
 @node

@@ -10,11 +10,11 @@ import json
 import struct
 from typing import Any, NoReturn
 
+from primscript.ir.core.dtype import dlpack_dtype
 from primscript.ir.core.errors import ScriptError
 
 # A tensor is this header, its extents, its size in bytes, and its elements.
 _HEADER = struct.Struct("<24xiBBH")  # rank, and DLPack's kind, bits and lanes
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
 
 
 class Omitted:
@@ -54,5 +54,4 @@ def _constant(blob: bytes) -> Any:
 
     rank, kind, bits, _ = _HEADER.unpack_from(blob)
     *shape, size = struct.unpack_from(f"<{rank + 1}q", blob, _HEADER.size)
-    dtype = "bool" if _KINDS[kind] == "bool" else f"{_KINDS[kind]}{bits}"
-    return const_from_bytes(blob[len(blob) - size :], shape, dtype)
+    return const_from_bytes(blob[len(blob) - size :], shape, dlpack_dtype(kind, bits))

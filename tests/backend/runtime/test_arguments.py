@@ -155,7 +155,7 @@ def test_strides_that_cannot_work(built):
         built["strided"](square, square.copy().T)
     with pytest.raises(ValueError, match=r"`A`: .* not negative"):
         built["strided"](square[::-1], square.copy())
-    with pytest.raises(ValueError, match=r"`B`: .* stride of 0"):
+    with pytest.raises(ValueError, match=r"`B`: .* elements overlap"):
         built["strided"](square, np.lib.stride_tricks.as_strided(square.copy(), (4, 4), (0, 4)))
 
 
@@ -254,3 +254,42 @@ def test_what_a_callee_only_reads_is_not_written():
             T.evaluate(T.call_extern("int32", "anything", D.data))
 
     assert Signature(Pair["main"], Pair).written == {1, 2, 3}
+
+
+def test_an_output_is_refused_exactly_if_its_elements_overlap():
+    @T.prim_func
+    def main(A: T.Buffer(("l", "m", "n"), "int8", strides=("s", "t", "u"))):
+        A[0, 0, 0] = 1
+
+    built, memory = ps.compile(main), np.zeros(64, "int8")
+    native = natively(built, "main")
+    for shape in [(2, 2, 2), (3, 1, 2), (1, 3, 3)]:
+        for strides in itertools.product(range(7), repeat=3):
+            view = np.lib.stride_tricks.as_strided(memory, shape, strides)
+            if len({np.dot(at, strides) for at in np.ndindex(shape)}) == view.size:
+                built(view)
+                continue
+            assert native(view) == "refused"
+            with pytest.raises(ps.Error, match="elements overlap"):
+                built(view)
+    whole = np.zeros((3, 5, 7), "int8")
+    for view in (whole, whole.T, whole[:, ::2, ::3], whole[:, :1, :1], whole.transpose(1, 2, 0)):
+        assert native(view) is None
+
+
+def test_a_subclass_that_means_more_than_its_elements(built):
+    class Metres(np.ndarray):
+        def __array_ufunc__(self, *args, **options):
+            return NotImplemented
+
+    masked = np.ma.masked_array(ones(2, 4), np.eye(2, 4))
+    for array, words in ((masked, "mask"), (ones(2, 4).view(Metres), "Metres")):
+        for use in (ps.runtime.tensor, ps.runtime.from_dlpack, ps.relax.const):
+            with pytest.raises(ps.Error, match=words):
+                use(array)
+        with pytest.raises(ps.Error, match=f"`A`: .*{words}"):
+            built["scale"](array, 2, ones(2, 4))
+    with pytest.raises(ps.Error, match=r"`factor`: .*mask"):
+        built["scale"](ones(2, 4), np.ma.masked_array(2, True), ones(2, 4))
+    built["scale"](np.ma.masked_array(ones(2, 4)), 2, out := ones(2, 4))
+    assert (out == 2).all()

@@ -1,3 +1,4 @@
+import functools
 import gc
 import pickle
 
@@ -32,6 +33,9 @@ class Elsewhere(runtime.Device):
 
     def address(self, memory):
         return memory.ctypes.data
+
+    def adopt(self, address, nbytes, owner):
+        return owner
 
 
 @pytest.mark.parametrize("device", [ps.cpu(), Elsewhere("cuda", 1)])
@@ -140,3 +144,47 @@ def test_pytorch_tensors_whose_memory_is_not_their_value_are_refused():
     for out, message in ((freed, "no memory"), (negated, "resolve_neg"), (a.float().to_sparse(), "layout")):
         with pytest.raises(ps.Error, match=message):
             double(a, out)
+
+
+class Producer:
+    """Another library's array. `export` is its `__dlpack__`, given the NumPy array first."""
+
+    def __init__(self, export):
+        self.array = np.ones(4, "float32")
+        self.__dlpack__ = functools.partial(export, self.array)
+
+
+def only_copies(array, *, max_version=None, copy=None):
+    if copy is False:
+        raise BufferError("cannot share")
+    return array.copy().__dlpack__(max_version=max_version)
+
+
+@T.prim_func
+def accumulate(A: T.Buffer((4,)), B: T.Buffer((4,))):
+    for i in range(4):
+        B[i] += A[i]
+
+
+def test_a_producer_from_before_dlpack_1_can_be_an_output():
+    old = Producer(lambda array, stream=None: array.__dlpack__())
+    accumulate(np.ones(4, "float32"), old)
+    assert old.array.tolist() == [2] * 4
+
+
+@pytest.mark.parametrize(
+    "export", [only_copies, lambda array, **_: array.__dlpack__(max_version=(1, 0), copy=True)]
+)
+def test_a_copy_can_only_be_an_input(export):
+    accumulate(Producer(export), out := np.ones(4, "float32"))
+    assert out.tolist() == [2] * 4
+    with pytest.raises(ps.Error, match=r"`B`: .* copy"):
+        accumulate(out, Producer(export))
+
+
+def test_managed_memory_belongs_to_the_gpu(monkeypatch):
+    monkeypatch.setattr("primscript.backend.devices.cuda.open_device", lambda index: Elsewhere("cuda", index))
+    managed = Producer(lambda array, **_: dlpack.write(array, (13, 1), (1, 0)))
+    assert runtime.from_dlpack(managed).device == Elsewhere("cuda", 1)
+    with pytest.raises(ps.Error, match="`A`: it is on cuda:1"):
+        ps.compile(accumulate)(managed, np.ones(4, "float32"))

@@ -1,0 +1,73 @@
+"""What PyTorch must be told or asked when a kernel uses a tensor's memory directly.
+
+Nothing here imports it: whoever holds a tensor already has.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Any
+
+from primscript.backend.runtime import dlpack
+from primscript.backend.runtime.device import DLPACK_TYPES
+from primscript.ir.core.dtype import dtype_of
+from primscript.ir.core.errors import ProgramError, TypeMismatchError
+
+_NO_MEMORY = "it has no memory of its own, like a fake, functional, batched or freed tensor"
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def layout_of(value: Any, written: bool) -> tuple[Any, ...] | None:
+    """What `region` takes, or None where only DLPack can tell. With `written`, a kernel is about to write.
+
+    A tensor's `__dlpack__` takes microseconds, and its `numpy()` would stop it from ever being resized.
+    """
+    torch = sys.modules["torch"]
+    _check_meaning(torch, value)
+    try:
+        layout = value.data_ptr(), value.storage_offset(), value.shape, value.stride(), value.dtype
+    except RuntimeError:
+        if value.layout == torch.strided:
+            raise TypeMismatchError(_NO_MEMORY) from None
+        return None
+    if written:  # so that autograd notices if it had saved the old elements
+        torch.autograd.graph.increment_version(value)
+    if value.is_cpu:
+        return layout, "cpu", 0
+    return (layout, "cuda", value.get_device()) if value.is_cuda and not torch.version.hip else None
+
+
+def region(layout: tuple[Any, ...], kind: str, index: int) -> dlpack.Region:
+    """A tensor's memory, which this does not keep alive."""
+    address, offset, shape, strides, dtype = layout
+    if address == offset * dtype.itemsize and 0 not in shape:  # its storage is at address 0
+        raise TypeMismatchError(_NO_MEMORY)
+    element = dtype_of(str(dtype).removeprefix("torch."))
+    return dlpack.Region(address, tuple(shape), strides, element, (DLPACK_TYPES[kind], index), False, None)
+
+
+def _check_meaning(torch: Any, value: Any) -> None:
+    """Refuse a tensor that is more than its memory."""
+    if _is_tracing(torch):
+        raise ProgramError("PyTorch is tracing, and would leave the kernel out; call it outside the trace")
+    if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeMismatchError(f"{type(value).__name__} has its own operators, which a kernel would bypass")
+    forward = torch.autograd.forward_ad
+    if value.requires_grad or (forward._current_level >= 0 and forward.unpack_dual(value)[1] is not None):
+        raise TypeMismatchError("it carries a gradient, which a kernel would drop; pass its `detach()`")
+    if value.is_neg():
+        raise ProgramError("this tensor is a negated view of its memory; pass its `resolve_neg()`")
+
+
+def _is_tracing(torch: Any) -> bool:
+    """Whether `jit.trace`, `make_fx` or `export` is recording. Modes that only observe are harmless."""
+    native = torch._C
+    if native._is_tracing():
+        return True
+    if not (native._len_torch_dispatch_stack() or native._len_torch_function_stack()):
+        return False
+    return import_module("torch.fx.experimental.proxy_tensor").get_proxy_mode() is not None

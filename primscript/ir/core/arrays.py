@@ -1,0 +1,27 @@
+"""Taking the elements of a user's array, without losing what else it says."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from primscript.ir.core.errors import TypeMismatchError
+
+_OVERRIDES = ("__array_ufunc__", "__array_function__")
+
+
+def plain_array(array: NDArray[Any]) -> NDArray[Any]:
+    """A view as an `ndarray`. A subclass is refused if it has a mask, or its own arithmetic as units do."""
+    kind = type(array)
+    if kind is np.ndarray:
+        return array
+    if "numpy.ma" in sys.modules and np.ma.is_masked(array):
+        raise TypeMismatchError("its mask would be ignored; pass its `filled(value)` or its `data`")
+    if any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _OVERRIDES):
+        raise TypeMismatchError(
+            f"{kind.__name__} has its own arithmetic, which would be ignored; pass `np.asarray` of it"
+        )
+    return np.asarray(array)
