@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 from primscript import _settings
 from primscript.backend.compile import compile
 from primscript.backend.graph.machine import Executable
+from primscript.backend.runtime.arguments import OverlapError
 from primscript.backend.runtime.module import Module
-from primscript.ir.core.module import IRModule
-from primscript.ir.core.node import replace
+from primscript.ir.core.dtype import HANDLE
+from primscript.ir.core.expr import FuncCall
+from primscript.ir.core.module import IRModule, PrimFunc
+from primscript.ir.core.node import find, replace
+from primscript.ir.core.stmt import Allocate
 from primscript.ir.core.target import Target
 from primscript.ir.graph.operators.layout import VIEWS
 from primscript.ir.graph.passes.dead_code import remove_dead_code
@@ -31,8 +39,21 @@ def build(module: IRModule, target: Target, checked: bool) -> Executable:
 
 
 def _build_kernels(kernels: IRModule, target: Target, checked: bool) -> Module:
-    if target.is_gpu or _settings.interpreting():  # a GPU's own build schedules what has no threads
+    if target.is_gpu or _settings.interpreting():  # a GPU's own build schedules, and minds overlap
         return compile(kernels, target, checked)
+    built = _scheduled(kernels.map_kernels(lambda f: f.with_attr("tir.noalias", True)), target, checked)
+    as_written = functools.cache(lambda: compile(kernels, target, checked))
+    # Nothing checks the arguments that one kernel gives another.
+    may_alias = any(map(_may_pass_aliases, kernels.kernels().values()))
+    for name, kernel in kernels.kernels().items():
+        if may_alias and find(kernel.body, FuncCall):
+            built.functions[name] = as_written().functions[name]
+        elif not kernel.noalias:
+            built.functions[name] = _unless_overlapping(built.functions[name], as_written, name)
+    return built
+
+
+def _scheduled(kernels: IRModule, target: Target, checked: bool) -> Module:
     if target.kind == "llvm":  # which can then cache the schedules with the code
         from primscript.backend.llvm.build import build as build_for_llvm
 
@@ -40,3 +61,31 @@ def _build_kernels(kernels: IRModule, target: Target, checked: bool) -> Module:
     from primscript.backend.autoschedule import autoschedule
 
     return compile(autoschedule(kernels, target), target, checked)
+
+
+def _unless_overlapping(
+    scheduled: Callable[..., Any], as_written: Callable[[], Module], name: str
+) -> Callable[..., Any]:
+    """A schedule takes different buffers to be different memory. Where they are not, keep the loops."""
+
+    def call(*args: Any) -> Any:
+        try:
+            return scheduled(*args)
+        except OverlapError:
+            pass
+        return as_written().functions[name](*args)
+
+    return call
+
+
+def _may_pass_aliases(kernel: PrimFunc) -> bool:
+    """False if the pointers in each call of another kernel are to different parameters or allocations."""
+    calls = find(kernel.body, FuncCall)
+    if not calls:
+        return False
+    separate = {*kernel.buffers, *(stmt.buffer for stmt in find(kernel.body, Allocate))}
+    for call in calls:
+        buffers = [getattr(arg, "buffer", None) for arg in call.args if arg.dtype == HANDLE]
+        if len(separate.intersection(buffers)) < len(buffers):
+            return True
+    return False

@@ -31,6 +31,7 @@ from primscript.ir.core.span import Span
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.compare import Fit, fits
+from primscript.ir.graph.mutation import Mutation, Place, find_mutations
 from primscript.ir.graph.operators.layout import VIEWS
 from primscript.ir.graph.verify import reported_at, uses
 
@@ -42,13 +43,11 @@ def translate(
 ) -> dict[str, Callable[..., Any]]:
     """Each graph function of a legalized module, as users call it."""
     program = _Program(module, kernels, values)
-    graphs = {
-        name: function for name, function in module.functions.items() if isinstance(function, G.Function)
-    }
-    for function in graphs.values():
-        _Writer(program, function).write()
+    mutations = find_mutations(module.functions)
+    for name, mutation in mutations.items():
+        _Writer(program, module[name], mutation).write()
     exec(compile("\n".join(program.lines), "<graph>", "exec"), program.namespace)
-    return {name: program.entry(function) for name, function in graphs.items()}
+    return {name: program.entry(module[name]) for name in mutations}
 
 
 class _Program:
@@ -98,8 +97,9 @@ class _Program:
 
 
 class _Writer:
-    def __init__(self, program: _Program, function: G.Function) -> None:
+    def __init__(self, program: _Program, function: G.Function, mutation: Mutation) -> None:
         self.program, self.function, self.keep = program, function, program.keep
+        self.mutation = mutation
         self.names: dict[Node, str] = {}  # variables, sizes, and extents that have been worked out
         self.counter = itertools.count()
         self.depth, self.span = 0, function.span
@@ -119,13 +119,22 @@ class _Writer:
         self.line(f"def {self.program.functions[function.name]}({', '.join(self.names.values())}):")
         self.depth = 1
         self.match(
-            (self.names[p], p.struct_info, f"`{p.name}` of `{function.name}`") for p in function.params
+            {p: (self.names[p], p.struct_info, f"`{p.name}` of `{function.name}`") for p in function.params}
         )
+        self.copy_constants()
         self.with_storage(function.body)
         if fits(function.body.struct_info, function.ret_struct_info) is not Fit.ALWAYS:
             self.span = function.span
-            self.match([("result", function.ret_struct_info, f"the result of `{function.name}`")])
+            self.match(
+                {function.body: ("result", function.ret_struct_info, f"the result of `{function.name}`")}
+            )
         self.line("return result")
+
+    def copy_constants(self) -> None:
+        """A constant that this call or its caller may write must be the same again in the next call."""
+        for value, _ in self.mutation.written | self.mutation.returned:
+            if isinstance(value, G.Constant) and value not in self.names:
+                self.names[value] = self.new(f"copy({self.keep(value.data)})")
 
     def with_storage(self, body: G.SeqExpr) -> None:
         """Storage outlives a call, but calls that overlap must each have their own."""
@@ -154,9 +163,9 @@ class _Writer:
         else:
             self.names[var] = self.call(value) if isinstance(value, G.Call) else self.new(self.value(value))
         if isinstance(binding, G.MatchCast):
-            self.match([(self.names[var], binding.struct_info, f"the value for `{var.name}`")])
+            self.match({var: (self.names[var], binding.struct_info, f"the value for `{var.name}`")})
         elif fits(value.struct_info, var.struct_info) is not Fit.ALWAYS:
-            self.match([(self.names[var], var.struct_info, f"the value for `{var.name}`")])
+            self.match({var: (self.names[var], var.struct_info, f"the value for `{var.name}`")})
 
     def branches(self, value: G.If) -> str:
         test, target, outer = self.value(value.cond), f"v{next(self.counter)}", len(self.names)
@@ -173,7 +182,7 @@ class _Writer:
 
     def value(self, value: G.Expr) -> str:
         match value:
-            case G.Constant():
+            case G.Constant() if value not in self.names:
                 if value not in self.program.constants:
                     self.program.constants[value] = self.keep(self.program.values.constant(value.data))
                 return self.program.constants[value]
@@ -223,9 +232,9 @@ class _Writer:
     def call(self, call: G.Call) -> str:
         """Write the call, and give the variable that holds its result."""
         if not isinstance(call.op, G.Op):
-            return self.call_function(call.op, call.args, call.struct_info)
+            return self.call_function(call, call.op, call.args)
         if call.op.name in ("call_packed", "call_pure_packed"):
-            return self.call_function(call.args[0], call.args[1:], call.struct_info)
+            return self.call_function(call, call.args[0], call.args[1:])
         if call.op.name in ("call_tir", "call_dps_packed"):
             return self.call_into(call)
         return self.new(self.builtin(call.op.name, call))
@@ -256,19 +265,20 @@ class _Writer:
         self.line(f"{self.value(callee)}({', '.join([*map(self.value, inputs.fields), *outputs, *sizes])})")
         return self.new(_tuple(outputs)) if isinstance(call.struct_info, I.TupleStructInfo) else outputs[0]
 
-    def call_function(self, callee: G.Expr, args: Iterable[G.Expr], info: I.StructInfo) -> str:
+    def call_function(self, call: G.Call, callee: G.Expr, args: Iterable[G.Expr]) -> str:
         text = f"{self.value(callee)}({', '.join(map(self.value, args))})"
         if isinstance(callee, G.GlobalVar):  # a graph function checks its own result, and a kernel has none
             return self.new(f"{text} or ()" if callee.name_hint in self.program.kernels else text)
         result = self.new(text)
-        self.match([(result, info, f"the result of `{getattr(callee, 'global_symbol', callee)}`")])
+        what = f"the result of `{getattr(callee, 'global_symbol', callee)}`"
+        self.match({call: (result, call.struct_info, what)})
         return result
 
     # Checks
 
-    def match(self, checks: Iterable[Check]) -> None:
+    def match(self, checks: Mapping[G.Expr, Check]) -> None:
         """Check kinds, ranks and dtypes; then bind the new sizes; then compare extents."""
-        rows = [row for check in checks for row in self.convert(*check)]
+        rows = [row for value, check in checks.items() for row in self.convert((value, ()), *check)]
         unproved = [row for row in rows if not self.bind_sizes(*row[:2])]
         for text, info, what in unproved:
             extents = I.extents_of(info) or ()
@@ -285,7 +295,7 @@ class _Writer:
                 self.names[extent] = self.new(f"{text}[{at}]")
         return len(self.names) - known == len(extents)
 
-    def convert(self, name: str, info: I.StructInfo, what: str) -> list[Check]:
+    def convert(self, place: Place, name: str, info: I.StructInfo, what: str) -> list[Check]:
         """Check all but the extents, and give a check for each tuple of those."""
         label = self.keep(what)
         match info:
@@ -294,12 +304,13 @@ class _Writer:
                 parts = [self.new(f"{whole}[{at}]") for at in range(len(info.fields))]
                 rows = []
                 for at, (part, field) in enumerate(zip(parts, info.fields, strict=True)):
-                    rows += self.convert(part, field, f"field {at} of {what}")
+                    rows += self.convert((place[0], (*place[1], at)), part, field, f"field {at} of {what}")
                 self.line(f"{name} = {_tuple(parts)}")
                 return rows
             case I.TensorStructInfo():
                 dtype = self.keep(self.program.values.element(info.dtype) if info.dtype else None)
-                self.line(f"{name} = tensor({name}, {dtype}, {info.ndim}, {label})")
+                method = "output" if self.mutation.writes(*place) else "tensor"
+                self.line(f"{name} = {method}({name}, {dtype}, {info.ndim}, {label})")
                 return [(f"{name}.shape", info, f"the shape of {what}")]
             case I.ShapeStructInfo():
                 self.line(f"{name} = shape({name}, {info.ndim}, {label})")

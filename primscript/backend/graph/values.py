@@ -18,7 +18,13 @@ from primscript.backend.runtime.device import CPU, Device, Host
 from primscript.backend.runtime.registry import get_global_func
 from primscript.backend.runtime.tensor import Tensor, as_array, tensor
 from primscript.ir.core.dtype import DType, dtype_of
-from primscript.ir.core.errors import AllocationError, KernelAssertionError, ProgramError, TypeMismatchError
+from primscript.ir.core.errors import (
+    AllocationError,
+    Error,
+    KernelAssertionError,
+    ProgramError,
+    TypeMismatchError,
+)
 from primscript.ir.graph.info import StructInfo, TensorStructInfo
 
 Shape = tuple[int, ...]
@@ -29,6 +35,13 @@ class ShapeTuple(tuple[int, ...]):
     """A shape as a value."""
 
     __slots__ = ()
+
+
+def _shared(value: Any, written: bool, what: str) -> Any:
+    try:
+        return as_array(value, written)
+    except Error as error:
+        raise type(error)(f"{what}: {error.message}") from None
 
 
 class Values:
@@ -48,6 +61,9 @@ class Values:
         return dtype
 
     def constant(self, array: np.ndarray[Any, Any]) -> Any:
+        return tensor(array, self.device)
+
+    def copy(self, array: np.ndarray[Any, Any]) -> Any:
         return tensor(array, self.device)
 
     def storage(self, kept: dict[int, Any], key: int, nbytes: int) -> Any:
@@ -81,7 +97,7 @@ class Values:
         return array
 
     def tensor(self, value: Any, dtype: Any, ndim: int, what: str) -> Any:
-        array = np.asarray(value) if isinstance(value, np.generic) else as_array(value)
+        array = np.asarray(value) if isinstance(value, np.generic) else _shared(value, False, what)
         if not isinstance(array, np.ndarray | Tensor):
             raise TypeMismatchError(f"{what} must be a tensor, but is {type(value).__name__}")
         if dtype is not None and str(array.dtype) != str(dtype):
@@ -89,6 +105,14 @@ class Values:
         if ndim not in (-1, array.ndim):
             raise ProgramError(f"{what} must have {ndim} dimensions, but has shape {array.shape}")
         return self.dense(array, what)
+
+    def output(self, value: Any, dtype: Any, ndim: int, what: str) -> Any:
+        """A tensor that a kernel may write in place, so a copy will not do."""
+        given = _shared(value, True, what)
+        array = self.tensor(given, dtype, ndim, what)
+        if array is not given:
+            raise ProgramError(f"{what} is written in place, so it must be contiguous and on {self.device}")
+        return array
 
     def shape(self, value: Any, ndim: int, what: str) -> ShapeTuple:
         try:
@@ -173,6 +197,9 @@ class HostValues(Values):
 
     def constant(self, array: np.ndarray[Any, Any]) -> Any:
         return array
+
+    def copy(self, array: np.ndarray[Any, Any]) -> Any:
+        return array.copy()
 
     def empty(self, shape: Shape, dtype: Any) -> Any:
         try:

@@ -1,7 +1,4 @@
-"""What PyTorch must be told or asked when a kernel uses a tensor's memory directly.
-
-Nothing here imports it: whoever holds a tensor already has.
-"""
+"""What PyTorch must be told or asked when a kernel uses a tensor's memory directly."""
 
 from __future__ import annotations
 
@@ -15,10 +12,6 @@ from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 
 _NO_MEMORY = "it has no memory of its own, like a fake, functional, batched or freed tensor"
-
-
-def is_tensor(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def layout_of(value: Any, written: bool) -> tuple[Any, ...] | None:

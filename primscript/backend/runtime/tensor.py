@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from primscript.backend.runtime import dlpack, pytorch
 from primscript.backend.runtime.device import CPU, Device, Host
 from primscript.backend.runtime.device import device as find_device
-from primscript.ir.core.arrays import plain_array
+from primscript.ir.core.arrays import is_torch_tensor, plain_array
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import Error, ProgramError, TargetError, TypeMismatchError
 
@@ -175,7 +175,7 @@ def as_arguments(given: Iterable[Any], written: Container[int]) -> list[Any]:
 def _as_argument(value: Any, written: bool) -> Any:
     """One that is refused stays as it is, for the checks to name it and say why."""
     try:
-        if pytorch.is_tensor(value) and (layout := pytorch.layout_of(value, written)):
+        if is_torch_tensor(value) and (layout := pytorch.layout_of(value, written)):
             return _borrowed(layout)
         return value.item() if isinstance(value, np.number | np.bool_) else as_array(value, written)
     except Error:
@@ -207,7 +207,7 @@ def _is_on_host(value: Any) -> bool:
 
 
 def _share(source: Any, written: bool = False) -> NDArray[Any] | Tensor:
-    if pytorch.is_tensor(source) and (layout := pytorch.layout_of(source, written)):
+    if is_torch_tensor(source) and (layout := pytorch.layout_of(source, written)):
         _borrowed(layout)  # for its checks: only DLPack keeps the memory alive
     # NumPy is the quicker way in, but does not notice a tensor that is flagged as a copy.
     if not written and _is_on_host(source):

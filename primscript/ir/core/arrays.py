@@ -13,6 +13,11 @@ from primscript.ir.core.errors import TypeMismatchError
 _OVERRIDES = ("__array_ufunc__", "__array_function__")
 
 
+def is_torch_tensor(value: object) -> bool:
+    """PyTorch is not imported for this: whoever holds a tensor already has."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def plain_array(array: NDArray[Any]) -> NDArray[Any]:
     """A view as an `ndarray`. A subclass is refused if it has a mask, or its own arithmetic as units do."""
     kind = type(array)

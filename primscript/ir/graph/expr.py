@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from primscript.ir.core import module, ops
-from primscript.ir.core.arrays import plain_array
+from primscript.ir.core.arrays import is_torch_tensor, plain_array
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.node import Node, data, definition, ignored, node, set_field
@@ -147,7 +146,7 @@ def const(value: Any, dtype: object = None) -> Constant:
 def _elements(value: Any) -> np.ndarray[Any, Any]:
     if isinstance(value, np.ndarray):
         return plain_array(value)
-    if not isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if not is_torch_tensor(value):
         return np.asarray(value.numpy() if hasattr(value, "numpy") else value)
     kind = I.element_type(str(value.dtype).removeprefix("torch."))
     try:  # PyTorch does not know NumPy's bfloat16

@@ -16,12 +16,13 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import upward
 from primscript.ir.core.errors import Error
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import find, replace
+from primscript.ir.core.module import IRModule, PrimFunc, as_module
+from primscript.ir.core.node import find, replace, walk
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.info import TupleStructInfo
 from primscript.ir.graph.kernel_call import KernelCall
 from primscript.ir.graph.kernels import Functions
+from primscript.ir.graph.mutation import find_mutations
 from primscript.ir.graph.passes.legalize import as_kernel_call
 from primscript.ir.graph.passes.rewriting import map_blocks, map_graphs
 
@@ -29,16 +30,26 @@ _SMALL = 1024  # elements: fewer are quicker to interpret than to compile, and c
 
 
 def fold_constants(module: IRModule) -> IRModule:
-    """A result much larger than its operands, as of R.zeros, is still made as the graph runs."""
-    return map_graphs(module, lambda f, functions: map_blocks(f, functools.partial(_folded, {}, functions)))
+    """Some results are still made as the graph runs.
+
+    They are those that may be written in place, and those much larger than their operands, as of R.zeros.
+    """
+    mutations = find_mutations(as_module(module).functions, through_externs=True)
+    written = {value for mutation in mutations.values() for value, _ in mutation.written}
+    return map_graphs(
+        module, lambda f, functions: map_blocks(f, functools.partial(_folded, {}, written, functions))
+    )
 
 
-def _folded(known: dict[G.Expr, G.Expr], functions: Functions, block: G.BindingBlock) -> Iterator[G.Binding]:
+def _folded(
+    known: dict[G.Expr, G.Expr], written: set[G.Expr], functions: Functions, block: G.BindingBlock
+) -> Iterator[G.Binding]:
     for binding in block.bindings:
         value = None
-        # A call that fails, perhaps in a branch that never runs, is left to fail when it does.
-        with contextlib.suppress(Error):
-            value = _evaluated(binding.value, known, functions) if isinstance(binding, G.VarBinding) else None
+        if isinstance(binding, G.VarBinding) and written.isdisjoint(walk(binding.value)):
+            # A call that fails, perhaps in a branch that never runs, is left to fail when it does.
+            with contextlib.suppress(Error):
+                value = _evaluated(binding.value, known, functions)
         if value is not None:
             known[binding.var] = value
         is_computed = value is not None and isinstance(binding.value, G.Call)
