@@ -15,7 +15,7 @@ _OVERRIDES = ("__array_ufunc__", "__array_function__")
 
 def is_torch_tensor(value: object) -> bool:
     """PyTorch is not imported for this: whoever holds a tensor already has."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return getattr(sys.modules.get("torch"), "Tensor", None) in type(value).__mro__
 
 
 def plain_array(array: NDArray[Any]) -> NDArray[Any]:
