@@ -48,7 +48,7 @@ class Emitter(ExpressionEmitter):
         self.names.reserve(map(extern_symbol, calls))
         for call in calls:
             self._refuse_imported_llvm(call, func)
-        return expand_missing(func if self.has_vectors else vector_locals_as_arrays(func), self.functions)
+        return expand_missing(func if self.has_vectors else vector_locals_as_arrays(func), self.has_function)
 
     def _refuse_imported_llvm(self, call: E.Call, func: PrimFunc) -> None:
         """The call would otherwise go to any library's function of the same name."""

@@ -258,11 +258,14 @@ class ScalarEmitter(Writer):
             return count
         return self.select(self.cast(value, BOOL), count, self.integer(value.dtype.bits, INT32))
 
+    def has_function(self, name: str, dtype: DType) -> bool:
+        return name in self.functions
+
     def math(self, name: str, args: list[Code]) -> Code:
         """An intrinsic on float32 or float64."""
         dtype = args[0].dtype
-        if name not in self.functions:
-            raise self.refuse(f"`T.{name}`")
+        if not self.has_function(name, dtype):
+            raise self.refuse(f"`T.{name}` on {dtype}")
         return apply(self.functions[name] + self.float32_suffix * (dtype == FLOAT32), args, dtype)
 
 

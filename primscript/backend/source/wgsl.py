@@ -145,6 +145,9 @@ class WebGpuEmitter(GpuEmitter):
             return both
         return self.select(infix(high, "==", self.integer(32, UINT32)), both, high)
 
+    def has_function(self, name: str, dtype: DType) -> bool:
+        return name in self.functions and (dtype == FLOAT32 or name in (*_ROUNDING, *_TESTS))
+
     def math(self, name: str, args: list[Code]) -> Code:
         dtype = args[0].dtype
         if name in _TESTS:
@@ -163,8 +166,6 @@ class WebGpuEmitter(GpuEmitter):
             a, b = map(self.named, args)
             is_less = self.compare("<", self.math("abs", [a]), self.math("abs", [b]))
             return self.select(is_less, a, infix(a, "%", b))
-        if dtype != FLOAT32 and name not in _ROUNDING:
-            raise self.refuse(f"`T.{name}` on {dtype}")
         return super().math(name, args)
 
     # Memory

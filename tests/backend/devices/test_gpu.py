@@ -11,6 +11,7 @@ import pytest
 import primscript
 from primscript.ir.core.intrinsics import INTRINSICS
 from primscript.script import from_source
+from tests.support import accuracy
 from tests.support.gpu import (
     FEATURES,
     RUNNABLE,
@@ -88,6 +89,15 @@ def test_math_and_failed_assertions(device):
     values[1][4] = 0
     with pytest.raises(AssertionError, match="Y must not be 0"):
         run_on(device, built, values)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "log1p", "pow", "erf", "atan2"])
+def test_vulkan_has_formulas_for_float64(name, monkeypatch):
+    device = open_gpu("vulkan", monkeypatch)
+    x, y = np.random.default_rng(0).uniform(0, 5, (2, 256))
+    built = primscript.compile(accuracy.kernel(accuracy.call_text(name), "float64", "range(n)"), "vulkan")
+    found = run_on(device, built, [x, y, np.zeros_like(x)])[1][2]
+    assert accuracy.worst_error(found, accuracy.exact(name, x, y)) < 16  # the driver may reassociate
 
 
 @pytest.mark.parametrize(
@@ -189,7 +199,7 @@ def test_a_long_loop_is_right_or_is_an_error_on_vulkan(monkeypatch):
         ),
         ("metal", "A[0] = T.float32(T.exp(T.float64(A[1])))", "the metal target has no float64"),
         ("webgpu", "A[0] = T.float32(T.int64(A[1]) * 3)", "the webgpu target has no int64"),
-        ("vulkan", "A[0] = T.float32(T.exp(T.float64(A[1])))", "has no `T.exp` on float64"),
+        ("vulkan", "A[0] = T.float32(T.sin(T.float64(A[1])))", "has no `T.sin` on float64"),
         ("cuda -max_num_threads=many", "A[0] = 0", "must be a positive whole number"),
     ],
 )
