@@ -12,7 +12,7 @@ from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.stmt import For, find_statements
 from primscript.ir.core.target import Target
 from primscript.ir.passes.bind_calls import bind_calls
-from primscript.ir.passes.expand_arithmetic import expand_arithmetic
+from primscript.ir.passes.expand_arithmetic import Expand, expand_arithmetic
 from primscript.ir.passes.fast_math import EXPANSIONS, expand_math
 from primscript.ir.passes.flatten_buffers import flatten_buffers
 from primscript.ir.passes.lower_init import lower_init
@@ -44,7 +44,7 @@ def _lower(func: PrimFunc, target: Target, checked: bool) -> PrimFunc:
     func = flatten_buffers(func, INT32 if target.kind == "hexagon" else INT64)
     func = vectorize(func, vector_unit(target))
     func = expand_math(func)
-    return expand_arithmetic(func)
+    return expand_arithmetic(func, ~Expand.CASTS if target.kind == "llvm" else Expand.ALL)
 
 
 def vector_unit(target: Target) -> VectorUnit:

@@ -16,7 +16,7 @@ from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import FLOAT32, FLOAT64
+from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, call, reinterpret
 from primscript.ir.core.module import PrimFunc
@@ -24,6 +24,8 @@ from primscript.ir.core.node import Node, children, replace, rewrite, substitute
 from primscript.ir.core.stmt import Allocate, Bind, Stmt, seq
 from primscript.ir.passes.gpu.threads import is_shared
 from primscript.ir.passes.walker import Walker
+
+_DIGITS = {32: 24, 64: 53}  # of a float, by its width
 
 
 class Expand(enum.Flag):
@@ -130,9 +132,7 @@ class _Expander(Walker):
             single = let(_round_to_odd, value) if source == FLOAT64 else ops.cast(value, FLOAT32)
             return let(_to_bfloat16, single) if wanted == "bfloat16" else ops.cast(single, wanted)
         if source.is_float and wanted.is_int and Expand.CASTS in self.what:
-            return let(
-                lambda x: _saturate(x, wanted), ops.cast(value, FLOAT32) if source.bits < 32 else value
-            )
+            return let(lambda x: saturate(x, wanted), ops.cast(value, FLOAT32) if source.bits < 32 else value)
         return ops.cast(value, wanted)
 
 
@@ -157,11 +157,18 @@ def _round_to_odd(x: PrimExpr) -> PrimExpr:
     return let(sticky, ops.cast(x, FLOAT32))
 
 
-def _saturate(x: PrimExpr, dtype: Any) -> PrimExpr:
+def saturate(
+    x: PrimExpr, dtype: DType, truncate: Callable[[PrimExpr, DType], PrimExpr] = ops.cast
+) -> PrimExpr:
+    """A float cast to an integer, by a `truncate` that is given only values in range."""
     low, high = dtype.int_range
-    below, above = x <= float(low), x >= float(high + 1)
-    inside = ops.cast(ops.select((x > float(low)) & (x < float(high + 1)), x, 0.0), dtype)
-    return ops.select(above, ops.const(high, dtype), ops.select(below, ops.const(low, dtype), inside))
+    spare = max(high.bit_length() - _DIGITS[x.dtype.bits], 0)
+    largest = high >> spare << spare  # that the float holds
+    # Each select is one `max` or `min` instruction on x86. The first takes NaN to `low`.
+    number = ops.select(call("isnan", x), 0.0, x) if low else x
+    above = let(lambda v: ops.select(v > float(low), v, float(low)), number)
+    result = truncate(let(lambda v: ops.select(v < float(largest), v, float(largest)), above), dtype)
+    return ops.select(x > float(largest), ops.const(high, dtype), result) if spare else result
 
 
 def _shift(op: str, a: PrimExpr, b: PrimExpr) -> PrimExpr:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Generator
 
 from primscript.backend.failure import Failure
-from primscript.backend.llvm.codegen.expressions import ExpressionWriter, Steps
+from primscript.backend.llvm.codegen.conversions import ConversionWriter
+from primscript.backend.llvm.codegen.expressions import Steps
 from primscript.backend.llvm.codegen.writer import Value, constant, overload, value_type
 from primscript.backend.printing import FLOAT_FORMATS
 from primscript.ir.core import expr as E
@@ -32,7 +33,7 @@ _ARCHITECTURES = {"x86": "x86_64", "aarch64": "aarch64|arm64", "arm": "arm(?!64)
 _FOREIGN = ("nvvm", "amdgcn", "hexagon", "wasm", "ppc", "s390", "mips", "spv", "dx", "loongarch", "bpf", "ve")
 
 
-class CallWriter(ExpressionWriter):
+class CallWriter(ConversionWriter):
     """An intrinsic that no table above lists has a method, named after it."""
 
     def Call(self, expr: E.Call) -> Steps:

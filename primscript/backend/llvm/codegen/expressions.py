@@ -91,9 +91,6 @@ class ExpressionWriter(MemoryWriter):
         self.names[expr.var] = yield expr.value
         return (yield expr.body)
 
-    def Cast(self, expr: E.Cast) -> Steps:
-        return self.convert((yield expr.value), expr.value.dtype, expr.dtype)
-
     def convert(self, value: Value, source: DType, dtype: DType) -> Value:
         kind, signed = value_type(dtype), source.kind == "int"
         if kind == value.type and source.is_float == dtype.is_float:

@@ -1,0 +1,70 @@
+"""Casts between floats and integers, on vectors that are all small, all large and mixed."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import primscript
+from primscript.script import from_source
+
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+LANES = 8
+
+
+def casts(source, dtypes):
+    """Writes each cast twice: by a scalar loop, and by vectors."""
+    outputs = ", ".join(f'{dtype}: T.Buffer((2, "n", {LANES}), "{dtype}")' for dtype in dtypes)
+    loops = "".join(
+        f"\n        for j in {loop}({LANES}):\n            {dtype}[{row}, i, j] = T.{dtype}(X[i, j])"
+        for dtype in dtypes
+        for row, loop in enumerate(("range", "T.vectorized"))
+    )
+    return from_source(
+        f'@T.prim_func\ndef f(X: T.Buffer(("n", {LANES}), "{source}"), {outputs}):\n'
+        f"    for i in range(X.shape[0]):{loops}"
+    )
+
+
+def run(values, dtypes, target):
+    """Each value fills a vector, then stands among zeros."""
+    x = np.concatenate(
+        [np.repeat(values[:, None], LANES, 1), np.pad(values[:, None], ((0, 0), (3, LANES - 4)))]
+    )
+    results = [np.zeros((2, *x.shape), dtype) for dtype in dtypes]
+    primscript.compile(casts(x.dtype.name, dtypes), target)(x, *results)
+    return x, results
+
+
+@pytest.mark.parametrize("target", ["llvm", "c"])
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_floats_truncate_and_saturate(source, target):
+    edges = np.array([2.0**bits for bits in (0, 7, 8, 15, 16, 24, 31, 32, 53, 63, 64, 100)], source)
+    sizes = [edges, edges - 1, edges - 0.5, edges + 1, np.nextafter(edges, 0), np.nextafter(edges, math.inf)]
+    sizes = np.concatenate([*sizes, [math.inf, math.nan]], dtype=source)
+    x, results = run(np.concatenate([sizes, -sizes]), INTEGERS, target)
+    for found in results:
+        info = np.iinfo(found.dtype)
+        wanted = [0 if math.isnan(v) else int(min(max(v, info.min), info.max)) for v in x.ravel().tolist()]
+        assert found[0].ravel().tolist() == found[1].ravel().tolist() == wanted, found.dtype
+
+
+def test_int64_rounds_once():
+    sizes = [2**bits + step for bits in (0, 24, 31, 32, 53, 62) for step in (-1, 0, 1)] + [2**62 + 2**38 + 1]
+    x, results = run(np.array([*sizes, *(-size for size in sizes), -(2**63)]), ["float32", "float64"], "llvm")
+    for found in results:
+        np.testing.assert_array_equal(found, [x.astype(found.dtype)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "instruction"),
+    [
+        ("-mtriple=x86_64-linux-gnu -mcpu=haswell", r"vcvttps2dq\s.*ymm"),
+        ("-mtriple=x86_64-linux-gnu -mcpu=skylake-avx512", r"vcvttps2qq\s.*zmm"),
+        ("-mtriple=aarch64-linux-gnu", r"fcvtzs\s+v\d+\.2d"),
+    ],
+)
+def test_a_vector_becomes_int64_without_being_taken_apart(options, instruction):
+    built = primscript.compile(casts("float32", ["int64"]), f"llvm {options}")
+    assert re.search(instruction, built.inspect_source("asm"))
