@@ -34,12 +34,8 @@ def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: str | No
 
 
 def _shape_checks(roots: list[Operation]) -> list[S.Stmt]:
-    """Assertions for the extents that must be equal, and that only a call can compare."""
-    return [
-        S.AssertStmt(ops.eq(a, b), f"the shapes given to `{op.name}` do not fit together: {a} is not {b}")
-        for op in producers_first(roots)
-        for a, b in op.equal_extents
-    ]
+    """Assertions about extents that only a call can check."""
+    return [S.AssertStmt(*assertion) for op in producers_first(roots) for assertion in op.assertions]
 
 
 class KernelWriter:

@@ -90,7 +90,7 @@ class Operation:
         if not isinstance(name, str):
             raise TypeMismatchError(f"a tensor's name is a string, not {name!r}")
         self.name, self.tag, self.attrs = name, tag, attrs or {}
-        self.equal_extents: list[tuple[PrimExpr, PrimExpr]] = []  # for the kernel to check when it is called
+        self.assertions: list[tuple[PrimExpr, str]] = []  # about sizes, for each call of the kernel to check
 
     def give(self, types: Sequence[tuple[tuple[PrimExpr, ...], DType]]) -> None:
         """Make the outputs, from the shape and dtype of each."""

@@ -8,13 +8,12 @@ from typing import Any
 from primscript.ir import te
 from primscript.ir.core import ops
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import int_value
 from primscript.ir.core.intrinsics import call
 from primscript.ir.graph.operators.define import floats, operator, same_dtype
 from primscript.ir.graph.operators.reductions import converted, summed_in
 from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
-from primscript.ir.te.ops.shapes import agreed, stage, tidy, with_rank
+from primscript.ir.te.ops.shapes import agreed, divides, stage, tidy, with_rank
 
 
 @operator(prefix="nn.")
@@ -35,7 +34,7 @@ def attention(
         raise ProgramError('causal_mask is None, "TopLeft" or "BottomRight", and a window_size needs one')
     q, k, v = (with_rank(floats(x), 4, "attention") for x in same_dtype(query, key, value))
     batch, keys = agreed(agreed(q[0], k[0], q, k), v[0], q, v), agreed(k[1], v[1], k, v)
-    if int_value(tidy(q[2] % agreed(k[2], v[2], k, v))):
+    if not divides(agreed(k[2], v[2], k, v), q[2]):
         raise ProgramError(f"{q[2]} heads of queries cannot share {k[2]} heads of keys equally")
     group, wide = tidy(q[2] // k[2]), summed_in(query.dtype)
     c, j = te.reduce_axis((0, agreed(q[3], k[3], q, k)), "c"), te.reduce_axis((0, keys), "j")

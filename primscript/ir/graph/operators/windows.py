@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import int_value
 from primscript.ir.graph.operators.define import DType, Ints, operator, same_dtype
 from primscript.ir.graph.operators.reductions import converted, summed_in
 from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
-from primscript.ir.te.ops.shapes import each, stage, tidy, with_rank
+from primscript.ir.te.ops.shapes import divides, each, stage, tidy, with_rank
 from primscript.ir.te.ops.windows import get_pad_tuple, spatial_axes
 
 
@@ -73,7 +72,7 @@ def _convolution(space: str) -> None:
 def _flipped(weight: Tensor, groups: int) -> Tensor:
     """The "OI" kernel of the convolution that undoes the geometry of an "IO" one."""
     inputs, outputs, *window = weight.shape
-    if groups < 1 or int_value(tidy(inputs % groups)):
+    if groups < 1 or not divides(groups, inputs):
         raise ProgramError(f"{inputs} input channels do not make {groups} equal groups")
     width = tidy(inputs // groups)
 

@@ -9,7 +9,7 @@ from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import PrimExpr, int_value
 from primscript.ir.te import reducers
 from primscript.ir.te.operations import compute
-from primscript.ir.te.ops.shapes import agreed, each, stage, tidy, with_rank
+from primscript.ir.te.ops.shapes import agreed, checking_extents, divides, each, stage, tidy, with_rank
 from primscript.ir.te.ops.windows import dilate, get_pad_tuple, padded, spatial_axes, windows
 from primscript.ir.te.tensor import Tensor, reduce_axis
 
@@ -17,6 +17,7 @@ _LOOPS = {"N": "nn", "C": "ff", "D": "zz", "H": "yy", "W": "xx"}
 _REDUCE_LOOPS = {"C": "rc", "D": "rz", "H": "ry", "W": "rx"}
 
 
+@checking_extents
 def conv(
     inp: Tensor,
     filt: Tensor,
@@ -35,7 +36,7 @@ def conv(
         raise ProgramError(f"the kernel's layout {kernel_layout!r} is not an order of OI{space}")
     given = dict(zip(data_layout, inp.shape, strict=True))
     kernel = dict(zip(kernel_layout, with_rank(filt, len(kernel_layout), kernel_layout), strict=True))
-    if groups < 1 or int_value(kernel["O"] % groups):
+    if groups < 1 or not divides(groups, kernel["O"]):
         raise ProgramError(f"{kernel['O']} output channels do not make {groups} equal groups")
     channels = tidy(ops.ceildiv(agreed(given["C"], kernel["I"] * groups, inp, filt), groups))
     moves = dict(

@@ -93,7 +93,10 @@ def _position(data: Tensor, axis: Any, keepdims: bool, reducer: CommReducer) -> 
         return ops.cast(ravel([at[axis] for axis in axes], extents), INT32), data(*at)
 
     index, _ = reduce(f"{data.name}_red_temp", reducer, data.shape, axes, term, keepdims)
-    return stage(f"{data.name}_red", index.shape, lambda *at: index(*at))
+    result = stage(f"{data.name}_red", index.shape, lambda *at: index(*at))
+    message = f"there is no {reducer.name} of an empty axis"
+    result.op.assertions += [(extent > 0, message) for extent in extents if int_value(extent) is None]
+    return result
 
 
 def argmax(data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Tensor:

@@ -91,6 +91,14 @@ def agreed(a: PrimExpr, b: PrimExpr, *owners: Any) -> PrimExpr:
     return a if gap == 0 else tidy(ops.maximum(a, b))
 
 
+def divides(count: Any, extent: PrimExpr) -> bool:
+    """False if the extent is no multiple of `count`. If only a call can tell, it checks as for `agreed`."""
+    rest = tidy(extent % count)
+    if int_value(rest) is None:
+        agreed(rest, ops.index(0))
+    return not int_value(rest)
+
+
 def checking_extents(operator: Callable[P, R]) -> Callable[P, R]:
     """For an operator that no bounds check protects: its kernel asserts what `agreed` cannot prove."""
 
@@ -105,7 +113,8 @@ def checking_extents(operator: Callable[P, R]) -> Callable[P, R]:
         finally:
             UNPROVED.reset(token)
         for tensor in as_list(result):
-            tensor.op.equal_extents += pairs
+            about = f"the shapes given to `{tensor.op.name}` do not fit together"
+            tensor.op.assertions += [(ops.eq(a, b), f"{about}: {a} is not {b}") for a, b in pairs]
         return result
 
     return checked

@@ -127,6 +127,7 @@ def _choose(index: PrimExpr, starts: Sequence[Any], values: Sequence[PrimExpr]) 
     return ops.if_then_else(index < starts[half], low, high)
 
 
+@checking_extents
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors, end to end along `axis`."""
     parts = tensor_list(a_tuple, "the parts to concatenate")
