@@ -7,7 +7,8 @@ from primscript.script.ir_builder import tir as _builder
 from primscript.script.parser.entry import macro, prim_func
 
 _PARSING = {"prim_func": prim_func, "macro": macro, "inline": macro}
-globals().update({name: getattr(_builder, name) for name in _builder.__all__} | _PARSING)
+_MEMBERS = {name: getattr(_builder, name) for name in _builder.__all__} | _PARSING
+globals().update(_MEMBERS)
 
-__all__ = sorted({*_builder.__all__, *_PARSING})
+__all__ = sorted(_MEMBERS)
 __getattr__ = _builder.__getattr__

@@ -106,7 +106,9 @@ def _describe(value: Any) -> str:
         return f"size {value.__name__}"
     if kind is Buffer and all(map(_is_named_size, sizes := find(value, Var))):
         return f"buffer {fingerprint(value, True)} {[item.name for item in (value, *sizes)]}"
-    if (value is math or value is sys.modules["primscript.script.tir"]) and not _is_patched(value):
+    if value is math:
+        return f"math {[(name, _describe_in_math(member)) for name, member in _members(math).items()]}"
+    if value is sys.modules["primscript.script.tir"] and not _is_patched(value):
         return str(value.__name__)
     if kind in (type, type(len)) and value.__name__ in _PURE and value.__module__ == builtins.__name__:
         return f"builtin {value.__name__}"
@@ -115,13 +117,16 @@ def _describe(value: Any) -> str:
     raise _OpenError
 
 
-def _members(owner: object) -> list[Any]:
-    return [value for name, value in vars(owner).items() if not name.startswith("_")]
+def _members(owner: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(owner).items() if not name.startswith("_")}
 
 
-def _is_patched(module: Any) -> bool:
-    """Whether a user has put something of their own in the namespace."""
-    if module is math:
-        return any(type(value) not in (float, type(len), type(math)) for value in _members(module))
-    homes = {str(getattr(value, "__module__", "")).partition(".")[0] for value in _members(module)}
-    return homes != {"primscript"}
+def _describe_in_math(member: Any) -> str:
+    """Anyone may set a name in `math`, even to another of its functions."""
+    return str(member.__name__) if getattr(member, "__self__", None) is math else _describe(member)
+
+
+def _is_patched(namespace: Any) -> bool:
+    """Whether a name in `T` has been added, removed or rebound."""
+    now, first = _members(namespace), namespace._MEMBERS
+    return now.keys() != first.keys() or any(now[name] is not first[name] for name in first)

@@ -1,22 +1,28 @@
 """Finding the text of a decorated function, and guarding libcst against what would crash it."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import functools
 import inspect
 import io
 import linecache
+import marshal
 import warnings
+import weakref
 import zipimport
 from collections.abc import Iterator, Sequence
-from types import FunctionType
+from importlib.machinery import SourceFileLoader
+from types import CodeType, FunctionType
 
 from primscript.ir.core import limits
 from primscript.ir.core.errors import LimitError, ScriptError
 from primscript.ir.core.span import Span
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+# The text that each live code object was first found in, by its `id`: equal code may differ in annotations.
+_first_read: dict[int, tuple[str, ...]] = {}
 
 
 class SourceFile:
@@ -28,6 +34,16 @@ class SourceFile:
         # Each `def` and `class`, with the functions around it, outermost first.
         self.enclosing = dict(_definitions(self.tree))
         self.definitions = {first_line(d): d for d in self.enclosing if isinstance(d, ast.FunctionDef)}
+
+    @functools.cached_property
+    def codes(self) -> dict[tuple[int, str], CodeType]:
+        """What Python compiles each function to, by its first line and qualified name."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            found = [compile("".join(self.lines), self.name, "exec", dont_inherit=True)]
+        for code in found:
+            found += [item for item in code.co_consts if isinstance(item, CodeType)]
+        return {(code.co_firstlineno, code.co_qualname): code for code in found}
 
     def span(self, item: ast.stmt, header_only: bool = False) -> Span:
         last = item.end_lineno or item.lineno
@@ -179,12 +195,63 @@ def _lines_of(function: FunctionType) -> list[str]:
         return []
 
 
+def _behaviour(code: CodeType) -> tuple[object, ...]:
+    """All of a code object but its positions. Marshalling tells 1 from 1.0, and finds NaN equal to itself."""
+    constants = [_behaviour(c) if isinstance(c, CodeType) else marshal.dumps(c, 2) for c in code.co_consts]
+    return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
+
+
+def _defines(file: SourceFile, function: FunctionType) -> bool:
+    """Whether the text is what Python loaded, as far as the function can tell."""
+    code = function.__code__
+    tree = file.definitions.get(code.co_firstlineno)
+    compiled = file.codes.get((code.co_firstlineno, code.co_qualname))
+    if compiled is None or _behaviour(compiled) != _behaviour(code):
+        return False
+    if tree is None or not code.co_flags & __future__.annotations.compiler_flag:
+        return True
+    # Postponed annotations are not in the code, and the parser reads them from the text.
+    written = {arg.arg: arg.annotation for arg in ast.walk(tree.args) if isinstance(arg, ast.arg)}
+    return all(
+        ast.unparse(ast.parse(loaded, mode="eval")) == ast.unparse(annotation)
+        for name, annotation in (written | {"return": tree.returns}).items()
+        if annotation and isinstance(loaded := function.__annotations__.get(name), str)
+    )
+
+
+def _loaded_source(function: FunctionType) -> SourceFile:
+    """The text that the function was compiled from, whatever has happened to its file since."""
+    code, module = function.__code__, function.__globals__
+    if id(code) in _first_read:
+        return read_file(code.co_filename, _first_read[id(code)])
+    lines = tuple(_lines_of(function))
+    # Notebooks, and import hooks such as pytest's, compile the same text to other code.
+    if (
+        lines
+        and type(module.get("__loader__")) is SourceFileLoader
+        and module.get("__file__") == code.co_filename
+    ):
+        try:
+            is_same = _defines(read_file(code.co_filename, lines), function)
+        except (ScriptError, SyntaxError):
+            is_same = False
+        if not is_same:
+            raise ScriptError(
+                f"{code.co_filename} has changed since Python loaded `{function.__name__}` from it; "
+                "reload the module, or start the program again"
+            )
+    if lines:
+        _first_read[id(code)] = lines
+        weakref.finalize(code, _first_read.pop, id(code), None)
+    return read_file(code.co_filename, lines)
+
+
 def locate(function: FunctionType) -> tuple[SourceFile, ast.FunctionDef]:
     """The file that defines a Python function, and its definition there."""
     code = function.__code__
     file = function.__globals__.get("__source_file__")
     if not isinstance(file, SourceFile) or file.name != code.co_filename:
-        file = read_file(code.co_filename, tuple(_lines_of(function)))
+        file = _loaded_source(function)
     found = file.definitions.get(code.co_firstlineno)
     if found is None or found.name != code.co_name:
         raise ScriptError(

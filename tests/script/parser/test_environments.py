@@ -163,3 +163,27 @@ def test_postponed_annotations_never_take_a_global_for_an_enclosing_variable(tmp
     for attempt in (module.forgotten(3), lambda: module.apply(module.returned(3))):
         with pytest.raises(NameError, match="`n` belongs to an enclosing function"):
             attempt()
+
+
+FACTORY = """
+def make():
+    @T.prim_func
+    def kernel(A: T.Buffer((4,), "int32")):
+        A[0] = 1
+    return kernel
+"""
+EDITS = [("= 1", "= 2"), ("= 1", "= 1.0"), ("(4,)", "(5,)"), ("def make", "\ndef make"), ("= 1", "=")]
+
+
+@pytest.mark.parametrize(("old", "new"), EDITS)
+def test_an_edit_on_disk_does_not_change_a_running_program(old, new, tmp_path):
+    text, path = FUTURE + IMPORT + FACTORY, tmp_path / "factory.py"
+    path.write_text(text)
+    used, unused = load(path), load(path)
+    first = used.make()
+    path.write_text(text.replace(old, new) + "# so that `linecache` sees the change\n")
+    assert_structural_equal(used.make(), first)
+    with pytest.raises(primscript.Error, match="has changed since Python loaded `kernel`"):
+        unused.make()
+    path.write_text(text + "def other(): ...\n")
+    assert_structural_equal(unused.make(), first)

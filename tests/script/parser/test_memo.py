@@ -84,6 +84,22 @@ def test_whatever_could_change_is_parsed_every_time(load, monkeypatch):
             assert f"{state[0]}.0" in load(value, **variables)[0].script()
 
 
+def test_a_name_set_on_a_module_counts(load, monkeypatch):
+    math = sys.modules["math"]
+    for owner, value, settings in [
+        (math, "math.mine", (7.0, 8.0)),
+        (math, "math.mine(7.5)", (math.floor, math.ceil)),
+        (T, "T.mine(7.0, 8.0)", (T.min, T.max)),
+        (T, "T.pow(7.0, 8.0)", (T.min, T.max)),
+    ]:
+        with monkeypatch.context() as patch:
+            scripts = set()
+            for setting in settings:
+                patch.setitem(vars(owner), value.partition(".")[2].partition("(")[0], setting)
+                scripts.add(load(value)[0].script())
+        assert len(scripts) == 2
+
+
 def test_a_mistake_is_reported_every_time(load):
     load("K", K=1)
     for _ in range(2):
