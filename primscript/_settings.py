@@ -1,6 +1,7 @@
 """Reading the environment variables that change how kernels are compiled and run."""
 
 import os
+from pathlib import Path
 
 from primscript.ir.core.errors import ProgramError
 
@@ -12,6 +13,12 @@ def number(name: str, default: int, least: int, most: int) -> int:
     if not (text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
         raise ProgramError(f"{name} must be a whole number from {least} to {most}, but it is {text!r}")
     return int(text)
+
+
+def path(name: str) -> Path | None:
+    """A file or a folder. No shell expands the `~` of a setting made in Python, a Dockerfile or quotes."""
+    text = os.environ.get(name)
+    return Path(os.path.expanduser(text)) if text else None
 
 
 def interpreting() -> bool:

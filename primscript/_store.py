@@ -17,15 +17,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from primscript._settings import number
+from primscript import _settings
 
 Value = TypeVar("Value")
 _SUFFIX = ".entry"
 
 
 def folder() -> Path:
-    if chosen := os.environ.get("PRIMSCRIPT_CACHE_DIR"):
-        return Path(chosen)
+    if chosen := _settings.path("PRIMSCRIPT_CACHE_DIR"):
+        return chosen
     import platformdirs
 
     return platformdirs.user_cache_path("primscript")
@@ -33,7 +33,7 @@ def folder() -> Path:
 
 def cached(key: Sequence[str], make: Callable[[], Value]) -> Value:
     """What `make` gave for this key, in any process that ran the same compiler."""
-    limit = number("PRIMSCRIPT_CACHE_MB", 256, 0, 1 << 30) << 20
+    limit = _settings.number("PRIMSCRIPT_CACHE_MB", 256, 0, 1 << 30) << 20
     if not limit:
         return make()
     digest = digest_of([_compiler_key(), *key])

@@ -18,7 +18,7 @@ _LONGEST_MESSAGE = 4000
 
 def find_tool(variable: str, names: Sequence[str], package: str) -> list[str]:
     """The command in an environment variable, or else the first of `names` that is installed."""
-    if chosen := os.environ.get(variable, "").strip():
+    if chosen := os.path.expanduser(os.environ.get(variable, "").strip()):
         command = [chosen] if shutil.which(chosen) or "'" in chosen or '"' in chosen else shlex.split(chosen)
         if not shutil.which(command[0]):
             raise TargetError(f"{variable} is {chosen!r}, but there is no such program")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,9 @@ def _read_inputs(func: PrimFunc, inputs: list[str]) -> dict[str, Any]:
     in_order, arrays = iter(buffers), {}
     for text in inputs:
         name, named, path = text.partition("=")
-        if not named or not name.isidentifier():
+        # A file such as lr=0.1/a.npy is taken whole, unless the text also reads as a buffer and its file.
+        is_file = os.path.exists(text) and not (name in buffers and os.path.exists(os.path.expanduser(path)))
+        if is_file or not named or not name.isidentifier():
             name, path = next(in_order, ""), text
         if not name:
             raise TypeMismatchError(f"`{func.name}` has {len(buffers)} buffers, but is given more files")
@@ -81,7 +84,7 @@ def _read_inputs(func: PrimFunc, inputs: list[str]) -> dict[str, Any]:
 
 def _read_array(path: str) -> Any:
     try:
-        with open(path, "rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             return np.asarray(np.lib.format.read_array(file, allow_pickle=False), order="C")
     except (ValueError, EOFError, MemoryError) as error:
         raise ProgramError(f"{path} is not a .npy file of numbers: {error}") from None

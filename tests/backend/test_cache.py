@@ -10,6 +10,7 @@ import primscript as ps
 from primscript import _store
 from primscript.backend import cache
 from primscript.backend.llvm import build, entry
+from primscript.backend.tuning import records
 from primscript.script import tir as T
 
 GATHER = "@T.prim_func\ndef f(A: T.Buffer((4,)), i: T.int32) -> T.float32:\n    return A[i]\n"
@@ -118,3 +119,11 @@ print(*(f"primscript.backend.{{part}}" in sys.modules for part in ("autoschedule
 """
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert runs == ["2.0\nTrue True True\n", "2.0\nFalse False False\n"]
+
+
+def test_a_tilde_in_a_setting_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PRIMSCRIPT_CACHE_DIR", "~/cache")
+    assert records.path() == tmp_path / "cache" / "tuning.jsonl"
+    monkeypatch.setenv("PRIMSCRIPT_RECORDS", "~/mine.jsonl")
+    assert records.path() == tmp_path / "mine.jsonl"

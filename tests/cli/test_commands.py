@@ -69,6 +69,15 @@ def test_run_on_files(cli, line):
     assert np.load("out.npz")["B"].tolist() == [0.5, 2.5, 4.5]
 
 
+@pytest.mark.parametrize("given", ["lr=0.1/a.npy", "A=lr=0.1/a.npy", "B=1/a.npy", "A=~/a.npy"])
+def test_a_path_may_hold_an_equals_sign_or_a_tilde(cli, given, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for folder in ("lr=0.1", "B=1"):
+        (tmp_path / folder).mkdir()
+        np.save(f"{folder}/a.npy", np.load("a.npy"))
+    assert "[1. 3. 5.]" in cli(f"run kernels.py {given} -s by=1")
+
+
 def test_files_may_follow_options(cli):
     assert "[1. 3. 5.]" in cli("run kernels.py -n shift -s by=1 a.npy")
 

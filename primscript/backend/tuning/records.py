@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from primscript import _store
+from primscript import _settings, _store
 from primscript.backend.llvm.machine import machine_for
 from primscript.ir.core.equality import fingerprint
 from primscript.ir.core.errors import TargetError
@@ -22,7 +22,7 @@ VERSION = 1
 
 
 def path() -> Path:
-    return Path(os.environ.get("PRIMSCRIPT_RECORDS") or _store.folder() / "tuning.jsonl")
+    return _settings.path("PRIMSCRIPT_RECORDS") or _store.folder() / "tuning.jsonl"
 
 
 def lookup(func: PrimFunc, target: Target | str) -> dict[str, int] | None:
