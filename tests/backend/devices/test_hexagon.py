@@ -182,7 +182,7 @@ FUNCTIONS = [name for name, intrinsic in INTRINSICS.items() if intrinsic.takes i
 EXACT = {"sqrt", "fmod", "floor", "ceil", "trunc", "round", "nearbyint", "nextafter", "copysign"}
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 5e-13)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-6), ("float64", 2e-15)])
 def test_every_math_function(dtype, tolerance):
     rng, limits = np.random.default_rng(0), np.finfo(dtype)
     special = [

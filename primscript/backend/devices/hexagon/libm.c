@@ -1,25 +1,23 @@
-// The math library of the emulated DSP. Series are summed in double, which keeps the code short:
-// doubles come out within about 1e-13 of the result, and floats within an ulp.
+// The math library of the emulated DSP, but for the functions that formulas.py generates. Floats are
+// computed as doubles, which keeps the code short.
 //
 // LLVM's Hexagon back end finds NaN less or greater than what it differs from. So nothing here or in
 // builtins.c asks `x < y || x > y` of a NaN, nor `x < INF`, which becomes that question.
 
 #include <stdint.h>
 
-#define INF __builtin_inf()
 #define MAX __DBL_MAX__
 #define NAN __builtin_nan("")
 #define PI 0x1.921fb54442d18p1
-#define LN2 0x1.62e42fefa39efp-1
 #define fabs __builtin_fabs
 #define copysign __builtin_copysign
 
-double sqrt(double), fmod(double, double), ldexp(double, int);
+double ldexp(double, int);
 int ilogb(double);
 
 // The table of 1 / n, since the DSP cannot divide doubles quickly.
 #define FOUR(n) 1.0 / (n), 1.0 / (n + 1), 1.0 / (n + 2), 1.0 / (n + 3)
-static const double INVERSE[] = {0, FOUR(1), FOUR(5), FOUR(9), FOUR(13), FOUR(17), FOUR(21)};
+static const double INVERSE[] = {0, FOUR(1), FOUR(5), FOUR(9), FOUR(13), FOUR(17)};
 
 // Rounding
 
@@ -38,86 +36,6 @@ double rint(double x) { return fabs(x) < 0x1p52 ? copysign(fabs(x) + 0x1p52 - 0x
   }
 NEXTAFTER(nextafter, double, int64_t)
 NEXTAFTER(nextafterf, float, int32_t)
-
-// Exponentials and logarithms
-
-static double small_expm1(double x) {
-  double sum = 0;
-  for (int n = 15; n > 0; --n) sum = (1 + sum) * x * INVERSE[n];
-  return sum;
-}
-
-double exp(double x) {
-  if (!(fabs(x) < 800)) return x < 0 ? 0 : x + INF;
-  double k = rint(x * (1 / LN2));
-  return ldexp(1 + small_expm1(x - k * 0x1.62e42feep-1 - k * 0x1.a39ef35793c76p-33), (int)k);
-}
-
-double expm1(double x) { return fabs(x) < 0.4 ? small_expm1(x) : exp(x) - 1; }
-double exp2(double x) { return fabs(x) < 1100 ? ldexp(exp((x - rint(x)) * LN2), (int)rint(x)) : exp(x); }
-
-// x + s x^3 / 3 + x^5 / 5 + s x^7 / 7 ...: atanh if s is 1 and atan if it is -1, for |x| < 0.2.
-static double odd_series(double x, double s) {
-  double sum = 0;
-  for (int n = 23; n > 0; n -= 2) sum = INVERSE[n] + s * x * x * sum;
-  return x * sum;
-}
-
-// The logarithm, where that of 2 is `two` and that of e is `e`.
-static double logarithm(double x, double two, double e) {
-  if (!(x > 0 && x <= MAX)) return x == 0 ? -INF : x < 0 ? NAN : x;
-  int k = ilogb(x) + (ldexp(x, -ilogb(x)) > 1.414);
-  double m = ldexp(x, -k);
-  return k * two + 2 * e * odd_series((m - 1) / (m + 1), 1);
-}
-
-double log(double x) { return logarithm(x, LN2, 1); }
-double log2(double x) { return logarithm(x, 1, 1 / LN2); }
-double log10(double x) { return logarithm(x, 0x1.34413509f79ffp-2, 0x1.bcb7b1526e50ep-2); }
-double log1p(double x) { return 1 + x == 1 || x == INF ? x : log(1 + x) * (x / (1 + x - 1)); }
-
-double pow(double x, double y) {
-  if (y == 0 || x == 1 || (x == -1 && fabs(y) == INF)) return 1;
-  int whole = y == trunc(y), odd = whole && y / 2 != trunc(y / 2);
-  if (x < 0 && x >= -MAX && !whole) return NAN;
-  double size = 1, base = fabs(x);
-  if (whole && fabs(y) <= 64 && (y > 0 || (base > 0x1p-15 && base < 0x1p15))) {  // so that 3 ** 2 is 9
-    for (int n = (int)fabs(y); n; n /= 2, base *= base) size *= n % 2 ? base : 1;
-    if (y < 0) size = 1 / size;
-  } else {
-    size = exp2(y * log2(base));
-  }
-  return odd ? copysign(size, x) : size;
-}
-
-double sinh(double x) {
-  double half = expm1(fabs(x) / 2), grown = half * (half + 2);
-  return copysign(fabs(x) > 20 ? half / 2 * (half + 2) + 0.5 : (grown + grown / (grown + 1)) / 2, x);
-}
-
-double cosh(double x) { return 1 + 2 * sinh(x / 2) * sinh(x / 2); }
-double tanh(double x) { return fabs(x) > 20 ? copysign(1, x) : expm1(2 * x) / (expm1(2 * x) + 2); }
-double atanh(double x) { return copysign(log1p(2 * fabs(x) / (1 - fabs(x))) / 2, x); }
-
-double asinh(double x) {
-  return copysign(fabs(x) > 1e9 ? log(fabs(x)) + LN2 : log1p(fabs(x) + x * x / (1 + sqrt(1 + x * x))), x);
-}
-
-double acosh(double x) { return x < 1 ? NAN : x > 1e9 ? log(x) + LN2 : asinh(sqrt((x - 1) * (x + 1))); }
-
-double erf(double x) {
-  if (!(fabs(x) < 6)) return x == x ? copysign(1, x) : x;
-  double sum = x, term = x;
-  for (int n = 3; fabs(term) > 0x1p-56 * fabs(sum); n += 2) sum += term *= 2 * x * x / n;
-  return 0x1.20dd750429b6dp0 * exp(-x * x) * sum;  // 2 / sqrt(pi)
-}
-
-double hypot(double x, double y) {
-  if (fabs(x) == INF || fabs(y) == INF) return INF;
-  int scale = fabs(x) + fabs(y) > 0x1p400 ? 600 : fabs(x) + fabs(y) < 0x1p-400 ? -600 : 0;
-  x = ldexp(x, -scale), y = ldexp(y, -scale);
-  return ldexp(sqrt(x * x + y * y), scale);
-}
 
 // Angles
 
@@ -163,26 +81,13 @@ double sin(double x) { return copysign(1, x) * wave(fabs(x), 0); }
 double cos(double x) { return wave(fabs(x), 1); }
 double tan(double x) { return sin(x) / cos(x); }
 
-double atan(double x) {
-  if (fabs(x) > 1) return copysign(PI / 2, x) - atan(1 / x);
-  if (fabs(x) < 0.2) return odd_series(x, -1);
-  return x == x ? 2 * atan(x / (1 + sqrt(1 + x * x))) : x;
-}
-
-double atan2(double y, double x) {
-  if (x != x || y != y) return x + y;
-  double angle = y == 0 ? 0 : fabs(x) == fabs(y) ? PI / 4 : atan(fabs(y / x));
-  return copysign(copysign(1, x) < 0 ? PI - angle : angle, y);
-}
-
-double asin(double x) { return atan2(x, sqrt((1 - x) * (1 + x))); }
-double acos(double x) { return atan2(sqrt((1 - x) * (1 + x)), x); }
+double pow(double, double);
 double exp10(double x) { return pow(10, x); }
 
 // Floats
 
-#define ONE(name) float name##f(float x) { return (float)name(x); }
-#define TWO(name) float name##f(float x, float y) { return (float)name(x, y); }
+#define ONE(name) double name(double); float name##f(float x) { return (float)name(x); }
+#define TWO(name) double name(double, double); float name##f(float x, float y) { return (float)name(x, y); }
 ONE(trunc) ONE(floor) ONE(ceil) ONE(rint) ONE(exp) ONE(expm1) ONE(exp2) ONE(exp10) ONE(log) ONE(log2)
 ONE(log10) ONE(log1p) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh) ONE(erf) ONE(sin)
 ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) TWO(pow) TWO(hypot) TWO(atan2) TWO(fmod)

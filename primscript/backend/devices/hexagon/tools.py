@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from primscript.backend import cache
+from primscript.backend.devices.hexagon.formulas import formulas_source
 from primscript.backend.targets import hexagon_options
 from primscript.backend.toolchain import clang, find_tool, lld, run_tool
 from primscript.ir.core.target import Target
@@ -66,9 +67,11 @@ def runner() -> bytes:
 
 def _build_runner() -> bytes:
     with tempfile.TemporaryDirectory(prefix="primscript-") as folder:
-        command = [*Chip().compiler(), "-ffp-contract=off", "-c", *_RUNNER_SOURCES]
+        sources = [*_RUNNER_SOURCES, Path(folder, "formulas.c")]
+        sources[-1].write_text(formulas_source())
+        command = [*Chip().compiler(), "-ffp-contract=off", "-c", *sources]
         run_tool(command, "compile the Hexagon runtime", folder=folder)
-        objects = [source.with_suffix(".o").name for source in _RUNNER_SOURCES]
+        objects = [source.with_suffix(".o").name for source in sources]
         run_tool([*lld(), "-static", *objects, "-o", "runner"], "link the Hexagon runtime", folder=folder)
         return Path(folder, "runner").read_bytes()
 
