@@ -18,7 +18,7 @@ GROUPS = {"tensors": R, "operators": R, "nn": R.nn, "image": R.image, "memory": 
 def stubs(name):
     """Each public name of a stub, with its definitions and its docstring."""
     body = ast.parse((HINTS / f"{name}.pyi").read_text(encoding="utf-8")).body
-    found = {}
+    found, public = {}, None
     for item, following in zip(body, [*body[1:], None], strict=True):
         if isinstance(item, ast.FunctionDef | ast.ClassDef):
             found.setdefault(item.name, ([], ast.get_docstring(item)))[0].append(item)
@@ -28,7 +28,7 @@ def stubs(name):
             found[item.targets[0].id] = found[item.value.id]
         elif isinstance(item, ast.Assign) and item.targets[0].id == "__all__":
             public = ast.literal_eval(item.value)
-    return {name: found[name] for name in public}
+    return {name: found[name] for name in public or found if not name.startswith("_")}
 
 
 def test_the_stubs_have_every_name():

@@ -15,6 +15,7 @@ import pytest
 import primscript
 from primscript.script import ir as I
 from primscript.script import tir as T
+from tests.support import stubs as generator
 from tests.support.programs import random_program
 from tests.support.scripts import load, parse, roundtrip
 
@@ -60,6 +61,14 @@ def test_the_hints_and_the_implementation_are_in_step(namespace):
             for overload in items:
                 assert overload.returns is not None and ast.unparse(overload.returns) != "Any", name
                 accepts(real, overload)
+
+
+def test_the_generated_stubs_are_current():
+    pytest.importorskip("ruff")
+    for name, text in generator.stubs().items():
+        assert (generator.HINTS / name).read_text(encoding="utf-8") == text, (
+            "run `python -m tests.support.stubs`"
+        )
 
 
 def accepts(real, overload):
@@ -189,8 +198,8 @@ def test_a_language_server_completes_and_explains(folder):
                 "textDocument": document,
                 "position": {"line": line, "character": text.split("\n")[line].rindex(".") + 1},
             }
-            assert offered in {
-                item["label"] for item in server.ask("textDocument/completion", place)["items"]
-            }
+            labels = {item["label"] for item in server.ask("textDocument/completion", place)["items"]}
+            assert offered in labels
+            assert not labels & {"AnyTensor", "Scalar", "Sequence", "overload"}  # what the stubs import
             assert explained in server.ask("textDocument/hover", place)["contents"]["value"]
         server.tell("exit", None)
