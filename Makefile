@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 MINUTES ?= 20
+PROGRAMS ?= 5000
 
 .PHONY: demo test lint bench fuzz
 
@@ -23,6 +24,7 @@ bench: $(VENV)/.has-bench
 
 fuzz: $(VENV)/.has-test
 	$(BIN)/python -m tests.support.fuzz --minutes $(MINUTES)
+	$(BIN)/python -m tests.support.oracle --programs $(PROGRAMS)
 
 .PRECIOUS: $(VENV)/.has-%
 $(VENV)/.has-%: pyproject.toml
