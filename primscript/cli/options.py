@@ -52,7 +52,7 @@ def _setting(text: str) -> tuple[str, int | float]:
 
 def load_programs(file: Path) -> dict[str, Any]:
     """What the file defines, by name. As under `python FILE`, it can import its neighbours."""
-    from primscript.script.parser.entry import run_source
+    from primscript.script.running import run_source
 
     try:
         with tokenize.open(file) as source:

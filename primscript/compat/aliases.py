@@ -1,4 +1,4 @@
-"""The one table of TVM's names that primscript spells in another way. Any other `tvm.X` is `primscript.X`."""
+"""TVM's names that primscript spells in another way. `own_module` maps any other `tvm.X`."""
 
 from __future__ import annotations
 
@@ -21,16 +21,12 @@ def _rows(meaning: Any, *names: str) -> dict[str, Any]:
 
 # A name under `tvm`, and what it is: a path under `primscript`, or the thing itself.
 ALIASES: dict[str, Any] = {
-    # Modules that TVM has renamed, or splits into parts
+    # Modules that TVM splits into parts
     **_rows("", "_ffi", "base", "driver", "driver.build_module"),
-    **_rows("ir", "ir.base", "ir.expr", "ir.module"),
+    **_rows("ir", "ir.base", "ir.expr"),
     **_rows("runtime", "nd", "runtime.ndarray"),
-    **_rows("script.ir_builder.tir", "script.ir_builder.s_tir", "script.ir_builder.tirx"),
-    **_rows("script.tir", "script.parser.tir", "script.s_tir", "script.tirx"),
-    **_rows("tir", "s_tir", "tirx", "tir.function", "tir.generic", "tir.op", "tir.stmt"),
+    **_rows("tir", "tir.function", "tir.generic", "tir.op", "tir.stmt"),
     **_rows("topi", "topi.broadcast", "topi.math", "topi.reduction", "topi.transform"),
-    "script.parser.ir": "script.ir",
-    "script.parser.relax": "script.relax",
     "te.schedule": "ir.te.legacy",
     "te.tensor": "te",
     "testing.utils": "testing",

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from primscript._tvm_names import own_module
 from primscript.compat.aliases import ALIASES
 from primscript.ir.core.errors import Error, UnknownAttributeError, suggest
 
@@ -54,9 +55,9 @@ def _follow(path: str) -> Any:
 def _resolve(path: str) -> Any:
     """What `tvm.<path>` stands for."""
     found = _follow("")
-    names = path.split(".") if path else []
+    names = own_module(f"tvm.{path}".rstrip(".")).split(".")[1:]
     for at, name in enumerate(names):
-        # A row is found by TVM's spelling of its module or by ours, so `tirx` has the rows of `tir`.
+        # A row is found by TVM's spelling of its module or by ours, so `nd` has the rows of `runtime`.
         own = f"{getattr(found, '__name__', '')}.{name}".removeprefix("primscript.")
         row = ALIASES.get(".".join(names[: at + 1]), ALIASES.get(own))
         found = _member(found, name) if row is None else _follow(row) if isinstance(row, str) else row

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from primscript.script import ir, ir_builder, tir
 from primscript.script.lazy import relax_on_first_use as _relax_on_first_use
-from primscript.script.parser.entry import from_source
 from primscript.script.parser.modules import ir_module
+from primscript.script.running import from_source
 
 __all__ = ["from_source", "ir", "ir_builder", "ir_module", "relax", "tir", "tirx"]
 

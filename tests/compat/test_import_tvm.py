@@ -24,6 +24,10 @@ assert T is primscript.script.tir and te.compute is primscript.te.compute and Ad
 assert tvm.s_tir.stmt.For is primscript.tir.For and topi.nn.relu is primscript.topi.nn.relu
 for name in ALIASES:
     eval(f"tvm.{name}")
+assert tvm.tirx.For is tvm.s_tir.For is primscript.tir.For and tvm.ir.module.IRModule is primscript.IRModule
+assert tvm.script.tirx is tvm.script.s_tir is tvm.script.parser.tir is tvm.script.parser.tirx is T
+assert tvm.script.parser.ir is primscript.script.ir and tvm.script.parser.relax is primscript.script.relax
+assert tvm.script.ir_builder.tirx.grid is tvm.script.ir_builder.s_tir.grid is T.grid
 print(len(ALIASES), "aliases")
 
 for use in ("tvm.relay", "import tvm.autotvm", "from tvm import rpc", "from tvm.topi import sort", "tvm.te.hybrid"):

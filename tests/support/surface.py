@@ -25,6 +25,12 @@ HEADING = """\
 All that is public in primscript. Any other module, name, member or parameter is internal, and may change.
 A test compares this file with the code, and `python -m tests.support.surface` writes it."""
 
+# What `own_module` maps under `import tvm`, with no row in `ALIASES`.
+RENAMED_MODULES = [
+    *("ir.module", "s_tir", "tirx", "script.s_tir", "script.tirx"),
+    *("script.ir_builder.s_tir", "script.ir_builder.tirx"),
+    *("script.parser.ir", "script.parser.relax", "script.parser.tir"),
+]
 # Classes that users are handed, and never import.
 RESULTS = """
     ir.core.node.Node ir.core.dtype.DType ir.te.legacy.Schedule ir.te.legacy.Stage
@@ -83,7 +89,7 @@ def surface():
         results += _entry(path.rpartition(".")[2], resolve(path))
     aliases = [
         "Under `import tvm`, as well as all of the above",
-        *textwrap.wrap(" ".join(sorted(ALIASES)), 110),
+        *textwrap.wrap(" ".join(sorted([*ALIASES, *RENAMED_MODULES])), 110),
     ]
     sections = [*_modules(), results, aliases, _commands(), ["Environment variables", *variables()]]
     return "\n\n".join([HEADING, *("\n    ".join(lines) for lines in sections)]) + "\n"

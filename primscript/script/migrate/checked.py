@@ -10,12 +10,13 @@ from typing import Any
 
 import libcst as cst
 
+from primscript._tvm_names import own_module
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import Error, LimitError, ScriptError
+from primscript.script import running
 from primscript.script.migrate.imports import Imports, with_preamble
 from primscript.script.migrate.spellings import Current, Typed
-from primscript.script.parser import running
-from primscript.script.parser.source import SourceFile, bound_names, check_depth, first_line
+from primscript.script.parser.source import SourceFile, bound_names, check_depth, first_line, is_decorated
 
 Unit = ast.FunctionDef | ast.ClassDef
 _TYPE_VAR = re.compile(r"(\w+) = (?:typing\.)?TypeVar\([\"']\1[\"']\)")
@@ -45,7 +46,7 @@ def migrate(text: str, filename: str = "<script>", typed: bool = False) -> Migra
     new = running.read(module.code, filename)
     for position, unit in enumerate(_units(new)):
         # A macro has no IR of its own, and is checked through the kernels that call it.
-        is_checked = position in programs and not running.is_decorated(unit, "macro", "inline")
+        is_checked = position in programs and not is_decorated(unit, "macro", "inline")
         if is_checked and not structural_equal(programs[position], _program(new, unit)):
             raise ScriptError(f"migrating would change `{unit.name}`, so nothing is changed")
     notes += [f"the import of `{name}` is left as it is, since primscript has none" for name in left]
@@ -64,7 +65,7 @@ def _units(file: SourceFile) -> list[Unit]:
     found: list[Unit] = []
     for item in sorted(file.enclosing, key=first_line):
         is_inside = bool(found) and item.lineno <= (found[-1].end_lineno or 0)
-        if isinstance(item, Unit) and running.is_decorated(item, *_DECORATORS) and not is_inside:
+        if isinstance(item, Unit) and is_decorated(item, *_DECORATORS) and not is_inside:
             found.append(item)
     return found
 
@@ -109,7 +110,7 @@ def _narrowed(statement: ast.Import | ast.ImportFrom, needed: set[str]) -> ast.s
 def _namespace(file: SourceFile, *modules: str) -> str | None:
     """The name under which the file imports one of the script namespaces."""
     for item in ast.walk(file.tree):
-        if isinstance(item, ast.ImportFrom) and running.own_module(item.module or "") == "primscript.script":
+        if isinstance(item, ast.ImportFrom) and own_module(item.module or "") == "primscript.script":
             for alias in item.names:
                 if alias.name in modules:
                     return alias.asname or alias.name

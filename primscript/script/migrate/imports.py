@@ -9,7 +9,7 @@ from typing import Any
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
-from primscript.script.parser.running import MOVED, own_module
+from primscript._tvm_names import RENAMED, own_module
 
 
 def _exists(module: str, member: str = "*") -> bool:
@@ -55,7 +55,7 @@ class Imports(cst.CSTTransformer):
             return updated_node
         aliases = [] if isinstance(updated_node.names, cst.ImportStar) else updated_node.names
         members = [alias.evaluated_name for alias in aliases] or ["*"]
-        if missing := [name for name in members if not _exists(new, MOVED.get(name, name))]:
+        if missing := [name for name in members if not _exists(new, RENAMED.get(name, name))]:
             self.left += [f"{old}.{name}" for name in missing]
             return updated_node
         names = [_member(alias) for alias in aliases] or updated_node.names
@@ -63,8 +63,8 @@ class Imports(cst.CSTTransformer):
 
     def leave_Attribute(self, original_node: cst.Attribute, updated_node: cst.Attribute) -> cst.Attribute:
         name = updated_node.attr.value
-        is_moved = name in MOVED and get_full_name_for_node(updated_node.value) in ("tvm", "tvm.script")
-        return updated_node.with_changes(attr=cst.Name(MOVED[name])) if is_moved else updated_node
+        is_renamed = name in RENAMED and get_full_name_for_node(updated_node.value) in ("tvm", "tvm.script")
+        return updated_node.with_changes(attr=cst.Name(RENAMED[name])) if is_renamed else updated_node
 
     def visit_ImportAlias(self, node: cst.ImportAlias) -> bool:
         return False
@@ -75,11 +75,9 @@ class Imports(cst.CSTTransformer):
 
 def _member(alias: cst.ImportAlias) -> cst.ImportAlias:
     old = alias.evaluated_name
-    return (
-        alias.with_changes(name=cst.Name(MOVED[old]), asname=alias.asname or _as(old))
-        if old in MOVED
-        else alias
-    )
+    if old not in RENAMED:
+        return alias
+    return alias.with_changes(name=cst.Name(RENAMED[old]), asname=alias.asname or _as(old))
 
 
 def _is_import(line: cst.CSTNode) -> bool:

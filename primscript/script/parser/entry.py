@@ -1,20 +1,20 @@
-"""The decorators of functions, and `from_source`: what to parse, and in which environment."""
+"""The decorators of functions: what to parse, and in which environment."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from importlib import import_module
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from primscript.ir.core.errors import Error, ScriptError, TypeMismatchError
-from primscript.ir.core.module import BaseFunc, IRModule, PrimFunc
+from primscript.ir.core.errors import Error, TypeMismatchError
+from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.stmt import seq
-from primscript.script.parser import memo, running
+from primscript.script.parser import memo
 from primscript.script.parser.source import local_names, locate
 
 if TYPE_CHECKING:
@@ -146,23 +146,3 @@ def macro(func: Callable[..., Any] | None = None, *, hygienic: bool = True) -> A
     With `hygienic` off, its free names are looked up where it is called.
     """
     return define(func, "macro", {"hygienic": hygienic})
-
-
-def from_source(
-    program: str, extra_vars: Mapping[str, Any] | None = None, *, filename: str = "<script>"
-) -> Any:
-    """Run a script's text, and return the last kernel, graph function or module that it defines.
-
-    `T`, `I`, `R`, `TypeVar` and `tvm` need no import. Like any Python, the text can do anything.
-    """
-    programs = run_source(program, extra_vars, filename)
-    if not programs:
-        raise ScriptError(f"{filename} defines no @T.prim_func, @R.function or @I.ir_module")
-    return list(programs.values())[-1]
-
-
-def run_source(text: str, extra_vars: Mapping[str, Any] | None, filename: str) -> dict[str, Any]:
-    """Run a script's text, and return the programs that it defines, by name."""
-    file = running.read(text, filename)
-    defined = running.run(file, file.tree.body, extra_vars or {})
-    return {name: value for name, value in defined.items() if isinstance(value, BaseFunc | IRModule)}

@@ -28,8 +28,7 @@ from primscript.script.parser.expressions import identifier
 from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.modules import Members
 from primscript.script.parser.names import Names, Outside, Widths, frozen
-from primscript.script.parser.running import is_decorated
-from primscript.script.parser.source import SourceFile
+from primscript.script.parser.source import SourceFile, is_decorated
 
 
 class _Returned(BaseException):

@@ -77,6 +77,12 @@ def first_line(item: ast.stmt) -> int:
     return min([item.lineno, *(decorator.lineno for decorator in getattr(item, "decorator_list", ()))])
 
 
+def is_decorated(item: ast.AST, *names: str) -> bool:
+    """Whether a definition has a decorator such as `@T.name` or `@T.name(...)`."""
+    decorators = getattr(item, "decorator_list", ())
+    return any(getattr(getattr(part, "func", part), "attr", "") in names for part in decorators)
+
+
 def _inner_statements(item: ast.AST) -> Iterator[ast.AST]:
     for field in ("body", "handlers", "cases", "orelse", "finalbody"):
         yield from getattr(item, field, ())

@@ -6,26 +6,17 @@ import __future__
 import ast
 import builtins
 import copy
-import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from primscript.ir.core.errors import Error, TypeMismatchError
+from primscript._tvm_names import RENAMED, own_module
+from primscript.ir.core.errors import Error, ScriptError, TypeMismatchError
+from primscript.ir.core.module import BaseFunc, IRModule
 from primscript.ir.core.span import Span
+from primscript.script import ir, tir
 from primscript.script.parser import metadata
 from primscript.script.parser.failures import located
-from primscript.script.parser.source import SourceFile, syntax_error
-
-# TVM's modules that have another name here.
-MOVED = {"tvm": "primscript", "tirx": "tir", "s_tir": "tir"}
-
-
-def own_module(name: str) -> str:
-    """The module of this package that stands for one of TVM's. Any other name stays."""
-    if name.partition(".")[0] != "tvm":
-        return name
-    name = name.replace("script.parser", "script").replace("tvm.ir.module", "tvm.ir")
-    return ".".join(MOVED.get(part, part) for part in name.split("."))
+from primscript.script.parser.source import SourceFile, is_decorated, syntax_error
 
 
 class _AsTvm:
@@ -37,7 +28,7 @@ class _AsTvm:
     def __getattr__(self, name: str) -> Any:
         if (self._module.__name__, name) == ("primscript.ir", "load_json"):
             return metadata.load_json
-        value = getattr(self._module, MOVED.get(name, name))
+        value = getattr(self._module, RENAMED.get(name, name))
         is_package = getattr(value, "__name__", "") in ("primscript.ir", "primscript.script")
         return _AsTvm(value) if is_package else value
 
@@ -45,8 +36,28 @@ class _AsTvm:
 def _import(name: str, outer: Any = None, inner: Any = None, fromlist: Any = (), level: int = 0) -> Any:
     if level or own_module(name) == name:
         return builtins.__import__(name, outer, inner, fromlist, level)
-    members = [MOVED.get(member, member) for member in fromlist or ()]
+    members = [RENAMED.get(member, member) for member in fromlist or ()]
     return _AsTvm(builtins.__import__(own_module(name), fromlist=members))
+
+
+def from_source(
+    program: str, extra_vars: Mapping[str, Any] | None = None, *, filename: str = "<script>"
+) -> Any:
+    """Run a script's text, and return the last kernel, graph function or module that it defines.
+
+    `T`, `I`, `R`, `TypeVar` and `tvm` need no import. Like any Python, the text can do anything.
+    """
+    programs = run_source(program, extra_vars, filename)
+    if not programs:
+        raise ScriptError(f"{filename} defines no @T.prim_func, @R.function or @I.ir_module")
+    return list(programs.values())[-1]
+
+
+def run_source(text: str, extra_vars: Mapping[str, Any] | None, filename: str) -> dict[str, Any]:
+    """Run a script's text, and return the programs that it defines, by name."""
+    file = read(text, filename)
+    defined = run(file, file.tree.body, extra_vars or {})
+    return {name: value for name, value in defined.items() if isinstance(value, BaseFunc | IRModule)}
 
 
 def read(text: str, filename: str) -> SourceFile:
@@ -61,11 +72,12 @@ def read(text: str, filename: str) -> SourceFile:
 
 def run(file: SourceFile, statements: Sequence[ast.stmt], extra_vars: Mapping[str, Any]) -> dict[str, Any]:
     """Run some of a script's statements, and return the names that they bind."""
-    script = importlib.import_module("primscript.script")
-    given = {"T": script.tir, "I": script.ir, "TypeVar": TypeVar, "tvm": _import("tvm")}
+    given = {"T": tir, "I": ir, "TypeVar": TypeVar, "tvm": _import("tvm")}
     given |= {"metadata": metadata.Omitted(), **extra_vars}
     if any("R." in line for line in file.lines):  # the graph operators take a while to load
-        given.setdefault("R", script.relax)
+        from primscript.script import relax
+
+        given.setdefault("R", relax)
     namespace = {**given, "__name__": "__script__", "__source_file__": file}
     namespace["__builtins__"] = vars(builtins) | {"__import__": _import}
     module = ast.Module([_without_kernel_bodies(part) for part in statements], [])
@@ -98,9 +110,3 @@ def _without_kernel_bodies(item: Any) -> Any:
     elif isinstance(item, ast.FunctionDef) and is_decorated(item, "prim_func", "function"):
         result.body = [ast.copy_location(ast.Pass(), item.body[0])]
     return result
-
-
-def is_decorated(item: ast.AST, *names: str) -> bool:
-    """Whether a definition has a decorator such as `@T.name` or `@T.name(...)`."""
-    decorators = getattr(item, "decorator_list", ())
-    return any(getattr(getattr(part, "func", part), "attr", "") in names for part in decorators)
