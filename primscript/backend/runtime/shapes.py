@@ -5,8 +5,7 @@ A: (n * 2,), B: (m, n + m)   ->   m = B.shape[0], then n = A.shape[0] // 2
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from primscript.ir.core import expr as E
@@ -16,6 +15,7 @@ from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import INTRINSICS
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, find, post_order
+from primscript.ir.core.ops import MEANINGS
 
 
 class Equation(NamedTuple):
@@ -75,39 +75,7 @@ def solve(var: Var, expr: PrimExpr, wanted: int, values: Mapping[Var, Any]) -> i
     if expr is var:
         return wanted
     base, following = (evaluate(expr, {**values, var: trial}) for trial in (0, 1))
-    return _floordiv(wanted - base, following - base)
-
-
-def _floordiv(a: int, b: int) -> int:
-    return a // b if b else 0
-
-
-def _truncdiv(a: int, b: int) -> int:
-    return _floordiv(abs(a), abs(b)) * (-1 if (a < 0) != (b < 0) else 1)
-
-
-_MEANINGS: dict[type[Node], Callable[..., Any]] = {
-    E.Add: operator.add,
-    E.Sub: operator.sub,
-    E.Mul: operator.mul,
-    E.FloorDiv: _floordiv,
-    E.FloorMod: lambda a, b: a % b if b else 0,
-    E.Div: _truncdiv,
-    E.Mod: lambda a, b: a - b * _truncdiv(a, b) if b else 0,
-    E.Min: min,
-    E.Max: max,
-    E.EQ: operator.eq,
-    E.NE: operator.ne,
-    E.LT: operator.lt,
-    E.LE: operator.le,
-    E.GT: operator.gt,
-    E.GE: operator.ge,
-    E.And: operator.and_,
-    E.Or: operator.or_,
-    E.Not: operator.not_,
-    E.Select: lambda test, a, b: a if test else b,
-    E.IfThenElseExpr: lambda test, a, b: a if test else b,
-}
+    return int(MEANINGS[E.FloorDiv](wanted - base, following - base))
 
 
 def evaluate(expr: PrimExpr, values: Mapping[Var, Any]) -> Any:
@@ -135,6 +103,10 @@ def _apply(item: Node, parts: list[Any]) -> Any:
         return item.dtype.round(parts[0] / parts[1])
     if isinstance(item, E.Call) and item.op in INTRINSICS:
         return INTRINSICS[item.op].meaning(*map(item.args[0].dtype.numpy().type, parts)).item()
-    if type(item) not in _MEANINGS:
-        raise ProgramError(f"cannot work out `{item}` from a call's arguments")
-    return _MEANINGS[type(item)](*parts)
+    if isinstance(item, E.Binary):
+        return MEANINGS[type(item)](*parts)
+    if isinstance(item, E.Not):
+        return not parts[0]
+    if isinstance(item, E.Select):
+        return parts[1] if parts[0] else parts[2]
+    raise ProgramError(f"cannot work out `{item}` from a call's arguments")

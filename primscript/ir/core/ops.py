@@ -204,7 +204,8 @@ def _truncdiv(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 0
 
 
-_FOLDS: dict[type[E.Binary], Callable[[int, int], int]] = {
+# What each binary node computes on Python's numbers, before the result wraps to its dtype.
+MEANINGS: dict[type[E.Binary], Callable[[Any, Any], Any]] = {
     E.Add: operator.add,
     E.Sub: operator.sub,
     E.Mul: operator.mul,
@@ -232,7 +233,7 @@ def fold(kind: type[E.Binary], a: PrimExpr, b: PrimExpr) -> PrimExpr | None:
     if isinstance(b, IntImm):
         if isinstance(a, IntImm):
             dtype = BOOL if issubclass(kind, E.Compare) else a.dtype
-            return IntImm(dtype, dtype.wrap(int(_FOLDS[kind](a.value, b.value))))
+            return IntImm(dtype, dtype.wrap(int(MEANINGS[kind](a.value, b.value))))
         return a if b.value == _RIGHT_IDENTITY.get(kind) else None
     if isinstance(a, IntImm):
         if a.value == _LEFT_IDENTITY.get(kind):
