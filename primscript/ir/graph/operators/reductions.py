@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from primscript.ir import te
 from primscript.ir.core import ops
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.graph.operators.define import DType, Tensors, floats, operator, same_dtype
 from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
 from primscript.ir.te.ops.elementwise import elementwise
-from primscript.ir.te.ops.shapes import agreed, axes_of, broadcast_indices, broadcast_shape, stage, volume
+from primscript.ir.te.ops.linear import matrix_product
+from primscript.ir.te.ops.shapes import axes_of, volume
 
 Axes = int | Sequence[int] | None
 
@@ -30,18 +30,7 @@ def _product(a: Tensor, b: Tensor, out_dtype: DType, transposed: bool = False) -
     if not a.ndim or not b.ndim:
         raise TypeMismatchError("a tensor with no dimensions is multiplied with R.multiply")
     dtype = out_dtype or same_dtype(a, b)[0].dtype
-    order = -1 if transposed else 1
-    (inner, *columns), rows = b.shape[-2:][::order], a.shape[-2:-1]
-    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-    k = te.reduce_axis((0, agreed(a.shape[-1], inner, a, b)), "k")
-
-    def element(*at: Any) -> Any:
-        outer, row, column = at[: len(batch)], at[len(batch) :][: len(rows)], at[len(batch) + len(rows) :]
-        left = a(*broadcast_indices(a.shape[:-2], outer, batch), *row, k)
-        right = b(*broadcast_indices(b.shape[:-2], outer, batch), *(k, *column)[::order])
-        return te.sum(left.astype(summed_in(dtype)) * right.astype(summed_in(dtype)), axis=k)
-
-    return converted(stage("matmul", (*batch, *rows, *columns), element, "i"), dtype)
+    return converted(matrix_product("matmul", a, b, False, transposed, summed_in(dtype)), dtype)
 
 
 @operator()

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.graph.operators.define import DType, Ints, operator, same_dtype
 from primscript.ir.graph.operators.reductions import converted, summed_in
 from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
-from primscript.ir.te.ops.shapes import divides, each, stage, tidy, with_rank
-from primscript.ir.te.ops.windows import get_pad_tuple, spatial_axes
+from primscript.ir.te.ops import convolution
+from primscript.ir.te.ops.shapes import with_rank
 
 
 def _in_layout(x: Tensor, layout: str, wanted: str | None) -> Tensor:
@@ -58,38 +55,11 @@ def _convolution(space: str) -> None:
         out_dtype: DType = None,
     ) -> Tensor:
         """The gradient of a convolution with respect to its data."""
-        steps = dict(zip(spatial_axes(data, data_layout), each(strides, len(space), "strides"), strict=True))
-        if any(step < 1 for step in steps.values()):
-            raise ProgramError(f"strides are at least 1, not {strides}")
-        spread = topi.nn.dilate(data, [steps.get(axis, 1) for axis in range(data.ndim)])
-        kernel = _flipped(_in_layout(weight, kernel_layout, f"IO{space}"), groups)
-        border = _border(kernel.shape[2:], padding, output_padding, dilation)
-        layouts = data_layout, f"OI{space}", out_layout
-        result: Tensor = conv(spread, kernel, 1, border, dilation, groups, *layouts, out_dtype)
-        return result
-
-
-def _flipped(weight: Tensor, groups: int) -> Tensor:
-    """The "OI" kernel of the convolution that undoes the geometry of an "IO" one."""
-    inputs, outputs, *window = weight.shape
-    if groups < 1 or not divides(groups, inputs):
-        raise ProgramError(f"{inputs} input channels do not make {groups} equal groups")
-    width = tidy(inputs // groups)
-
-    def element(o: Any, i: Any, *at: Any) -> Any:
-        mirrored = (extent - 1 - index for extent, index in zip(window, at, strict=True))
-        return weight(o // outputs * width + i, o % outputs, *mirrored)
-
-    return stage("flipped", (tidy(outputs * groups), width, *window), element)
-
-
-def _border(window: Sequence[Any], padding: Ints, output_padding: Ints, dilation: Ints) -> list[Any]:
-    """The padding of a transposed convolution's spread data: before each dimension, and then after."""
-    spacings = each(dilation, len(window), "dilation")
-    reaches = [(extent - 1) * spacing for extent, spacing in zip(window, spacings, strict=True)]
-    extras = [0] * len(window) + each(output_padding, len(window), "output_padding")
-    parts = zip(reaches * 2, get_pad_tuple(padding, window), extras, strict=True)
-    return [tidy(reach - width + extra) for reach, width, extra in parts]
+        dtype = out_dtype or same_dtype(data, weight)[0].dtype
+        kernel = _in_layout(weight, kernel_layout, f"IO{space}")
+        geometry = strides, padding, output_padding, dilation, groups, data_layout
+        result = converted(convolution.conv_transpose(data, kernel, *geometry, summed_in(dtype)), dtype)
+        return _in_layout(result, data_layout, out_layout)
 
 
 def _pool(space: str, kind: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from primscript.ir.core import ops
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import PrimExpr, int_value
+from primscript.ir.core.expr import IntImm, PrimExpr, int_value
 from primscript.ir.te import reducers
 from primscript.ir.te.operations import compute
 from primscript.ir.te.ops.shapes import agreed, checking_extents, divides, each, stage, tidy, with_rank
@@ -158,23 +158,55 @@ def depthwise_conv2d_nchw(
     return stage("DepthwiseConv2d", (Input.shape[0], outputs, rows.count, columns.count), element)
 
 
+@checking_extents
+def conv_transpose(
+    data: Tensor,
+    weight: Tensor,
+    strides: Any,
+    padding: Any,
+    output_padding: Any,
+    dilation: Any,
+    groups: int,
+    layout: str,
+    out_dtype: object,
+) -> Tensor:
+    """The gradient of `conv`: a convolution of the dilated data with the flipped "IO" kernel."""
+    axes = spatial_axes(data, layout)
+    window = with_rank(weight, data.ndim, "a transposed convolution")[2:]
+    steps = dict(zip(axes, each(strides, len(axes), "strides"), strict=True))
+    if any(isinstance(step, IntImm) and step.value < 1 for step in ops.shape(steps.values())):
+        raise ProgramError(f"strides are at least 1, not {strides}")
+    dilated = dilate(data, [steps.get(axis, 1) for axis in range(data.ndim)], name="data_dilate")
+    spans = [
+        (size - 1) * gap for size, gap in zip(window, each(dilation, len(axes), "dilation"), strict=True)
+    ]
+    extras = [0] * len(axes) + each(output_padding, len(axes), "output_padding")
+    sides = zip(spans * 2, get_pad_tuple(padding, window), extras, strict=True)
+    border = [tidy(span - width + extra) for span, width, extra in sides]
+    kernel_layout = "OI" + "DHW"[-len(axes) :]
+    return conv(
+        dilated, _flipped(weight, groups), 1, border, dilation, groups, layout, kernel_layout, out_dtype
+    )
+
+
+def _flipped(weight: Tensor, groups: int) -> Tensor:
+    """An "IO" kernel as "OI", with its window reversed."""
+    inputs, outputs, *window = weight.shape
+    if groups < 1 or not divides(groups, inputs):
+        raise ProgramError(f"{inputs} input channels do not make {groups} equal groups")
+    width = tidy(inputs // groups)
+
+    def element(o: PrimExpr, i: PrimExpr, *at: PrimExpr) -> Any:
+        channels = (i, o) if groups == 1 else (o // outputs * width + i, o % outputs)
+        return weight(*channels, *(extent - 1 - index for extent, index in zip(window, at, strict=True)))
+
+    shape, loops = (tidy(outputs * groups), width, *window), list("dhw"[-len(window) :])
+    flipped: Tensor = compute(shape, element, "kernel_transform", varargs_names=loops)
+    return flipped
+
+
 def conv2d_transpose_nchw(
     Input: Tensor, Filter: Tensor, strides: Any, padding: Any, out_dtype: object, output_padding: Any
 ) -> Tensor:
     """The gradient of `conv2d_nchw` with respect to its input. The filter's layout is "IOHW"."""
-    inputs, outputs, height, width = with_rank(Filter, 4, "conv2d_transpose_nchw")
-    top, left, bottom, right = get_pad_tuple(padding, (height, width))
-    more_rows, more_columns = each(output_padding, 2, "output_padding")
-    spread = dilate(Input, (1, 1, *each(strides, 2, "strides")), name="data_dilate")
-    flipped = stage(
-        "kernel_transform",
-        (outputs, inputs, height, width),
-        lambda o, i, h, w: Filter(i, o, height - 1 - h, width - 1 - w),
-    )
-    border = (
-        height - 1 - top,
-        width - 1 - left,
-        height - 1 - bottom + more_rows,
-        width - 1 - right + more_columns,
-    )
-    return conv2d_nchw(spread, flipped, 1, border, 1, out_dtype)
+    return conv_transpose(Input, Filter, strides, padding, output_padding, 1, 1, "NCHW", out_dtype)

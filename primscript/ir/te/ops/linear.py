@@ -15,15 +15,15 @@ from primscript.ir.te.ops.shapes import agreed, broadcast_indices, broadcast_sha
 from primscript.ir.te.tensor import Tensor, reduce_axis
 
 
-def _product(
-    name: str, a: Tensor, b: Tensor, flip_a: bool, flip_b: bool, dtype: object, names: str = ""
+def matrix_product(
+    name: str, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: object, names: str = ""
 ) -> Tensor:
-    """A product over the last two dimensions. `{}` in `name` says which are flipped."""
+    """A product over the last two dimensions. `{}` in `name` says which are transposed."""
     if not (a.ndim and b.ndim):
         raise TypeMismatchError(
             f"a product needs vectors or matrices, but the shapes are {a.shape} and {b.shape}"
         )
-    order_a, order_b = -1 if flip_a else 1, -1 if flip_b else 1
+    order_a, order_b = -1 if transpose_a else 1, -1 if transpose_b else 1
     # A vector has no rows, or no columns.
     (*rows, inner_a), (inner_b, *columns) = a.shape[-2:][::order_a], b.shape[-2:][::order_b]
     k = reduce_axis((0, agreed(inner_a, inner_b, a, b)), "k")
@@ -36,14 +36,14 @@ def _product(
         right = b(*broadcast_indices(b.shape[:-2], outer, batch), *(k, *inner[len(rows) :])[::order_b])
         return reducers.sum(left.astype(dtype) * right.astype(dtype), axis=k)
 
-    name = name.format("NT"[flip_a] + "NT"[flip_b])
+    name = name.format("NT"[transpose_a] + "NT"[transpose_b])
     result: Tensor = compute((*batch, *rows, *columns), element, name, varargs_names=list(names))
     return result
 
 
 def matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Tensor:
     """NumPy's `a @ b`, of vectors, matrices or broadcast stacks of them."""
-    return _product("T_matmul", a, b, transp_a, transp_b, None)
+    return matrix_product("T_matmul", a, b, transp_a, transp_b, None)
 
 
 def biased_matmul(
@@ -55,7 +55,7 @@ def biased_matmul(
     transpose_b: bool = False,
 ) -> Tensor:
     """`matmul` in `out_dtype`, plus a bias for each column."""
-    product = _product("T_matmul_{}", tensor_a, tensor_b, transpose_a, transpose_b, out_dtype)
+    product = matrix_product("T_matmul_{}", tensor_a, tensor_b, transpose_a, transpose_b, out_dtype)
     if bias is None:
         return product
     shape = (*product.shape[:-1], agreed(product.shape[-1], *with_rank(bias, 1, "a bias"), product, bias))
@@ -78,7 +78,9 @@ def batch_matmul(
     """The products of two stacks of matrices. By default those of `tensor_b` are transposed."""
     for operand in (tensor_a, tensor_b):
         with_rank(operand, 3, "batch_matmul")
-    result = _product("T_batch_matmul_{}", tensor_a, tensor_b, transpose_a, transpose_b, out_dtype, "bij")
+    result = matrix_product(
+        "T_batch_matmul_{}", tensor_a, tensor_b, transpose_a, transpose_b, out_dtype, "bij"
+    )
     if oshape is not None:
         broadcast_shape(result.shape, ops.shape(oshape))
     return result
