@@ -22,7 +22,8 @@ def main(a: T.handle):
     ("body", "polls", "strips"),
     [
         ("for i, j in T.grid(8, 8): A[i, j] += 1", 0, 0),
-        ("for i, j in T.grid(m, n): A[i, j] += 1", 1, 0),
+        ("for i, j in T.grid(m, n): A[i, j] += 1", 1, 1),
+        ("for i in range(m):\n        for j in range(i): A[i, j] += 1", 1, 0),
         ("for i, j in T.grid(m, 4): A[i, j] += 1", 1, 1),
         ("for j in range(n): A[0, j] += 1", 1, 1),
         ("for i, j in T.grid(m, n): A[i, 0] += 1", 2, 1),
