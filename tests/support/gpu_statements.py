@@ -70,7 +70,7 @@ class _Writer:
 
     def common_value(self, common):
         element = f"{self.rng.choice(_BUFFERS)}[0, {self.rng.randrange(_WIDTH)}]"
-        return self.rng.choice((*common, "A[b, 0, 1]", *[element] * 2 * (self.row_thread != "vthread.x")))
+        return self.rng.choice((*common, "A[b, 0, 1]", *[element] * 2))
 
     def place(self, common):
         """An index that differs for each thread."""
@@ -79,8 +79,7 @@ class _Writer:
         return f"{self.row(f'{self.rows - 1} - y')}, {column}"
 
     def row(self, other):
-        """Virtual threads keep to their own rows, since they need not run in step."""
-        return "y" if self.row_thread == "vthread.x" else self.rng.choice(("y", other))
+        return self.rng.choice(("y", other))
 
     def value(self, common, own, sources=_BUFFERS):
         name = self.rng.choice(sources)
@@ -114,6 +113,7 @@ class _Writer:
             tests = (
                 "t < 3",
                 "t == 0",
+                "y == 0",
                 f"({self.value(common, own)}) % 2 == 0",
                 f"{self.common_value(common)} > 0",
             )

@@ -21,7 +21,7 @@ from primscript.ir.passes.simplify import jumps_out
 class Varying:
     """Which values under `root` may differ when some variables do. Shared memory is one for all."""
 
-    def __init__(self, root: S.Stmt, variables: Iterable[Var]) -> None:
+    def __init__(self, root: S.Stmt, variables: Iterable[Var | Buffer]) -> None:
         self.symbols: set[Var | Buffer] = set(variables)
         self._private = private_buffers(root)
         # A store through a pointer cannot be followed.
