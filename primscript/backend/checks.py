@@ -9,6 +9,7 @@ from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.check_bounds import BoundsChecker
 from primscript.ir.passes.gpu.reductions import lower_reductions
+from primscript.ir.passes.guard_overflow import guard_overflow
 from primscript.ir.passes.lower_init import lower_init
 from primscript.ir.passes.name_loads import name_loads
 from primscript.ir.passes.place_buffers import place_buffers
@@ -24,7 +25,7 @@ def check_kernel(func: PrimFunc, checked: bool) -> PrimFunc:
     checker = BoundsChecker(name_loads(func) if checked else func, guarding=checked)
     for fault in _faults(checker):
         raise fault
-    return checker.result
+    return guard_overflow(checker.result)
 
 
 def find_faults(module: IRModule) -> list[Error]:

@@ -2,7 +2,7 @@
 
 Integers wrap and polynomials do not, so an operand of a division or a comparison is looked into
 only if it cannot overflow. Arithmetic on symbolic sizes is taken not to overflow, unless its
-constants are as large as a hash function's.
+constants are as large as a hash function's; the pass `guard_overflow` sees to that for int32.
 """
 
 from __future__ import annotations
@@ -102,7 +102,9 @@ class Analyzer(Prover):
         poly = self.exact(value)
         if not any(atom.op == "opaque" for atom in poly.atoms) and not poly.volatile:
             return poly
-        self._everywhere[leaf(var)] = self.interval(poly)
+        low, high = self.interval(poly)
+        may_wrap = var.dtype.bits < 64 and math.isinf(high - low)  # and nothing checks a let for that
+        self._everywhere[leaf(var)] = var.dtype.int_range if may_wrap else (low, high)
         return Poly.of(var)
 
     def assume(self, condition: PrimExpr | None, holds: bool = True) -> Analyzer:
