@@ -8,33 +8,13 @@ from typing_extensions import TypeVar
 
 from primscript.script.hints.scalars import DType, FitsIn, Index, Scalar, Value, float64, int64
 
-__all__ = [
-    "Buffer",
-    "BufferLoad",
-    "alloc_buffer",
-    "alloc_local",
-    "alloc_scalar",
-    "alloc_shared",
-    "allocate",
-    "allocate_const",
-    "buffer_store",
-    "decl_buffer",
-    "local_scalar",
-    "masked_load",
-    "masked_store",
-    "match_buffer",
-    "prefetch",
-    "preflattened_buffer",
-    "realize",
-]
-
 _D = TypeVar("_D")
 _E = TypeVar("_E")
 _Shape = TypeVarTuple("_Shape")
 _Given = TypeVar("_Given", default=Any)  # checkers cannot read a dtype from a string
 _Extent: TypeAlias = Index | str
-Shape: TypeAlias = Index | str | Sequence[Index | str]
-AnyBuffer: TypeAlias = Buffer[Any, *tuple[Any, ...]]
+_Extents: TypeAlias = Index | str | Sequence[Index | str]
+_AnyBuffer: TypeAlias = Buffer[Any, *tuple[Any, ...]]
 _Part: TypeAlias = Index | slice
 # Checkers cannot tell other literals from the int32 and float32 values that must not be narrowed.
 _Stored: TypeAlias = _E | FitsIn[_E] | Literal[-1, 0, 1]
@@ -71,8 +51,8 @@ class Buffer(Generic[_D, *_Shape]):
     """An array: `T.Buffer[T.float32, M, Literal[128]]`, or in the classic spelling `T.Buffer((m, 128))`."""
 
     def __new__(
-        cls, shape: Shape, dtype: DType = "float32", data: object = None, **layout: Unpack[_Layout]
-    ) -> AnyBuffer: ...
+        cls, shape: _Extents, dtype: DType = "float32", data: object = None, **layout: Unpack[_Layout]
+    ) -> _AnyBuffer: ...
     @property
     def shape(self) -> tuple[int, ...]:
         """The extent of each dimension."""
@@ -95,7 +75,7 @@ class Buffer(Generic[_D, *_Shape]):
         self, access_mask: str | int = "rw", ptr_type: str = "handle", *, offset: Index = 0
     ) -> Value:
         """A pointer to the first element, or to the one `offset` elements later."""
-    def view(self, *shape: Index | DType) -> AnyBuffer:
+    def view(self, *shape: Index | DType) -> _AnyBuffer:
         """The same memory in another shape, or as another dtype."""
     def vload(self, indices: Index | Sequence[Index], dtype: DType = ..., predicate: Scalar = ...) -> Value:
         """Load at `indices`; a vector `dtype` takes that many neighbours."""
@@ -209,7 +189,7 @@ def alloc_buffer(
 ) -> _Rank4[_Given]: ...
 @overload
 def alloc_buffer(
-    shape: Shape, dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
+    shape: _Extents, dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
 ) -> Buffer[_Given, *tuple[Any, ...]]: ...
 @overload
 def decl_buffer(
@@ -240,7 +220,7 @@ def decl_buffer(
 ) -> _Rank4[_Given]: ...
 @overload
 def decl_buffer(
-    shape: Shape, dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
+    shape: _Extents, dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
 ) -> Buffer[_Given, *tuple[Any, ...]]: ...
 @overload
 def match_buffer(
@@ -279,19 +259,19 @@ def match_buffer(
 @overload
 def match_buffer(
     param: object,
-    shape: Shape | None = None,
+    shape: _Extents | None = None,
     dtype: type[_Given] | str = ...,
     data: object = None,
     **layout: Unpack[_Layout],
 ) -> Buffer[_Given, *tuple[Any, ...]]: ...
-def alloc_local(shape: Shape, dtype: DType = "float32", **options: Unpack[_Allocation]) -> AnyBuffer:
+def alloc_local(shape: _Extents, dtype: DType = "float32", **options: Unpack[_Allocation]) -> _AnyBuffer:
     """New memory that is private to a thread."""
 
-def alloc_shared(shape: Shape, dtype: DType = "float32", **options: Unpack[_Allocation]) -> AnyBuffer:
+def alloc_shared(shape: _Extents, dtype: DType = "float32", **options: Unpack[_Allocation]) -> _AnyBuffer:
     """New memory that the threads of a GPU block share."""
 
 def allocate(
-    extents: Shape,
+    extents: _Extents,
     dtype: DType,
     scope: str = "global",
     condition: bool = True,
@@ -300,34 +280,34 @@ def allocate(
     """New memory as a pointer, which `T.decl_buffer` or `T.Buffer` takes as `data`."""
 
 def allocate_const(
-    data: Sequence[Scalar], dtype: DType, extents: Shape, annotations: Mapping[str, object] | None = None
+    data: Sequence[Scalar], dtype: DType, extents: _Extents, annotations: Mapping[str, object] | None = None
 ) -> Value:
     """Like `allocate`, filled with constants."""
 
 def local_scalar(dtype: DType = "float32") -> Value:
     """A mutable local. In a script it is read and assigned by name, and in a builder as `x[()]`."""
 
-def BufferLoad(buffer: AnyBuffer, indices: Sequence[Index], predicate: Scalar | None = None) -> Value:
+def BufferLoad(buffer: _AnyBuffer, indices: Sequence[Index], predicate: Scalar | None = None) -> Value:
     """`buffer[indices]`. Lanes where `predicate` fails read as 0."""
 
 def buffer_store(
-    buffer: AnyBuffer, value: Scalar, indices: Sequence[_Part], predicate: Scalar | None = None
+    buffer: _AnyBuffer, value: Scalar, indices: Sequence[_Part], predicate: Scalar | None = None
 ) -> None:
     """`buffer[indices] = value`."""
 
-def masked_load(dtype: DType, buffer: AnyBuffer, *indices_and_mask: Index) -> Value:
+def masked_load(dtype: DType, buffer: _AnyBuffer, *indices_and_mask: Index) -> Value:
     """Load a vector. Lanes where the mask, the last argument, fails read as 0."""
 
-def masked_store(buffer: AnyBuffer, value: Scalar, *indices_and_mask: Index) -> None:
+def masked_store(buffer: _AnyBuffer, value: Scalar, *indices_and_mask: Index) -> None:
     """Store the lanes of a vector where the mask, the last argument, holds."""
 
-def preflattened_buffer(postflattened: AnyBuffer, *layout: object, **options: object) -> None:
+def preflattened_buffer(postflattened: _AnyBuffer, *layout: object, **options: object) -> None:
     """Does nothing. It recorded a parameter's shape before flattening."""
 
 def realize(buffer_slice: object, storage_scope: str = "", condition: bool = True) -> None:
     """Give memory to a buffer that `T.Buffer(...)` only described. A parameter has it already."""
 
-def prefetch(buffer: AnyBuffer, bounds: Sequence[object]) -> None:
+def prefetch(buffer: _AnyBuffer, bounds: Sequence[object]) -> None:
     """Does nothing. It was a hint to load a region into the cache."""
 
 def alloc_scalar(dtype: DType = "float32", scope: str = "local") -> Value:

@@ -10,7 +10,7 @@ from primscript.ir.core import ops
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import call
 from primscript.ir.graph.operators.define import floats, operator, same_dtype
-from primscript.ir.graph.operators.reductions import converted, summed_in
+from primscript.ir.graph.operators.reductions import accumulator_dtype, converted
 from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
 from primscript.ir.te.ops.shapes import agreed, divides, stage, tidy, with_rank
@@ -36,7 +36,7 @@ def attention(
     batch, keys = agreed(agreed(q[0], k[0], q, k), v[0], q, v), agreed(k[1], v[1], k, v)
     if not divides(agreed(k[2], v[2], k, v), q[2]):
         raise ProgramError(f"{q[2]} heads of queries cannot share {k[2]} heads of keys equally")
-    group, wide = tidy(q[2] // k[2]), summed_in(query.dtype)
+    group, wide = tidy(q[2] // k[2]), accumulator_dtype(query.dtype)
     c, j = te.reduce_axis((0, agreed(q[3], k[3], q, k)), "c"), te.reduce_axis((0, keys), "j")
     factor = call("rsqrt", ops.cast(q[3], wide)) if scale is None else ops.cast(scale, wide)
 

@@ -22,7 +22,7 @@ def converted(x: Tensor, dtype: str) -> Tensor:
     return result
 
 
-def summed_in(dtype: str) -> str:
+def accumulator_dtype(dtype: str) -> str:
     return "float32" if dtype in ("float16", "bfloat16") else dtype
 
 
@@ -30,7 +30,7 @@ def _product(a: Tensor, b: Tensor, out_dtype: DType, transposed: bool = False) -
     if not a.ndim or not b.ndim:
         raise TypeMismatchError("a tensor with no dimensions is multiplied with R.multiply")
     dtype = out_dtype or same_dtype(a, b)[0].dtype
-    return converted(matrix_product("matmul", a, b, False, transposed, summed_in(dtype)), dtype)
+    return converted(matrix_product("matmul", a, b, False, transposed, accumulator_dtype(dtype)), dtype)
 
 
 @operator()
@@ -59,7 +59,7 @@ def einsum(operands: Tensors, subscripts: str) -> Tensor:
 
 
 def _wide(x: Tensor) -> Tensor:
-    return converted(x, summed_in(x.dtype))
+    return converted(x, accumulator_dtype(x.dtype))
 
 
 @operator()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.graph.operators.define import DType, Ints, operator, same_dtype
-from primscript.ir.graph.operators.reductions import converted, summed_in
+from primscript.ir.graph.operators.reductions import accumulator_dtype, converted
 from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
 from primscript.ir.te.ops import convolution
@@ -37,7 +37,7 @@ def _convolution(space: str) -> None:
         with_rank(data, len(space) + 2, "it")
         dtype = out_dtype or same_dtype(data, weight)[0].dtype
         geometry = strides, padding, dilation, groups, data_layout, kernel_layout
-        result = converted(topi.nn.conv(data, weight, *geometry, summed_in(dtype)), dtype)
+        result = converted(topi.nn.conv(data, weight, *geometry, accumulator_dtype(dtype)), dtype)
         return _in_layout(result, data_layout, out_layout)
 
     @operator(f"nn.conv{len(space)}d_transpose")
@@ -58,7 +58,9 @@ def _convolution(space: str) -> None:
         dtype = out_dtype or same_dtype(data, weight)[0].dtype
         kernel = _in_layout(weight, kernel_layout, f"IO{space}")
         geometry = strides, padding, output_padding, dilation, groups, data_layout
-        result = converted(convolution.conv_transpose(data, kernel, *geometry, summed_in(dtype)), dtype)
+        result = converted(
+            convolution.conv_transpose(data, kernel, *geometry, accumulator_dtype(dtype)), dtype
+        )
         return _in_layout(result, data_layout, out_layout)
 
 

@@ -39,14 +39,14 @@ def conv(
     if groups < 1 or not divides(groups, kernel["O"]):
         raise ProgramError(f"{kernel['O']} output channels do not make {groups} equal groups")
     channels = tidy(ops.ceildiv(agreed(given["C"], kernel["I"] * groups, inp, filt), groups))
-    moves = dict(
+    sliding = dict(
         zip(
             space,
             windows(inp, data_layout, [kernel[c] for c in space], stride, dilation, padding),
             strict=True,
         )
     )
-    source = padded(inp, list(moves.values()))
+    source = padded(inp, list(sliding.values()))
     over = {
         c: reduce_axis((0, channels if c == "C" else kernel[c]), _REDUCE_LOOPS[c])
         for c in data_layout
@@ -57,14 +57,14 @@ def conv(
     def element(*indices: PrimExpr) -> Any:
         at = dict(zip(data_layout, indices, strict=True))
         first = at["C"] // tidy(kernel["O"] // groups) * channels if groups > 1 else 0
-        read = {"N": at["N"], "C": first + over["C"]} | {
-            c: move.index(at[c], over[c]) for c, move in moves.items()
+        data_at = {"N": at["N"], "C": first + over["C"]} | {
+            c: window.index(at[c], over[c]) for c, window in sliding.items()
         }
-        weigh = {"O": at["C"], "I": over["C"], **over}
-        value, weight = source(*map(read.get, data_layout)), filt(*map(weigh.get, kernel_layout))
+        kernel_at = {"O": at["C"], "I": over["C"], **over}
+        value, weight = source(*map(data_at.get, data_layout)), filt(*map(kernel_at.get, kernel_layout))
         return reducers.sum(value.astype(dtype) * weight.astype(dtype), axis=list(over.values()))
 
-    extents = given | {"C": kernel["O"]} | {c: move.count for c, move in moves.items()}
+    extents = given | {"C": kernel["O"]} | {c: window.count for c, window in sliding.items()}
     name = f"{'group_' if groups > 1 else ''}conv{len(space)}d_{data_layout.lower()}"
     loops = [_LOOPS[c] for c in data_layout]
     result: Tensor = compute([extents[c] for c in data_layout], element, name, name, varargs_names=loops)
