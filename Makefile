@@ -21,6 +21,8 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.suite
+	$(BIN)/python -m benchmarks.loops
+	$(BIN)/python -m benchmarks.spellings
 
 fuzz: $(VENV)/.has-test
 	$(BIN)/python -m tests.support.fuzz --minutes $(MINUTES)

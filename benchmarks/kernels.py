@@ -1,4 +1,4 @@
-"""The suite's kernels as a user would write them: plain loops over float32, with no schedule.
+"""The suite's kernels as a user would write them: plain loops, with no schedule.
 
 Each function takes sizes and gives a kernel whose last parameter is its output.
 """
@@ -6,6 +6,8 @@ Each function takes sizes and gives a kernel whose last parameter is its output.
 import math
 
 from primscript.script import tir as T
+
+BLOCK = 32  # quantised values that share a scale
 
 
 @T.macro
@@ -87,6 +89,59 @@ def conv2d(channels, height, width, filters):
             for c, dy, dx in T.grid(channels, 3, 3):
                 total += padded[c, y + dy, x + dx] * W[f, c, dy, dx]
             Y[f, y, x] = total
+
+    return kernel
+
+
+def strided_conv2d(channels, height, width, filters):
+    @T.prim_func
+    def kernel(
+        X: T.Buffer((channels, height, width)),
+        W: T.Buffer((filters, channels, 3, 3)),
+        Y: T.Buffer((filters, (height + 1) // 2, (width + 1) // 2)),
+    ):
+        padded = T.alloc_buffer((channels, height + 2, width + 2))
+        pad_images(X, padded, channels, height, width)
+        for f, y, x in T.grid(filters, (height + 1) // 2, (width + 1) // 2):
+            total = 0.0
+            for c, dy, dx in T.grid(channels, 3, 3):
+                total += padded[c, 2 * y + dy, 2 * x + dx] * W[f, c, dy, dx]
+            Y[f, y, x] = total
+
+    return kernel
+
+
+def pointwise_conv2d(channels, height, width, filters):
+    @T.prim_func
+    def kernel(
+        X: T.Buffer((channels, height, width)),
+        W: T.Buffer((filters, channels)),
+        Y: T.Buffer((filters, height, width)),
+    ):
+        for f, y, x in T.grid(filters, height, width):
+            total = 0.0
+            for c in range(channels):
+                total += X[c, y, x] * W[f, c]
+            Y[f, y, x] = total
+
+    return kernel
+
+
+def nhwc_conv2d(channels, height, width, filters):
+    @T.prim_func
+    def kernel(
+        X: T.Buffer((height, width, channels)),
+        W: T.Buffer((filters, 3, 3, channels)),
+        Y: T.Buffer((height, width, filters)),
+    ):
+        padded = T.alloc_buffer((height + 2, width + 2, channels))
+        for y, x, c in T.grid(height + 2, width + 2, channels):
+            padded[y, x, c] = X[y - 1, x - 1, c] if 1 <= y <= height and 1 <= x <= width else 0.0
+        for y, x, f in T.grid(height, width, filters):
+            total = 0.0
+            for dy, dx, c in T.grid(3, 3, channels):
+                total += padded[y + dy, x + dx, c] * W[f, dy, dx, c]
+            Y[y, x, f] = total
 
     return kernel
 
@@ -228,5 +283,100 @@ def attention(n, d):
             Y[i, p] = 0.0
             for j in range(n):
                 Y[i, p] += S[i, j] * V[j, p]
+
+    return kernel
+
+
+def causal_attention(n, d):
+    @T.prim_func
+    def kernel(Q: T.Buffer((n, d)), K: T.Buffer((n, d)), V: T.Buffer((n, d)), Y: T.Buffer((n, d))):
+        S = T.alloc_buffer((n, n))
+        for i in range(n):
+            top = -math.inf
+            for j in range(i + 1):
+                score = 0.0
+                for p in range(d):
+                    score += Q[i, p] * K[j, p]
+                S[i, j] = score * d**-0.5
+                top = max(top, S[i, j])
+            total = 0.0
+            for j in range(i + 1):
+                S[i, j] = T.exp(S[i, j] - top)
+                total += S[i, j]
+            for p in range(d):
+                mixed = 0.0
+                for j in range(i + 1):
+                    mixed += S[i, j] * V[j, p]
+                Y[i, p] = mixed / total
+
+    return kernel
+
+
+def int8_matmul(m, k, n):
+    @T.prim_func
+    def kernel(A: T.Buffer((m, k), "int8"), B: T.Buffer((n, k), "int8"), C: T.Buffer((m, n), "int32")):
+        for i, j in T.grid(m, n):
+            total = 0
+            for p in range(k):
+                total += T.int32(A[i, p]) * T.int32(B[j, p])
+            C[i, j] = total
+
+    return kernel
+
+
+def int8_weights(m, k, n):
+    @T.prim_func
+    def kernel(X: T.Buffer((m, k)), W: T.Buffer((n, k), "int8"), scales: T.Buffer((n,)), Y: T.Buffer((m, n))):
+        for i, j in T.grid(m, n):
+            total = 0.0
+            for p in range(k):
+                total += X[i, p] * T.float32(W[j, p])
+            Y[i, j] = total * scales[j]
+
+    return kernel
+
+
+def int4_weights(m, k, n):
+    """A byte holds two neighbouring weights, the first in its low half, each stored plus 8."""
+
+    @T.prim_func
+    def kernel(
+        X: T.Buffer((m, k)),
+        W: T.Buffer((n, k // 2), "uint8"),
+        scales: T.Buffer((n, k // BLOCK)),
+        Y: T.Buffer((m, n)),
+    ):
+        for i, j in T.grid(m, n):
+            total = 0.0
+            for p in range(k):
+                weight = (T.int32(W[j, p // 2]) >> (p % 2 * 4) & 15) - 8
+                total += X[i, p] * T.float32(weight) * scales[j, p // BLOCK]
+            Y[i, j] = total
+
+    return kernel
+
+
+def int4_by_int8(m, k, n):
+    """Both sides are quantised by blocks. A block's first 16 weights are the low halves of its bytes."""
+    half = BLOCK // 2
+
+    @T.prim_func
+    def kernel(
+        X: T.Buffer((m, k // BLOCK, BLOCK), "int8"),
+        x_scales: T.Buffer((m, k // BLOCK)),
+        W: T.Buffer((n, k // BLOCK, half), "uint8"),
+        w_scales: T.Buffer((n, k // BLOCK)),
+        Y: T.Buffer((m, n)),
+    ):
+        for i, j in T.grid(m, n):
+            total = 0.0
+            for b in range(k // BLOCK):
+                exact = 0
+                for p in range(half):
+                    low = T.int32(W[j, b, p] & 15) - 8
+                    high = T.int32(W[j, b, p] >> 4) - 8
+                    exact += low * T.int32(X[i, b, p]) + high * T.int32(X[i, b, p + half])
+                total += T.float32(exact) * x_scales[i, b] * w_scales[j, b]
+            Y[i, j] = total
 
     return kernel

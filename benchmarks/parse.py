@@ -15,7 +15,7 @@ ROUNDS = 3
 
 def suite_scripts():
     """Each kernel of the suite, in the spelling that both parsers read."""
-    kernels = {case.kernel: case._replace(sizes=(16,) * len(case.sizes)) for case in cases.STANDARD}
+    kernels = {case.kernel: case._replace(sizes=(32,) * len(case.sizes)) for case in cases.STANDARD}
     return [Problem(case).kernel.script("tvm") for case in kernels.values()]
 
 

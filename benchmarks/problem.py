@@ -1,51 +1,100 @@
-"""One case of the suite, made ready: our kernel, its arrays and the expected result."""
+"""One case of a suite, made ready: our kernel, its arrays and the expected result."""
 
+import functools
+import importlib
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 
 import primscript
-from benchmarks import kernels
+from benchmarks import inputs
 from benchmarks.cases import Case
 from benchmarks.peers import with_numpy
 from primscript.script import tir as T
 
-# The greatest error allowed, as a part of the largest expected value.
+# The greatest error allowed, as a part of the largest expected value. Integers must be exact.
 TOLERANCE = 1e-4
+TOLERANCES = {"float32": TOLERANCE, "float64": 1e-10}
 
 
 class M(T.Dim): ...
 
 
+class N(T.Dim): ...
+
+
+class K(T.Dim): ...
+
+
+class L(T.Dim): ...
+
+
+DIMS = M, N, K, L
+
+
+def maker(case: Case):
+    """The function that makes the case's kernel."""
+    module = f"textbook.{case.family}" if case.family else "kernels"
+    return getattr(importlib.import_module(f"benchmarks.{module}"), case.kernel)
+
+
 class Problem:
-    def __init__(self, case: Case):
-        make = getattr(kernels, case.kernel)
-        fixed = make(*case.sizes)
-        self.label = case.label
-        self.kernel = make(M, *case.sizes[1:]) if case.symbolic else fixed
-        *self.inputs, self.out = (_aligned(tuple(map(int, buffer.shape))) for buffer in fixed.buffers)
-        random = np.random.default_rng(0)
-        for array in self.inputs:
-            random.standard_normal(dtype=np.float32, out=array)
-        wide = [array.astype(np.float64) for array in self.inputs]
-        self.expected = with_numpy.prepare(case.kernel, wide, np.empty(self.out.shape))()
+    def __init__(self, case: Case, make=None, fills=None):
+        """`make` stands in for the case's own maker, and `fills` gives values to its new parameters."""
+        make, fills = make or maker(case), inputs.FILLS.get(case.kernel, {}) | (fills or {})
+        dtype = [case.dtype] if case.dtype else []
+        fixed = make(*case.sizes, *dtype)
+        sizes = [DIMS[at] if at in case.symbolic else size for at, size in enumerate(case.sizes)]
+        self.case, self.label = case, case.label
+        self.kernel = make(*sizes, *dtype) if case.symbolic else fixed
+        self.arrays = {buffer.name: _aligned(buffer) for buffer in fixed.buffers}
+        *self.inputs, self.out = self.arrays.values()
+        self.tolerance = TOLERANCES.get(self.out.dtype.name, 0)
+        for name, array in self.arrays.items():
+            random = np.random.default_rng(list(name.encode()))  # so a new parameter changes no other
+            if name in fills:
+                array[...] = fills[name](random, array.shape, case.sizes)
+            else:
+                array[...] = inputs.default(random, array.shape, array.dtype)
+
+    @functools.cached_property
+    def expected(self):
+        """NumPy's result in float64. The suites that have another reference assign to this."""
+        wide = [array.astype(np.float64) if array.dtype.kind == "f" else array for array in self.inputs]
+        return with_numpy.prepare(self.case.kernel, wide, np.empty(self.out.shape))()
 
     def unchecked(self):
         apart = self.kernel.with_attr("tir.noalias", True)  # which a direct call finds out for itself
         return primscript.compile(primscript.autoschedule(apart), checked=False)
 
     def ours(self, kernel):
+        """A call of `kernel`, or of any function with its parameters that writes or returns the result."""
         arrays, out = (*self.inputs, self.out), self.out
 
         def call():
-            kernel(*arrays)
-            return out
+            result = kernel(*arrays)
+            return out if result is None else result
 
         return call
 
+    def reset(self):
+        """Fill the output with what no kernel would write."""
+        self.out.fill(np.nan if self.out.dtype.kind == "f" else np.iinfo(self.out.dtype).max)
+
+    def result(self, call):
+        self.reset()
+        return np.asarray(call()).astype(np.float64)
+
     def check(self, name, call):
-        self.out.fill(np.nan)
-        error = np.abs(np.asarray(call()) - self.expected).max() / np.abs(self.expected).max()
-        if not error <= TOLERANCE:
-            raise SystemExit(f"{name} is wrong on {self.label}: its relative error is {error:.2g}")
+        expected, found = self.expected, self.result(call)
+        allowed = self.tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        wrong = ~np.isclose(found, expected, rtol=0, atol=allowed, equal_nan=True)
+        if wrong.mean() > self.case.outliers:
+            first = tuple(np.argwhere(wrong)[0].tolist())
+            raise SystemExit(
+                f"{name} is wrong on {self.label}, in {wrong.sum()} of {wrong.size} elements: "
+                f"at {first} it gives {found[first]:.12g}, but expected {expected[first]:.12g}"
+            )
 
 
 def load_compiler():
@@ -54,9 +103,10 @@ def load_compiler():
     warm_up.ours(warm_up.kernel)()
 
 
-def _aligned(shape):
+def _aligned(buffer):
     """An array on a cache line, as PyTorch would allocate it and as TVM requires."""
-    size = int(np.prod(shape))
-    spare = np.empty(size + 16, np.float32)
-    start = -spare.ctypes.data % 64 // 4
-    return spare[start : start + size].reshape(shape)
+    shape, dtype = tuple(map(int, buffer.shape)), np.dtype(str(buffer.dtype))
+    size = int(np.prod(shape)) * dtype.itemsize
+    spare = np.empty(size + 64, np.uint8)
+    start = -spare.ctypes.data % 64
+    return spare[start : start + size].view(dtype).reshape(shape)

@@ -7,7 +7,6 @@ import os
 import statistics
 import sys
 import tempfile
-import time
 from typing import NamedTuple
 
 from benchmarks import cases, timing
@@ -36,27 +35,44 @@ class Result(NamedTuple):
         return self.seconds[self.best_peer] / self.seconds[OURS]
 
 
-def parse_options(argv):
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.suite", description=__doc__)
-    parser.add_argument("-k", metavar="NAME", default="", help="run the cases whose label contains NAME")
-    parser.add_argument("--peers", metavar="a,b", default=",".join(PEERS), help="default: %(default)s")
-    parser.add_argument("--threads", metavar="N", type=int, help="for every library; default: one a core")
-    parser.add_argument("--rounds", metavar="N", type=int, default=5, help="default: %(default)s")
-    parser.add_argument("--unchecked", action="store_true", help="also time our kernels with checked=False")
-    parser.add_argument("--other-shapes", action="store_true", help="run awkward and small shapes instead")
+def add_options(parser):
+    """The options that every suite has."""
+    parser.add_argument("-k", metavar="NAME,...", default="", help="run the rows whose label contains a NAME")
+    parser.add_argument(
+        "--threads", metavar="N", type=positive, help="for every library; default: one a core"
+    )
+    parser.add_argument("--rounds", metavar="N", type=positive, default=3, help="default: %(default)s")
     parser.add_argument("--write", action="store_true", help="put the results into docs/performance.md")
-    options = parser.parse_args(argv)
-    options.peers = options.peers.split(",")
-    chosen = cases.OTHER if options.other_shapes else cases.STANDARD
-    options.cases = [case for case in chosen if options.k.replace("_", " ") in case.label]
-    if unknown := set(options.peers) - set(PEERS):
-        parser.error(f"unknown peer {min(unknown)!r}; the peers are {', '.join(PEERS)}")
-    if not options.cases:
-        parser.error(f"no case has {options.k!r} in its label")
+
+
+def positive(text):
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("expected a number from 1 up")
+    return number
+
+
+def choose(parser, options, rows):
+    """The rows that `-k` asks for. Spaces and underscores count as the same."""
     if options.write and options.k:
         parser.error("--write records a whole run, so it cannot go with -k")
-    if options.rounds < 1 or (options.threads is not None and options.threads < 1):
-        parser.error("--rounds and --threads take a number from 1 up")
+    names = options.k.replace("_", " ").split(",")
+    chosen = [row for row in rows if any(name in row.label.replace("_", " ") for name in names)]
+    if not chosen:
+        parser.error(f"no row has {options.k!r} in its label")
+    return chosen
+
+
+def parse_options(argv):
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.suite", description=__doc__)
+    add_options(parser)
+    parser.add_argument("--peers", metavar="a,b", default=",".join(PEERS), help="default: %(default)s")
+    parser.add_argument("--unchecked", action="store_true", help="also time our kernels with checked=False")
+    parser.add_argument("--other-shapes", action="store_true", help="run awkward and small shapes instead")
+    options = parser.parse_args(argv)
+    options.peers = options.peers.split(",")
+    options.cases = choose(parser, options, cases.OTHER if options.other_shapes else cases.STANDARD)
+    if unknown := set(options.peers) - set(PEERS):
+        parser.error(f"unknown peer {min(unknown)!r}; the peers are {', '.join(PEERS)}")
     return options
 
 
@@ -78,25 +94,36 @@ def measure(case, peers, options) -> Result:
 
     problem = Problem(case)
     calls = {OURS: problem.ours(problem.kernel)}
-    start = time.perf_counter()
-    calls[OURS]()
-    first_call = time.perf_counter() - start
+    first_call = timing.once(calls[OURS])
     if options.unchecked:
         calls[UNCHECKED] = problem.ours(problem.unchecked())
     for name, peer in peers.items():
-        calls[name] = peer.prepare(case.kernel, problem.inputs, problem.out)
+        if hasattr(peer, case.kernel):
+            calls[name] = peer.prepare(case.kernel, problem.inputs, problem.out)
     for name, call in calls.items():
         problem.check(name, call)
     seconds = timing.compare(calls, options.rounds)
     return Result(case.label, first_call - seconds[OURS], seconds)
 
 
+def measure_all(chosen, measure_one) -> list[Result]:
+    results = []
+    # An empty cache makes each first call schedule and compile.
+    with tempfile.TemporaryDirectory() as os.environ["PRIMSCRIPT_CACHE_DIR"]:
+        importlib.import_module("benchmarks.problem").load_compiler()
+        for case in chosen:
+            results.append(result := measure_one(case))
+            ours = timing.duration(result.seconds[OURS])
+            print(f"{case.label}: {ours}, {result.ratio:.2f}x {result.best_peer}", file=sys.stderr)
+    return results
+
+
 def report(results) -> str:
-    names = list(results[0].seconds)
+    names = list(dict.fromkeys(name for result in results for name in result.seconds))
     rows = [
         [
             result.label,
-            *(timing.duration(result.seconds[name]) for name in names),
+            *(timing.duration(result.seconds[name]) if name in result.seconds else "" for name in names),
             f"{result.ratio:.2f}x",
             timing.duration(result.compile_seconds),
         ]
@@ -114,14 +141,10 @@ def main(argv=None):
     options = parse_options(argv)
     threads = timing.use_threads(options.threads)
     peers = load_peers(options.peers)
-    results = []
-    # An empty cache makes each first call schedule and compile.
-    with tempfile.TemporaryDirectory() as os.environ["PRIMSCRIPT_CACHE_DIR"]:
-        importlib.import_module("benchmarks.problem").load_compiler()
-        for case in options.cases:
-            results.append(result := measure(case, peers, options))
-            ours = timing.duration(result.seconds[OURS])
-            print(f"{case.label}: {ours}, {result.ratio:.2f}x {result.best_peer}", file=sys.stderr)
+    chosen = [case for case in options.cases if any(hasattr(peer, case.kernel) for peer in peers.values())]
+    if not chosen:
+        raise SystemExit("None of these peers has any of these kernels.")
+    results = measure_all(chosen, lambda case: measure(case, peers, options))
     versions = [
         f"{name} {importlib.metadata.version(home)}" for name, home in PEERS.values() if name in peers
     ]

@@ -44,15 +44,35 @@ def wait_until_idle() -> None:
     )
 
 
+def once(call: Callable[[], object]) -> float:
+    """The seconds of one call, with no other thread in its way."""
+    wait_until_idle()
+    return timeit.timeit(call, number=1)
+
+
+class _ResettingTimer(timeit.Timer):
+    """Runs its setup, off the clock, before every call."""
+
+    def timeit(self, number: int = 1) -> float:
+        return sum(timeit.Timer.timeit(self, 1) for _ in range(number))
+
+
 def compare(
-    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, turn: float = 0.05
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int = 5,
+    turn: float = 0.05,
+    reset: Callable[[], object] | None = None,
 ) -> dict[str, float]:
     """The seconds that a call of each contender takes: the mean in its best round.
 
     In a round, each runs for about `turn` seconds, so that a slow spell of the machine falls on all
     alike. A turn starts only when the last contender's threads have stopped spinning.
+    `reset` restores what a call in place has overwritten.
     """
-    timers = {name: timeit.Timer(call) for name, call in contenders.items()}
+    timers = {
+        name: _ResettingTimer(call, reset) if reset else timeit.Timer(call)
+        for name, call in contenders.items()
+    }
     counts = {name: _calls_in(timer, turn) for name, timer in timers.items()}
     best = dict.fromkeys(timers, float("inf"))
     for _ in range(rounds):

@@ -37,6 +37,23 @@ def conv2d(x, w, out):
     return out
 
 
+def strided_conv2d(x, w, out):
+    patches = _windows(x)[..., ::2, ::2].reshape(w[0].size, -1)
+    np.matmul(w.reshape(len(w), -1), patches, out=out.reshape(len(w), -1))
+    return out
+
+
+def pointwise_conv2d(x, w, out):
+    np.matmul(w, x.reshape(len(x), -1), out=out.reshape(len(w), -1))
+    return out
+
+
+def nhwc_conv2d(x, w, out):
+    patches = sliding_window_view(np.pad(x, ((1, 1), (1, 1), (0, 0))), w.shape[1:]).reshape(-1, w[0].size)
+    np.matmul(patches, w.reshape(len(w), -1).T, out=out.reshape(-1, len(w)))
+    return out
+
+
 def depthwise_conv2d(x, w, out):
     return np.einsum("cijyx,cij->cyx", _windows(x), w, out=out)
 
@@ -93,3 +110,34 @@ def transpose(x, out):
 def attention(q, k, v, out):
     scores = (q * q.shape[1] ** -0.5) @ k.T
     return np.matmul(softmax(scores, scores), v, out=out)
+
+
+def causal_attention(q, k, v, out):
+    scores = (q * q.shape[1] ** -0.5) @ k.T
+    np.copyto(scores, -np.inf, where=~np.tri(len(q), dtype=bool))
+    return np.matmul(softmax(scores, scores), v, out=out)
+
+
+def int8_matmul(a, b, out):
+    # NumPy has no BLAS for integers. In float32 a sum of up to 1,024 of these products is exact.
+    exact = np.float32 if a.shape[1] <= 1024 else np.float64
+    out[...] = a.astype(exact) @ b.astype(exact).T
+    return out
+
+
+def int8_weights(x, w, scales, out):
+    return np.multiply(x @ w.astype(x.dtype).T, scales, out=out)
+
+
+def _halves(packed):
+    return (packed & 15).view(np.int8) - 8, (packed >> 4).view(np.int8) - 8
+
+
+def int4_weights(x, w, scales, out):
+    weights = np.stack(_halves(w), axis=-1).reshape(*scales.shape, -1) * scales[..., None]
+    return np.matmul(x, weights.reshape(len(w), -1).T, out=out)
+
+
+def int4_by_int8(x, x_scales, w, w_scales, out):
+    weights = np.concatenate(_halves(w), axis=-1) * w_scales[..., None]
+    return np.matmul((x * x_scales[..., None]).reshape(len(x), -1), weights.reshape(len(w), -1).T, out=out)

@@ -7,7 +7,17 @@ import torch.nn.functional as F
 
 
 def prepare(name, inputs, out):
-    return functools.partial(globals()[name], *map(torch.from_numpy, (*inputs, out)))
+    tensors = list(map(torch.from_numpy, (*inputs, out)))
+    if name == "int4_weights":
+        tensors[1:3] = _pack_int4(*tensors[1:3])
+    return functools.partial(globals()[name], *tensors)
+
+
+def _pack_int4(w, scales):
+    """PyTorch's own layout for 4-bit weights, which a model is converted to once."""
+    unpacked = torch.stack([w & 15, w >> 4], dim=-1).flatten(1).int()
+    scales_and_zeros = torch.stack([scales.T, torch.zeros_like(scales.T)], dim=-1)
+    return torch._convert_weight_to_int4pack_for_cpu(unpacked, 1), scales_and_zeros
 
 
 def matmul(a, b, out):
@@ -27,6 +37,19 @@ def matmul_bias_gelu(a, b, bias, out):
 
 def conv2d(x, w, out):
     return F.conv2d(x, w, padding=1)
+
+
+def strided_conv2d(x, w, out):
+    return F.conv2d(x, w, stride=2, padding=1)
+
+
+def pointwise_conv2d(x, w, out):
+    return F.conv2d(x, w[..., None, None])
+
+
+def nhwc_conv2d(x, w, out):
+    # These views are in PyTorch's "channels last" format, and so is the result.
+    return F.conv2d(x[None].permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), padding=1)[0].permute(1, 2, 0)
 
 
 def depthwise_conv2d(x, w, out):
@@ -70,3 +93,19 @@ def transpose(x, out):
 def attention(q, k, v, out):
     # Only tensors of four dimensions reach the fused kernel.
     return F.scaled_dot_product_attention(q[None, None], k[None, None], v[None, None])[0, 0]
+
+
+def causal_attention(q, k, v, out):
+    return F.scaled_dot_product_attention(q[None, None], k[None, None], v[None, None], is_causal=True)[0, 0]
+
+
+def int8_matmul(a, b, out):
+    return torch._int_mm(a, b.T, out=out)
+
+
+def int8_weights(x, w, scales, out):
+    return torch._weight_int8pack_mm(x, w, scales)
+
+
+def int4_weights(x, w, scales_and_zeros, out):
+    return torch._weight_int4pack_mm_for_cpu(x, w, x.shape[1] // len(scales_and_zeros), scales_and_zeros)

@@ -223,3 +223,9 @@ def transpose(x):
 def attention(q, k, v):
     scores = matmul_transposed(q, k)
     return matmul(softmax(_inline(scores.shape, lambda i, j: scores[i, j] * int(q.shape[1]) ** -0.5)), v)
+
+
+def pointwise_conv2d(x, w):
+    height, width = map(int, x.shape[1:])
+    product = _product(w, lambda p, j: x[p, j // width, j % width], height * width)
+    return te.compute((w.shape[0], height, width), lambda f, y, j: product[f, y * width + j], "reshape")
