@@ -115,8 +115,9 @@ def _twin_of_output(draft):
     for name in draft.inputs:
         elements = {text(access.slice) for access in accesses(name, draft.kernel)}
         alike = text(draft.parameters[name]) == text(draft.parameters[draft.output])
-        read_first = _first_line(draft, name) <= _first_line(draft, draft.output)
-        if alike and read_first and len(elements) == 1 and elements == _output_elements(draft):
+        if not (alike and len(elements) == 1 and elements == _output_elements(draft)):
+            continue
+        if _first_line(draft, name) <= _first_line(draft, draft.output):
             return name
     return ""
 

@@ -193,6 +193,10 @@ def test_a_change_that_could_break_a_dependence_does_not_apply(label):
     assert variant_of(label).draft is None
 
 
+def test_an_input_that_only_a_macro_reads_is_never_aliased():
+    assert variant_of("depthwise_conv2d/aliased").draft is None
+
+
 def test_a_tiny_size_is_symbolic_only_in_the_variant():
     draft = variant_of("matmul/tiny").draft
     (at,) = draft.case.symbolic
