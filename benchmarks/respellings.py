@@ -22,6 +22,7 @@ from benchmarks.draft import (
     walk,
     written,
 )
+from benchmarks.inputs import FILLS
 
 SEGMENTS = 4
 BFLOAT16_TOLERANCE = 0.02  # a product may be rounded to 8 bits, or not
@@ -122,9 +123,18 @@ def _twin_of_output(draft):
     return ""
 
 
+def _start_from(draft, twin):
+    """The output starts with values that suit the input it stands for."""
+    draft.in_place = True
+    if fill := FILLS.get(draft.case.kernel, {}).get(twin):
+        draft.fills[draft.output] = fill
+
+
 def aliased(draft):
     """The call passes one array as an input and as the output."""
-    draft.alias, draft.in_place = _twin_of_output(draft), True
+    if twin := _twin_of_output(draft):
+        draft.alias = twin
+        _start_from(draft, twin)
 
 
 def in_place(draft):
@@ -132,7 +142,7 @@ def in_place(draft):
     if twin := _twin_of_output(draft):
         del draft.kernel.args.args[draft.inputs.index(twin)]
         substitute(draft.kernel, twin, draft.output)
-        draft.in_place = True
+        _start_from(draft, twin)
 
 
 def residual(draft):

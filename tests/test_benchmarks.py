@@ -158,7 +158,7 @@ RESPELLED = {
     "matmul_transposed/sum_outside": "for p in range(k): for j in range(n): C[i, j] +=",
     "gemm/factor_order": "B[p, j] * A[i, p] * ALPHA",
     "layer_norm/aliased": "X: T.Buffer",
-    "gelu/in_place": "Y[i] = 0.5 * Y[i]",
+    "black_scholes/in_place": "T.log(price[i] / strike[i])",
     "matrix_vector/residual": "Y[i] = before[i] + total",
     "row_sums/tiny": "for i in range(m):",
     "blur/clamped": "min(max(x + dx - 1, 0), X.shape[1] - 1)",
