@@ -236,6 +236,19 @@ def test_a_pointer_passed_to_another_kernel():
         ),
         ("for i in {}(n):\n    A[0] += B[i]", SIZED, "i = 0 and i = 1"),
         ("k = N[0]\nfor i in {}(8):\n    A[k] += 1", PARAMS, r"`A\[k\]`"),
+        ("for i in {}(8):\n    if A[i] > 0:\n        N[0] += 1", PARAMS, r"both write `N\[0\]`"),
+        (
+            "for i in {}(8):\n    x = N[i]\n    if x > 0 and i % 2 == 0:\n        A[0] += x",
+            PARAMS,
+            "both write",
+        ),
+        ("for i in {}(8):\n    if A[i] < 0:\n        continue\n    N[0] = i", PARAMS, "both write"),
+        ("for i in {}(8):\n    if A[i] > G[0, 0]:\n        G[0, 0] = A[i]", PARAMS, "both write"),
+        (
+            "for i in {}(7):\n    for j in range(N[i], N[i + 1]):\n        G[0, 0] += A[j]",
+            PARAMS,
+            "both write",
+        ),
     ],
 )
 def test_provable_races(kind, body, params, message):
@@ -247,9 +260,11 @@ def test_provable_races(kind, body, params, message):
     "body",
     [
         "for i in T.parallel(4):\n    A[i] = A[i + 4]",
+        "for i in T.parallel(8):\n    if A[i] > 0:\n        N[0] = 1",
+        "for i in T.parallel(8):\n    if i == N[1]:\n        G[0, 0] += A[i]",
+        "for i in T.parallel(8):\n    if i < 1 and A[i] > 0:\n        G[0, 0] += A[i]",
         "for i in T.parallel(4):\n    A[i * 2] = A[i * 2 + 1]",
         "for i in T.parallel(8):\n    if i == 3:\n        A[0] = 1",
-        "for i in T.parallel(8):\n    if N[i] == 9:\n        A[0] = i",
         "for i in T.parallel(8):\n    k = N[i]\n    A[k] += 1",
         "for i in T.parallel(4):\n    A[i * n] = 0",
         "for i in T.parallel(1):\n    A[0] += 1",

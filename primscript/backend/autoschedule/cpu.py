@@ -12,8 +12,8 @@ from primscript.backend.autoschedule.stage import Stage, attempt, free_stages, s
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Group, Unit, group_by_rows, plain_axes
 from primscript.backend.llvm.machine import Machine
+from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
-from primscript.ir.schedule.reduction import reduction_of
 
 _FEW_OUTPUTS = 8192  # below this, threads do better to share a long reduction than its outputs
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 
 from primscript.ir.analysis.access import Access, footprint
+from primscript.ir.analysis.reduction import plain_stores
 from primscript.ir.arith import Analyzer, Atom, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -15,7 +16,6 @@ from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.node import find, walk
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 from primscript.ir.schedule.dataflow import in_domain
-from primscript.ir.schedule.reduction import plain_stores
 
 SYMBOLIC_SIZE = 500  # what a size that is only known at run time is taken to be
 FAR = 1 << 30  # the stride of an index that does not step evenly

@@ -11,12 +11,12 @@ from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.stage import SYMBOLIC_SIZE, Stage, attempt, estimate
 from primscript.backend.autoschedule.units import Unit
 from primscript.backend.llvm.machine import LINE_BYTES, Machine
+from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find
 from primscript.ir.schedule import LoopRV, Schedule
-from primscript.ir.schedule.reduction import reduction_of
 
 Loops = dict[E.Var, LoopRV]
 
@@ -176,7 +176,7 @@ class Tiler:
         sch, stage, axis = self.sch, unit.stage, unit.vector_axis
         found, lanes = reduction_of(stage.block), self.lanes(stage)
         # Lanes would change which of two equal candidates a reduction such as argmax keeps.
-        regroups = found is not None and found.identities is not None and len(found.places) == 1
+        regroups = found is not None and len(found.places) == 1
         if axis is None or axis not in set(stage.reduce) or not regroups or not self.fills(stage, axis):
             self.share(self.arranged(stage, loops), unit.work)
             return

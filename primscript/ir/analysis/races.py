@@ -1,7 +1,12 @@
-"""Two iterations of a concurrent loop that certainly touch one element, at least one by writing."""
+"""Two iterations of a concurrent loop that touch one element, at least one by writing.
+
+It must be certain, or else hang only on data: a write under `if X[i] > 0` to an element that is the same in
+every iteration is a race.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +14,14 @@ from typing import NamedTuple
 
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.dependence import Conflict, agreed_loops, pairs
+from primscript.ir.analysis.symbols import symbols
 from primscript.ir.analysis.witness import Condition, Point, Unknown, find_point, plain, unknowns_of
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import RaceError
-from primscript.ir.core.expr import Atomic, BufferLoad, Var
+from primscript.ir.core.expr import EQ, NE, Atomic, BufferLoad, FloorMod, Var
 from primscript.ir.core.node import find, walk
-from primscript.ir.core.stmt import BufferStore, For, ForKind
+from primscript.ir.core.stmt import Bind, BufferStore, For, ForKind, find_statements
 from primscript.ir.passes.place_buffers import shares
 
 _MOST_PAIRS = 24  # for each buffer and loop
@@ -34,10 +40,12 @@ def find_races(survey: Survey) -> Iterator[RaceError]:
     """At most one for each buffer and loop. What cannot be decided is not reported."""
     groups: dict[tuple[Buffer, For, int], list[Access]] = {}
     for access in survey.accesses:
-        loops = access.context.loops if access.context.certain else ()
+        loops = access.context.loops
         for depth in range(survey.depths.get(access.buffer, 0), len(loops)):
             if _runs_apart(loops, depth):
-                groups.setdefault((access.buffer, loops[depth], depth), []).append(access)
+                assumed = _for_some_data(survey, depth, access) or access
+                if assumed.context.certain:
+                    groups.setdefault((access.buffer, loops[depth], depth), []).append(assumed)
     for (_, loop, depth), group in groups.items():
         if any(access.is_write for access in group):
             found = (_race(survey, depth, pair) for pair in _suspects(survey, loop, depth, group))
@@ -49,6 +57,51 @@ def _runs_apart(loops: Sequence[For], depth: int) -> bool:
     loop = loops[depth]
     repeated = loop.thread and [other.thread for other in loops].count(loop.thread) > 1
     return loop.is_concurrent and not repeated
+
+
+def _for_some_data(survey: Survey, depth: int, access: Access) -> Access | None:
+    """A store to an element that the loop does not choose, with its conditions on data taken to hold."""
+    store, context, loop = access.node, access.context, access.context.loops[depth]
+    if not isinstance(store, BufferStore) or access.polys is None or _singles_out(loop):
+        return None
+    read = {load.buffer for load in find(loop.body, BufferLoad)}
+    varies = any(survey.depths.get(s, 0) > depth or s in read for s in symbols(store.value))
+    # Iterations may all set one flag, and GPU threads may race to name a winner.
+    if store.buffer not in read and (loop.thread or not varies):
+        return None
+    counted = {header.loop_var for header in context.loops}
+
+    def is_data(poly: Poly) -> bool:
+        return poly.volatile or any(
+            var not in counted and survey.depths.get(var, depth + 1) > depth for var in poly.vars
+        )
+
+    inner = [
+        h
+        for h in context.loops[depth + 1 :]
+        if not any(map(is_data, map(context.known.exact, (h.start, h.stop))))
+    ]
+    counted = {header.loop_var for header in (*context.loops[: depth + 1], *inner)}
+    if any(is_data(index) or loop.loop_var in index.vars for index in access.polys):
+        return None
+    bounding = counted | set(find((loop.start, loop.stop), Var))
+    guards = tuple(g for g in context.guards if not is_data(g) and not bounding.isdisjoint(g.vars))
+    loops = (*context.loops[: depth + 1], *inner)
+    return replace(access, context=replace(context, loops=loops, guards=guards, certain=True))
+
+
+@functools.lru_cache(maxsize=16)
+def _singles_out(loop: For) -> bool:
+    """Whether the body may pick one iteration by its index, as `if i == Pivot[0]` does."""
+    indices = {loop.loop_var}
+
+    def has_index(expr: object) -> bool:
+        parts = walk(expr, lambda item: not isinstance(item, BufferLoad | FloorMod))
+        return not indices.isdisjoint(part for part in parts if isinstance(part, Var))
+
+    for let in find_statements(loop.body, Bind):
+        indices.update([let.var] if has_index(let.value) else ())
+    return any(isinstance(item, EQ | NE) and has_index(item) for item in walk(loop.body))
 
 
 def _suspects(survey: Survey, loop: For, depth: int, group: list[Access]) -> Iterator[Conflict]:

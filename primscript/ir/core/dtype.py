@@ -156,5 +156,6 @@ def float_bits(value: float) -> bytes:
 
 
 BOOL, INT32, INT64 = _parse("bool"), _parse("int32"), _parse("int64")
+UINT64 = _parse("uint64")
 FLOAT32, FLOAT64 = _parse("float32"), _parse("float64")
 HANDLE, VOID = _parse("handle"), _parse("void")

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from primscript.ir.core.dtype import BOOL, FLOAT32, HANDLE, INT32, DType, dtype_of
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.node import Node, data, definition, ignored, node, reference, set_field
-from primscript.ir.core.operators import Operand
+from primscript.ir.core.operators import Operand, refuse
 from primscript.ir.core.span import Span
+from primscript.ir.core.tracing import user_frame
 
 if TYPE_CHECKING:
     from primscript.ir.core.buffer import Buffer
@@ -177,12 +178,18 @@ class Or(Binary):
 class Compare(Binary):
     __slots__ = ()
 
+    def _is_known_equal(self) -> bool:
+        """Whether both sides are one integer. A float may be NaN."""
+        return self.a is self.b and not self.a.dtype.is_float
+
 
 class EQ(Compare):
     __slots__ = ()
     symbol = "=="
 
     def __bool__(self) -> bool:
+        if user_frame() and not self._is_known_equal():
+            refuse(self, "test it")
         return self.a is self.b
 
 
@@ -191,6 +198,8 @@ class NE(Compare):
     symbol = "!="
 
     def __bool__(self) -> bool:
+        if user_frame() and not self._is_known_equal():
+            refuse(self, "test it")
         return self.a is not self.b
 
 

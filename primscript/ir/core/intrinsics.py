@@ -11,13 +11,14 @@ from typing import Any, Literal
 import numpy as np
 
 from primscript.ir.core import ops
-from primscript.ir.core.dtype import BOOL, FLOAT32, INT32, dtype_of
+from primscript.ir.core.dtype import BOOL, INT32, dtype_of
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import Atomic, BufferLoad, Call, FuncCall, PrimExpr
 from primscript.ir.core.node import walk
 from primscript.ir.core.operators import Operand
+from primscript.ir.core.tracing import default_float
 
-# What an intrinsic takes. "float" converts integers to float32. "rounding" leaves an integer as it
+# What an intrinsic takes. "float" converts integers to floats. "rounding" leaves an integer as it
 # is. "test" takes a float and gives a bool. "bits" takes integers or bools.
 Takes = Literal["float", "rounding", "test", "number", "int", "bits"]
 
@@ -135,7 +136,7 @@ def call(name: str, *args: Any) -> PrimExpr:
         if intrinsic.takes == "rounding" or (name == "abs" and dtype.kind != "int"):
             return values[0]
         if intrinsic.takes in ("float", "test"):
-            dtype = FLOAT32.with_lanes(dtype.lanes)
+            dtype = default_float().with_lanes(dtype.lanes)
         elif intrinsic.takes == "int" and dtype.is_bool:
             dtype = INT32.with_lanes(dtype.lanes)
     result = BOOL.with_lanes(dtype.lanes) if intrinsic.takes == "test" else dtype

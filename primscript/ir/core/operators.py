@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from primscript.ir.core.errors import TypeMismatchError
 
@@ -25,6 +25,8 @@ def _method(name: str, reflected: bool = False) -> Method:
     def apply(self: Operand, other: Any) -> Any:
         ops = _ops()
         if not ops.is_operand(other):
+            if name in ("eq", "ne") and type(other).__module__ == "numpy":  # Python would say "unequal"
+                refuse(self, "compare it with an array")
             return NotImplemented
         function = getattr(ops, name)
         return function(other, self) if reflected else function(self, other)
@@ -80,7 +82,11 @@ class Operand:
         return result
 
     def __bool__(self) -> bool:
-        raise TypeMismatchError(
-            f"`{self.as_expr()}` is only known when the kernel runs, so Python cannot test it; "
-            "use T.if_then_else, T.And, T.Or, T.min or T.max, or move the code into a T.macro"
-        )
+        refuse(self, "test it")
+
+
+def refuse(value: Operand, action: str) -> NoReturn:
+    raise TypeMismatchError(
+        f"`{value.as_expr()}` is only known when the kernel runs, so Python cannot {action}; "
+        "use T.if_then_else, T.And, T.Or, T.min or T.max, or move the code into a T.macro"
+    )

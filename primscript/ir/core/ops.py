@@ -12,11 +12,12 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from primscript.ir.core import expr as E
-from primscript.ir.core.dtype import BOOL, FLOAT32, INT32, INT64, DType, dtype_of
+from primscript.ir.core.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import FloatImm, IntImm, PrimExpr, Var, int_value
 from primscript.ir.core.node import find
 from primscript.ir.core.operators import Operand
+from primscript.ir.core.tracing import default_float
 
 # Conversion
 
@@ -57,6 +58,9 @@ def as_expr(value: Any, like: DType | None = None) -> PrimExpr:
     if isinstance(value, Operand):
         return value.as_expr()
     if _is_numpy_scalar(value):
+        # NumPy's functions give these for any Python number, which must not slow a float32 kernel.
+        if value.dtype.name == FLOAT64 and default_float() == FLOAT64 and (like is None or like.is_float):
+            like = FLOAT64
         value = value.item()
     if isinstance(value, int | float):
         return const(value, _literal_dtype(value, like))
@@ -73,12 +77,12 @@ def _literal_dtype(value: float, like: DType | None) -> DType:
     if like is not None and like.is_float:
         return like.scalar
     if isinstance(value, float):
-        return FLOAT32
+        return default_float()
     if like is not None and like.is_int and like.holds(value):
         return like.scalar
     if isinstance(value, bool):
         return BOOL
-    return INT32 if INT32.holds(value) else INT64 if value < 1 << 63 else dtype_of("uint64")
+    return INT32 if INT32.holds(value) else INT64 if value < 1 << 63 else UINT64
 
 
 def index(value: Any) -> PrimExpr:
@@ -164,6 +168,14 @@ def promote(a: DType, b: DType) -> DType:
     return wider.with_lanes(max(a.lanes, b.lanes))
 
 
+def common_dtype(a: DType, b: DType) -> DType:
+    """Like `promote`, but for choosing between two values: a negative one stays negative if it can."""
+    kind = promote(a, b)
+    if kind.kind == "uint" and "int" in (a.kind, b.kind) and kind.bits < 64:
+        return (INT64 if kind.bits == 32 else INT32).with_lanes(kind.lanes)
+    return kind
+
+
 def unify(a: Any, b: Any) -> tuple[PrimExpr, PrimExpr]:
     """Both values in one type."""
     left, right = _meet(a, b)
@@ -225,6 +237,7 @@ MEANINGS: dict[type[E.Binary], Callable[[Any, Any], Any]] = {
     E.GE: operator.ge,
 }
 _RIGHT_IDENTITY = {E.Add: 0, E.Sub: 0, E.Mul: 1, E.Div: 1, E.FloorDiv: 1, E.And: 1, E.Or: 0}
+_ORDERING = (E.Compare, E.Min, E.Max)
 _LEFT_IDENTITY = {E.Add: 0, E.Mul: 1, E.And: 1, E.Or: 0}
 
 
@@ -245,11 +258,10 @@ def fold(kind: type[E.Binary], a: PrimExpr, b: PrimExpr) -> PrimExpr | None:
 def binary(kind: type[E.Binary], a: Any, b: Any) -> PrimExpr:
     if kind in (E.And, E.Or):
         a, b = truth(a), truth(b)
-    elif issubclass(kind, E.Compare):
+    elif issubclass(kind, _ORDERING):
         a, b = _meet(a, b)
-        # Promoting to the unsigned type would make -1 greater than 1.
         if a.dtype is not b.dtype and {a.dtype.kind, b.dtype.kind} == {"int", "uint"}:
-            a, b = (cast(v, INT64) if v.dtype.bits < 64 else v for v in (a, b))
+            return _across_signs(kind, a, b)
     left, right = unify(a, b)
     if not left.dtype.is_number:
         raise TypeMismatchError(f"expected numbers, but `{left}` is {left.dtype}")
@@ -257,6 +269,22 @@ def binary(kind: type[E.Binary], a: Any, b: Any) -> PrimExpr:
         left, right = cast(left, INT32), cast(right, INT32)
     folded = fold(kind, left, right)
     return kind(left, right) if folded is None else folded
+
+
+def _across_signs(kind: type[E.Binary], a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """Order a signed and an unsigned value. In the unsigned type, -1 would be greater than 1."""
+    common = common_dtype(a.dtype, b.dtype)
+    ordered = binary(kind, cast(a, common), cast(b, common))
+    signed, unsigned = (a, b) if a.dtype.kind == "int" else (b, a)
+    if common.kind == "int" or (isinstance(signed, IntImm) and signed.value >= 0):
+        return ordered
+    if kind is E.Min:
+        return select(signed < 0, cast(signed, INT64), cast(ordered, INT64))
+    if kind is E.Max:
+        return select(signed < 0, unsigned, ordered)
+    if kind in (E.EQ, E.NE):  # which must stay nodes that Python can test
+        return kind(logical_or(signed < 0, ne(cast(a, common), cast(b, common))), const(False))
+    return select(signed < 0, MEANINGS[kind](*((-1, 0) if signed is a else (0, -1))), ordered)
 
 
 def _builder(kind: type[E.Binary]) -> Callable[[Any, Any], PrimExpr]:
@@ -341,8 +369,9 @@ def conjuncts(condition: PrimExpr | None) -> list[PrimExpr]:
 
 
 def select(condition: Any, a: Any, b: Any, kind: type[E.Select] = E.Select) -> PrimExpr:
-    test = truth(condition)
-    left, right = unify(a, b)
+    test, (left, right) = truth(condition), _meet(a, b)
+    common = common_dtype(left.dtype, right.dtype)
+    left, right = cast(left, common), cast(right, common)
     if test.dtype.lanes > 1:
         left, right = broadcast(left, test.dtype.lanes), broadcast(right, test.dtype.lanes)
     return kind(test, left, right)

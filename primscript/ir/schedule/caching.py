@@ -7,6 +7,7 @@ from typing import Any
 
 from primscript.ir.analysis.access import Access, footprint, hull
 from primscript.ir.analysis.coverage import first_unwritten
+from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import Extent
@@ -22,7 +23,6 @@ from primscript.ir.schedule.dataflow import Dataflow, covers_axes, in_domain, re
 from primscript.ir.schedule.inline import rewrite_accesses
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.placement import Spans, accesses_in, nest_over
-from primscript.ir.schedule.reduction import reduction_of
 from primscript.ir.schedule.site import Kernel, Site, common_site, edit, insert, key_of, position
 
 Staged = tuple[Kernel, S.Block]

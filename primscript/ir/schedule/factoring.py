@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from primscript.ir.analysis.reduction import Reduction, reduction_of
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -15,7 +16,6 @@ from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.lower_init import init_nest, loop_variables, why_init_must_stay, without_init
 from primscript.ir.schedule.caching import Staged, allocate
 from primscript.ir.schedule.legality import still_concurrent
-from primscript.ir.schedule.reduction import Reduction, reduction_of
 from primscript.ir.schedule.site import Site, renewed
 
 
@@ -98,10 +98,8 @@ def _factorable(loop: Site[S.For]) -> tuple[Site[S.Block], list[S.For], Reductio
         raise ScheduleError(f"{loop.name} must hold exactly one block, but it holds {len(blocks)}")
     block, stmt = blocks[0], blocks[0].stmt
     found = reduction_of(stmt)
-    if found is None or found.identities is None:
-        raise ScheduleError(
-            f"{block.name} is not a reduction whose steps can be regrouped, with a known identity"
-        )
+    if found is None:
+        raise ScheduleError(f"{block.name} is not a reduction whose combiner is proved associative")
     nest: list[S.For] = []
     for site in reversed(block.loops):
         if site.stmt.body is not (nest[0] if nest else stmt):
@@ -133,7 +131,6 @@ def _partial_block(
     block: S.Block, nest: list[S.For], lane: S.Axis, found: Reduction, places: list[E.BufferLoad]
 ) -> S.Block:
     """The block that reduces into the partial results. Axes that used the factored loop fall apart."""
-    assert found.identities is not None
     axes, by_loop, values = [lane], {lane.value: lane.var}, {}
     for axis in block.axes:
         used = set(find(axis.value, Var))

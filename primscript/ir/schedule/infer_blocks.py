@@ -12,6 +12,7 @@ from typing import Any
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.dependence import carried
+from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
@@ -24,7 +25,6 @@ from primscript.ir.passes.remove_blocks import remove_blocks
 from primscript.ir.passes.simplify import is_inside, jumps_out
 from primscript.ir.schedule.dataflow import uses
 from primscript.ir.schedule.distribute import Irregular, Piece, distribute
-from primscript.ir.schedule.reduction import reduction_in
 from primscript.ir.schedule.single_writer import single_writers, standard_nest
 from primscript.ir.schedule.site import Kernel, renewed
 
@@ -156,20 +156,8 @@ def _as_nest(piece: Piece, known: Analyzer) -> S.Stmt:
 
 
 def _is_reduction(store: S.BufferStore, known: Analyzer) -> bool:
-    found = reduction_in(store)
-    if found is None:
+    if reduction_in(store) is None:
         return False
     # In `same = same and A[i] == B[i]`, the accumulator may be all that keeps the loads in bounds.
     guarded = find(store.value, E.BufferLoad) if isinstance(store.value, E.And | E.Or) else []
-    if not all(is_inside(known, load) for load in guarded):
-        return False
-    # Of the combiners that only trials vouch for, take just `if x > best: best = x`.
-    result = found.results[0]
-    chooses = isinstance(result, E.Select) and {result.true_value, result.false_value} == {
-        *found.left,
-        *found.right,
-    }
-    test = result.condition if isinstance(result, E.Select) else None
-    return found.identities is not None or (
-        chooses and isinstance(test, E.Compare) and {test.a, test.b} == {*found.left, *found.right}
-    )
+    return all(is_inside(known, load) for load in guarded)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.reduction import plain_stores
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
@@ -26,7 +27,6 @@ from primscript.ir.schedule.placement import (
     require_intermediate,
     require_same_flow,
 )
-from primscript.ir.schedule.reduction import plain_stores
 from primscript.ir.schedule.site import Kernel, Site, common_site, edit, position
 
 

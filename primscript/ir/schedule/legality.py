@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import Conflict, agreed_loops, carried, pairs
+from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
@@ -14,7 +15,6 @@ from primscript.ir.core.errors import ScheduleError
 from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.passes.simplify import jumps_out
 from primscript.ir.schedule.dataflow import is_harmless, uses
-from primscript.ir.schedule.reduction import reduction_of
 from primscript.ir.schedule.site import Kernel, Site
 
 

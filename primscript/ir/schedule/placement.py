@@ -9,6 +9,7 @@ from typing import Any
 from primscript.ir.analysis.access import Access, Box, Footprint, footprint, hull
 from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import agreed_loops, carried
+from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import leaf
@@ -35,7 +36,6 @@ from primscript.ir.schedule.dataflow import (
 )
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.loops import with_ranges
-from primscript.ir.schedule.reduction import reduction_of
 from primscript.ir.schedule.site import Kernel, Site, common_site, insert, position
 
 Spans = dict[Var, Extent]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import agreed_loops, pairs
+from primscript.ir.analysis.reduction import plain_stores, reduction_of
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
@@ -15,7 +16,6 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute
 from primscript.ir.passes.simplify import is_inside
 from primscript.ir.schedule.dataflow import uses
-from primscript.ir.schedule.reduction import plain_stores, reduction_of
 from primscript.ir.schedule.site import renewed
 
 
@@ -110,7 +110,7 @@ def _first_use(axis: S.Axis, store: S.BufferStore) -> int:
 def _accumulated_apart(stmt: S.Stmt, block: S.Block, known: Analyzer) -> list[S.Stmt]:
     """`C += sum` as `total = sum`, from the identity, and then `C += total`."""
     found = reduction_of(block)
-    if found is None or found.identities is None or len(found.places) > 1:
+    if found is None or len(found.places) > 1:
         return [stmt]
     spatial = [axis for axis in block.axes if axis.kind == "spatial"]
     place = found.places[0]

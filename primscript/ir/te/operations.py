@@ -12,13 +12,14 @@ from typing import Any
 from primscript.ir.arith import Analyzer, simplify
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer, make_buffer
-from primscript.ir.core.dtype import dtype_of
+from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType, dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, substitute
 from primscript.ir.core.stmt import Evaluate, Stmt, make_attrs
+from primscript.ir.core.tracing import tracing
 from primscript.ir.te.reducers import Reduce
 from primscript.ir.te.tensor import (
     IterVar,
@@ -125,10 +126,28 @@ def compute(
     extents = _shape(shape)
     names = _index_names(name, fcompute, len(extents), varargs_names)
     axes = [make_axis(index, (0, extent)) for index, extent in zip(names, extents, strict=True)]
-    values = as_list(fcompute(*(axis.var for axis in axes)))
-    body = [value() if isinstance(value, Tensor) else ops.as_expr(value) for value in values]
+    body = _traced(fcompute, axes)
     _check_body(name, body)
     return _results(ComputeOp(name, axes, body, tag or _TAG.get(), make_attrs(attrs)))
+
+
+def _traced(fcompute: Callable[..., Any], axes: list[IterVar], default: DType = FLOAT32) -> list[PrimExpr]:
+    """The formula. A Python float that meets no float is a float64 if the formula reads or gives one."""
+    uses = []
+
+    def default_float() -> DType:
+        uses.append(default)
+        return default
+
+    with tracing(default_float):
+        values = as_list(fcompute(*(axis.var for axis in axes)))
+        body = [value() if isinstance(value, Tensor) else ops.as_expr(value) for value in values]
+    if FLOAT32 in uses and FLOAT64 in [
+        *(v.dtype for v in body),
+        *(t.dtype for t in tensors_read(tuple(body))),
+    ]:
+        return _traced(fcompute, axes, FLOAT64)
+    return body
 
 
 @contextlib.contextmanager

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from primscript.ir.core import ops
-from primscript.ir.core.dtype import INT32, DType
+from primscript.ir.core.dtype import FLOAT32, FLOAT64, INT32, DType
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.node import data, ignored, node, set_field
+from primscript.ir.core.tracing import tracing
 from primscript.ir.te.tensor import IterVar, as_list
 
 
@@ -64,7 +65,8 @@ class CommReducer:
         return self._typed(self.fidentity(*dtypes), like, "its identity")
 
     def combine(self, a: Sequence[PrimExpr], b: Sequence[PrimExpr]) -> tuple[PrimExpr, ...]:
-        result = self.fcombine(a[0], b[0]) if len(a) == 1 else self.fcombine(tuple(a), tuple(b))
+        with tracing(lambda: FLOAT64 if any(value.dtype == FLOAT64 for value in a) else FLOAT32):
+            result = self.fcombine(a[0], b[0]) if len(a) == 1 else self.fcombine(tuple(a), tuple(b))
         return self._typed(result, a, "its combination")
 
 

@@ -29,6 +29,7 @@ class IRBuilder:
         self.span: Span | None = None
         self.comments: list[str] = []
         self.comment_beside = ""
+        self.built = 0  # how many statements
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)

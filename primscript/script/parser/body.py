@@ -40,6 +40,8 @@ _NOT_A_PLACE = "a kernel can assign only to a name or to an element of a buffer"
 
 
 class BodyParser(LineParser):
+    evaluate: KernelEvaluator
+
     def __init__(self, file: SourceFile, function: ast.FunctionDef, names: Names) -> None:
         super().__init__(file, KernelEvaluator(names, file.span(function, header_only=True)))
         self.names = names
@@ -185,7 +187,9 @@ class BodyParser(LineParser):
             if function is reversed and len(node.args) == 1:
                 inner = self.iterable(node.args[0].value)
                 return inner.reversed() if isinstance(inner, loops.LoopFrame) else reversed(inner)
-        return self.evaluate(node)
+        values = self.evaluate(node)
+        self.evaluate.check_can_consume(values)
+        return values
 
     @contextlib.contextmanager
     def loop(self, depth: int) -> Iterator[None]:
@@ -198,7 +202,7 @@ class BodyParser(LineParser):
         if isinstance(values, Operand):
             raise ScriptError(f"cannot loop over `{values}`; write range({values})")
         values = frozen(values)
-        with self.loop(0):
+        with self.loop(0), self.unrolling():
             for value in self.repetitions(tree, values):
                 self.body(node.body, tree.body, [(node.target, value)])
 
@@ -213,7 +217,8 @@ class BodyParser(LineParser):
     def While(self, node: cst.While, tree: ast.While) -> None:
         if node.orelse:
             raise ScriptError("a kernel's `while` can have no `else`")
-        with statements.While(self.condition(node.test)), self.loop(1):
+        with statements.While(True) as frame, self.loop(1):
+            frame.condition = statements.condition_of(self.condition(node.test))
             self.nested("loop", node.body, tree.body)
 
     def If(self, node: cst.If, tree: ast.If) -> None:

@@ -15,6 +15,7 @@ from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import IntImm
 from primscript.ir.core.functions import FUNCTIONS
 from primscript.ir.core.operators import Operand
+from primscript.ir.core.tracing import call_as_user, default_float
 from primscript.script.ir_builder.tir import loops, statements
 from primscript.script.ir_builder.tir.annotations import SCALAR_TYPES
 
@@ -28,6 +29,31 @@ def _whole(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return function
 
 
+def _int(value: Any) -> Any:
+    """Python's integers do not wrap, so this widens."""
+    dtype = ops.as_expr(value).dtype
+    if dtype.is_float:
+        return _whole(lambda value: value)(value)
+    return value if dtype.bits == 64 else ops.cast(value, "int64" if dtype.bits == 32 else "int32")
+
+
+def _float(value: Any) -> Any:
+    return ops.cast(value, ops.promote(ops.as_expr(value).dtype, default_float()))
+
+
+def _round(number: Any, ndigits: int | None = None) -> Any:
+    if ndigits is None:
+        return _whole(FUNCTIONS["round"])(number)
+    raise TypeMismatchError("`round` takes no digits in a kernel; for two, write T.round(x * 100) / 100")
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    log = FUNCTIONS["log"]
+    if base is None:
+        return log(x)
+    return log(x) / (log(base) if isinstance(base, Operand) else math.log(base))
+
+
 def _over_all(combine: Callable[..., Any]) -> Callable[..., Any]:
     def function(*args: Any) -> Any:
         values = list(args[0]) if len(args) == 1 else args
@@ -39,9 +65,10 @@ def _over_all(combine: Callable[..., Any]) -> Callable[..., Any]:
 _RUNTIME_VERSIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): FUNCTIONS[name] for name in FUNCTIONS if callable(getattr(math, name, None))},
     **{getattr(math, name): _whole(FUNCTIONS[name]) for name in ("floor", "ceil", "trunc")},
-    round: _whole(FUNCTIONS["round"]),
-    int: _whole(lambda value: value),
-    float: lambda value: value if ops.as_expr(value).dtype.is_float else ops.cast(value, "float32"),
+    math.log: _log,
+    round: _round,
+    int: _int,
+    float: _float,
     bool: ops.truth,
     min: _over_all(FUNCTIONS["min"]),
     max: _over_all(FUNCTIONS["max"]),
@@ -77,13 +104,16 @@ def call(function: Any, args: list[Any], options: dict[str, Any]) -> Any:
     # A constant of the IR counts as well as a Python number does.
     is_countable = function is range and all(isinstance(value, IntImm) for value in operands)
     if operands and function in _RUNTIME_VERSIONS and not is_countable:
-        return _RUNTIME_VERSIONS[function](*args, **options)
+        version = _RUNTIME_VERSIONS[function]
+    else:
+        version = _EFFECTS.get(function, function)
     try:
-        return _EFFECTS.get(function, function)(*args, **options)
+        # A dict of variables is made for `T.Let`, and hides nothing.
+        return dict(*args, **options) if function is dict else call_as_user(version, *args, **options)
     except TypeError as error:
         if not operands or isinstance(error, TypeMismatchError):
             raise
         raise TypeMismatchError(
-            f"`{function.__name__}` cannot take `{operands[0]}`, which is only known when the kernel runs; "
-            "use the functions of T, or a loop"
+            f"`{function.__name__}` cannot be called like this with `{operands[0]}`, which is only known "
+            "when the kernel runs; use the functions of T, or a loop"
         ) from error

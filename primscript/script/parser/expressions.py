@@ -23,8 +23,10 @@ from primscript.ir.core.errors import BoundsError, ScriptError, TypeMismatchErro
 from primscript.ir.core.node import descend, set_field
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.span import Span
+from primscript.ir.core.tracing import call_as_user
 from primscript.script.ir_builder.tir.spellings import BUFFER_METHODS, sliced
 from primscript.script.parser import builtins
+from primscript.script.parser.comparisons import compare, has_operand
 from primscript.script.parser.failures import located
 from primscript.script.parser.syntax import Text
 
@@ -50,19 +52,6 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "Plus": operator.pos,
     "BitInvert": operator.invert,
 }
-# For Python values, and for operands. Python would turn `1 < i` into `i > 1`.
-_COMPARISONS: dict[str, tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]] = {
-    "Equal": (operator.eq, ops.eq),
-    "NotEqual": (operator.ne, ops.ne),
-    "LessThan": (operator.lt, ops.lt),
-    "LessThanEqual": (operator.le, ops.le),
-    "GreaterThan": (operator.gt, ops.gt),
-    "GreaterThanEqual": (operator.ge, ops.ge),
-    "Is": (operator.is_, operator.is_),
-    "IsNot": (operator.is_not, operator.is_not),
-    "In": (lambda a, b: a in b, lambda a, b: ops.any_of(*(ops.eq(a, item) for item in b))),
-    "NotIn": (lambda a, b: a not in b, lambda a, b: ops.all_of(*(ops.ne(a, item) for item in b))),
-}
 
 
 def combine(operation: str, left: Any, right: Any) -> Any:
@@ -70,17 +59,6 @@ def combine(operation: str, left: Any, right: Any) -> Any:
     if type(left) is Buffer or type(right) is Buffer:
         ops.as_expr(left if type(left) is Buffer else right)  # which says that it must be indexed
     return BINARY[operation](left, right)
-
-
-def _compare(symbol: cst.BaseCompOp, left: Any, right: Any) -> Any:
-    plain, symbolic = _COMPARISONS[type(symbol).__name__]
-    sides = (
-        [left, *right] if isinstance(symbol, cst.In | cst.NotIn) and ops.is_operand(left) else [left, right]
-    )
-    if type(left) is Buffer and ops.is_operand(right):
-        ops.as_expr(left)  # which says that it must be indexed
-    builds = any(isinstance(side, Operand) for side in sides) and all(map(ops.is_operand, sides))
-    return (symbolic if builds else plain)(left, right)
 
 
 def is_runtime(value: object) -> bool:
@@ -184,7 +162,7 @@ class Evaluator:
         return (yield from self.elements(node.elements))
 
     def Set(self, node: cst.Set) -> Steps:
-        return set((yield from self.elements(node.elements)))
+        return call_as_user(set, (yield from self.elements(node.elements)))
 
     def Dict(self, node: cst.Dict) -> Steps:
         result = {}
@@ -219,6 +197,8 @@ class Evaluator:
             raise ScriptError(
                 "a Python sequence needs a constant index; pass it as a buffer, or use T.allocate_const"
             )
+        if isinstance(owner, dict) and has_operand(key):
+            return call_as_user(operator.getitem, owner, key)
         refuse_pointer(owner, node.value)
         if isinstance(owner, E.PrimExpr):
             raise TypeMismatchError(f"`{Text(node.value)}` is a value, not an array; T.Shuffle picks lanes")
@@ -292,8 +272,11 @@ class Evaluator:
         result: Any = None
         for link in node.comparisons:
             step = self.conditionally if is_runtime(result) else functools.partial(self.following, left)
-            right = yield from step(link.comparator)
-            test = _compare(link.operator, left[0], right)
+            other = link.comparator
+            if isinstance(link.operator, cst.In | cst.NotIn) and isinstance(other, cst.Set):
+                other = cst.List(other.elements)  # a set could not hold run-time values
+            right = yield from step(other)
+            test = compare(type(link.operator).__name__, left[0], right)
             result = ops.logical_and(result, test) if is_runtime(result) else test
             if len(node.comparisons) > 1 and not is_runtime(result) and not result:
                 break

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from primscript.ir.core import errors
 from primscript.ir.core.span import Span
 
@@ -22,6 +24,7 @@ def located(error: Exception, span: Span | None) -> errors.Error:
         return error
     kind = next((ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs)), None)
     message = str(error) if kind and not isinstance(error, KeyError) else f"{type(error).__name__}: {error}"
+    message = re.sub(r"[\w.]+\.<locals>\.", "", message)
     if isinstance(error, AttributeError) and error.name and "did you mean" not in message:
         message += errors.suggest(error.name, dir(error.obj))
     result = (kind or errors.ScriptError)(message, span)

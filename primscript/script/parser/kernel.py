@@ -23,8 +23,9 @@ from primscript.script.parser.entry import Definition
 from primscript.script.parser.failures import located
 from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.modules import Members, own_names
-from primscript.script.parser.names import Names, Outside, Widths
+from primscript.script.parser.names import Names, Outside
 from primscript.script.parser.signature import Signature
+from primscript.script.parser.widths import Widths
 
 
 def _parameters(signature: Signature) -> Iterator[tuple[str, Var | Buffer]]:
@@ -50,15 +51,25 @@ def _return_type(signature: Signature) -> DType:
 
 
 def declare(definition: Definition, members: Members) -> function.KernelSignature:
-    signature = Signature(definition, members)
-    params = tuple((name, HANDLE if isinstance(p, Buffer) else p.dtype) for name, p in _parameters(signature))
-    return function.KernelSignature(definition.name, params, _return_type(signature))
+    with IRBuilder(), function.prim_func(check_well_formed=False) as frame:
+        _take_signature(Signature(definition, members), frame)
+        params = tuple((p.name, HANDLE if isinstance(p, Buffer) else p.dtype) for p in frame.params)
+    return function.KernelSignature(definition.name, params, frame.ret_type)
+
+
+def _take_signature(signature: Signature, frame: function.FunctionFrame) -> None:
+    for name, param in _parameters(signature):
+        function.arg(name, param)
+    frame.ret_type = _return_type(signature)
+    if frame.default_float() != frame.least_float and signature.names_float:
+        frame.least_float, frame.params = frame.default_float(), []
+        _take_signature(Signature(signature.definition, signature.members), frame)
 
 
 def parse(definition: Definition, members: Members | None) -> PrimFunc:
     widths = Widths(changed=True)
     while widths.changed:
-        widths.count, widths.changed = 0, False
+        widths = widths.restart()
         try:
             func = _build(definition, members, widths)
         except Exception as error:
@@ -76,12 +87,15 @@ def _build(definition: Definition, members: Members | None, widths: Widths) -> P
         signature.take_comments(builder)
         with function.prim_func(options["private"], check_well_formed=options["check"]) as frame:
             frame.name, frame.doc, frame.names = definition.name, ast.get_docstring(tree), names
-            params = [function.arg(name, param) for name, param in _parameters(signature)]
-            frame.ret_type = _return_type(signature)
+            frame.least_float = widths.least_float
+            _take_signature(signature, frame)
             sizes.update(_named_sizes(frame))
             names.sizes = dict(sizes)
-            bound = [(cst.Name(param.name), param) for param in params]
+            bound = [(cst.Name(param.name), param) for param in frame.params]
             BodyParser(definition.file, tree, names).body(signature.node.body, tree.body, bound)
+            frame.statements = widths.keep_python_integers(frame.statements)
+            if signature.names_float and frame.default_float() != frame.least_float:  # by `T.match_buffer`
+                widths.least_float, widths.changed = frame.default_float(), True
     func: PrimFunc = builder.get()
     return func
 

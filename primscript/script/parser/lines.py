@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import libcst as cst
@@ -19,6 +21,23 @@ from primscript.script.parser.source import SourceFile
 from primscript.script.parser.syntax import Line
 
 
+class _Unrolling:
+    def __init__(self, builder: IRBuilder) -> None:
+        self.builder, self.start, self.parsed = builder, builder.built, 0
+
+    def count_statement(self) -> None:
+        self.parsed += 1
+        # Statements that build nothing, such as an `if` on a Python value, are cheaper but not free.
+        if max(self.builder.built - self.start, self.parsed // 5) > limits.UNROLLED_STATEMENTS:
+            raise LimitError(
+                f"loops over Python values and macros make more than {limits.UNROLLED_STATEMENTS} "
+                "statements here; loop with `range`"
+            )
+
+
+_unrolling: ContextVar[_Unrolling | None] = ContextVar("unrolling", default=None)
+
+
 class LineParser:
     """Each method of a subclass that is named after a kind of statement parses that kind."""
 
@@ -28,6 +47,8 @@ class LineParser:
     def statement(self, line: Line) -> None:
         span = self.point_at(line)
         try:
+            if (unrolling := _unrolling.get()) and unrolling.builder is self.builder:
+                unrolling.count_statement()
             getattr(self, type(line.node).__name__, self.unsupported)(line.node, line.tree)
         except Exception as error:
             raise located(error, span)  # noqa: B904
@@ -48,6 +69,16 @@ class LineParser:
         if self.builder.comment_beside:
             self.builder.comments.append(self.builder.comment_beside)
             self.builder.comment_beside = ""
+
+    @contextlib.contextmanager
+    def unrolling(self) -> Iterator[None]:
+        """Around a loop over Python values or a macro's body. Those inside it share its limit."""
+        outer = _unrolling.get()
+        token = _unrolling.set(outer if outer and outer.builder is self.builder else _Unrolling(self.builder))
+        try:
+            yield
+        finally:
+            _unrolling.reset(token)
 
     def repetitions(self, loop: ast.For, values: Iterable[Any]) -> Iterator[Any]:
         """The values of a loop that is unrolled now, which may be endless."""

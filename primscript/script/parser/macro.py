@@ -27,8 +27,9 @@ from primscript.script.parser.entry import Definition
 from primscript.script.parser.expressions import identifier
 from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.modules import Members
-from primscript.script.parser.names import Names, Outside, Widths, frozen
+from primscript.script.parser.names import Names, Outside, frozen
 from primscript.script.parser.source import SourceFile, is_decorated
+from primscript.script.parser.widths import Widths
 
 
 class _Returned(BaseException):
@@ -51,7 +52,8 @@ class _MacroBody(BodyParser):
     def expand(self, node: cst.FunctionDef, tree: ast.FunctionDef, arguments: dict[str, Any]) -> Any:
         self.frame, self.start = self.builder.frames[-1], self.evaluate.emitted()
         try:
-            self.body(node.body, tree.body, [(cst.Name(name), value) for name, value in arguments.items()])
+            with self.unrolling():
+                self.body(node.body, tree.body, [(cst.Name(name), v) for name, v in arguments.items()])
         except _Returned:
             return self.result
         return None

@@ -24,6 +24,7 @@ from primscript.script.ir_builder.tir.annotations import MetaVar
 from primscript.script.ir_builder.tir.frames import BodyFrame
 from primscript.script.parser.entry import UNBOUND
 from primscript.script.parser.lookahead import Lookahead
+from primscript.script.parser.widths import Widths
 
 
 class Outside(Mapping[str, Any]):
@@ -56,18 +57,6 @@ def look_outside(name: str, outside: Mapping[str, Any], own: Iterable[str]) -> A
     except UnknownNameError as error:
         hint = suggest(name, own)
         raise UnknownNameError(f"`{name}` is not defined{hint}") if hint else error from None
-
-
-@dataclass
-class Widths:
-    """The dtypes of mutable locals that have no annotation.
-
-    If such a local is later given a wider value, the kernel is parsed again with that dtype.
-    """
-
-    dtypes: dict[int, DType] = field(default_factory=dict)
-    count: int = 0
-    changed: bool = False
 
 
 @dataclass
@@ -231,11 +220,11 @@ class Names(Mapping[str, Any]):
             self._allocate(name, local, value)
         assert local.buffer is not None
         dtype = local.buffer.dtype
-        wider = dtype if local.key is None else ops.promote(dtype, ops.as_expr(value, dtype).dtype)
+        meet = ops.promote if local.is_literal else ops.common_dtype
+        wider = dtype if local.key is None else meet(dtype, ops.as_expr(value, dtype).dtype)
         can_widen = local.is_literal or (wider.is_float, wider.lanes) == (dtype.is_float, dtype.lanes)
         if local.key is not None and wider != dtype and can_widen:
-            self.widths.dtypes[local.key] = ops.promote(wider, self.widths.dtypes.get(local.key, wider))
-            self.widths.changed = True
+            self.widths.widen(local.key, wider)
             value = ops.const(0, dtype)
         statements.buffer_store(local.buffer, value, ())
 
@@ -245,6 +234,8 @@ class Names(Mapping[str, Any]):
         dtype = self.widths.dtypes.get(local.key, ops.as_expr(value).dtype)
         assert local.home is not None
         local.buffer = Buffer(name, (), dtype, SCALAR)
+        if isinstance(value, int) and dtype == "int32":
+            self.widths.counters[local.buffer] = local.key
         builder = IRBuilder.current()
         comments = builder.take_comments() if local.home is builder.frames[-1] else None
         local.home.statements.append(S.Allocate(local.buffer, span=builder.span, comments=comments))

@@ -6,24 +6,35 @@ An expression is only built where Python would compute it, and runs later as par
 from __future__ import annotations
 
 import collections
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import libcst as cst
 
 from primscript.ir.core import expr as E
+from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.errors import ScriptError
+from primscript.ir.core.functions import CONSTRUCTORS
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import children, post_order
 from primscript.ir.core.span import Span
 from primscript.script.ir_builder.base import IRBuilder
+from primscript.script.ir_builder.tir.frames import BodyFrame
+from primscript.script.ir_builder.tir.loops import LoopFrame
+from primscript.script.ir_builder.tir.statements import BranchFrame, WhileFrame
 from primscript.script.parser.expressions import Evaluator
 from primscript.script.parser.names import Names, frozen
+from primscript.script.parser.varying import varies
 
 _MUTATORS = {
     *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
     *("update", "setdefault", "popitem", "add", "discard"),
 }
+
+
+_CONTROL = (LoopFrame, WhileFrame, BranchFrame)
 
 
 def _must_run_once(item: object) -> bool:
@@ -64,10 +75,40 @@ class KernelEvaluator(Evaluator):
         if isinstance(owner, list | dict | set) and function.__name__ in _MUTATORS:
             self.scopes.check_can_change(owner)
             args = frozen(args)
+        inputs, before = (owner, *args, *options.values()), self.emitted()
+        for value in inputs:
+            self.check_can_consume(value)
         result = super().call(function, args, options)
         if _must_run_once(result):
             self.effects.append(result)
+        if function is CONSTRUCTORS["Cast"]:
+            self.scopes.widths.written_casts.add(result)
+        again = functools.partial(super().call, function, args, options)
+        repeats = self.control_frame(LoopFrame, WhileFrame) and self.emitted() == before
+        if repeats and not any(map(self.is_made_here, inputs)) and varies(function, result, again):
+            raise ScriptError(
+                "this call gives another value each time, but Python makes it only once, while the "
+                "kernel is parsed; call it ahead of the loop, or pass the values in a buffer"
+            )
+        if (frame := self.control_frame(*_CONTROL)) and not ops.is_operand(result) and result is not None:
+            frame.made[id(result)] = result
         return result
+
+    def is_made_here(self, value: Any) -> bool:
+        """Whether a call in the innermost loop or branch gave this object, so that each pass has its own."""
+        frame = self.control_frame(*_CONTROL)
+        return frame is None or id(value) in frame.made
+
+    def control_frame(self, *kinds: type[BodyFrame]) -> BodyFrame | None:
+        """The innermost open frame of these kinds."""
+        return next((frame for frame in reversed(self.frames) if isinstance(frame, kinds)), None)
+
+    def check_can_consume(self, value: Any) -> None:
+        if isinstance(value, Iterator) and not self.is_made_here(value):
+            raise ScriptError(
+                "a Python iterator cannot advance inside a loop or branch that runs in the kernel; "
+                "pass the values in a buffer"
+            )
 
 
 def _refuse_repeats(root: E.PrimExpr, effects: list[Any]) -> None:

@@ -22,7 +22,8 @@ class Signature:
     """Evaluates a function's annotations. Each may use the parameters before it."""
 
     def __init__(self, definition: Definition, members: Members | None) -> None:
-        self.definition = definition
+        self.definition, self.members = definition, members
+        self.names_float = False  # whether an annotation so far is Python's `float`
         self.node = syntax.parse_function(definition.file, definition.tree)
         self.span = definition.file.span(definition.tree, header_only=True)
         self.earlier: dict[str, Any] = {}
@@ -33,10 +34,14 @@ class Signature:
     def annotation(self, key: str, node: cst.Annotation | None) -> Any:
         """Python's own value for an annotation if it has one, since it saw every enclosing variable."""
         value = self.definition.annotations.get(key, "")
-        if node is None or not isinstance(value, str):
-            return None if node is None else value
-        value = self.evaluate(node.annotation)
-        return self.evaluate(cst.parse_expression(value)) if isinstance(value, str) else value
+        if node is None:
+            return None
+        if isinstance(value, str):
+            value = self.evaluate(node.annotation)
+        if isinstance(value, str):
+            value = self.evaluate(cst.parse_expression(value))
+        self.names_float = self.names_float or value is float
+        return value
 
     def parameters(self) -> Iterator[tuple[str, Any]]:
         given = self.node.params

@@ -95,13 +95,18 @@ def test_rfactor_of_argmax(n, which):
     ("init", "update"),
     [
         ("5", "C[vi] + A[vi, vk]"),
-        ("2", "A[vi, vk] * C[vi]"),
+        ("2", "A[vi, vk] if A[vi, vk] > C[vi] else C[vi]"),
         ("0", "T.max(C[vi], A[vi, vk])"),
         ("A[vi, 0]", "T.min(A[vi, vk], C[vi])"),
     ],
 )
 def test_rfactor_counts_the_initial_value_once(init, update):
     check(reduction(init, update), factored("C"))
+
+
+@pytest.mark.parametrize("update", ["A[vi, vk] * C[vi]", "T.max(C[vi] + A[vi, vk], 0)"])
+def test_rfactor_needs_a_proof(update):
+    refused(reduction("1", update), factored("C"), "proved associative")
 
 
 def test_rfactor_of_fused_reduce_axes():

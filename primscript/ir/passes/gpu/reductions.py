@@ -17,6 +17,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from primscript.ir.analysis.reduction import Reduction, plain_stores, reduction_of
 from primscript.ir.analysis.symbols import definitions, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
@@ -28,7 +29,6 @@ from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace, rewrite, substitute
 from primscript.ir.passes.gpu.threads import BLOCKS, SHUFFLE, THREADS, is_thread_loop, thread_loops, unbound
-from primscript.ir.schedule.reduction import Reduction, plain_stores, reduction_of
 
 # One thread adds up this many values sooner than a tree with its barriers would.
 _SERIAL_TAIL = 8
@@ -96,7 +96,7 @@ class _Reduction:
         threads = [loop.thread for loop in (*loops, *spatial) if is_thread_loop(loop)]
         if len(set(threads)) < len(threads) or not set(BLOCKS).isdisjoint(threads):
             return None
-        if reducer is None or reducer.identities is None or (initial := _initial(block, reducer)) is None:
+        if reducer is None or (initial := _initial(block, reducer)) is None:
             return None
         reduced = {loop.loop_var for loop in loops}
         wanted = ops.all_of(*(part for part in conditions if reduced.isdisjoint(symbols(part))))
@@ -120,7 +120,7 @@ class _Reduction:
         first = ops.all_of(self.wanted, *(ops.eq(loop.loop_var, loop.start) for loop in team))
         seeds = [
             start if structural_equal(start, identity) else ops.if_then_else(first, start, identity)
-            for start, identity in zip(self._starts(), self.reducer.identities or (), strict=True)
+            for start, identity in zip(self._starts(), self.reducer.identities, strict=True)
         ]
         targets = {
             place.buffer: partial for place, partial in zip(self.reducer.places, partials, strict=True)

@@ -12,6 +12,7 @@ from primscript.ir.core.dtype import HANDLE, INT64, SCALARS, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.operators import Operand
+from primscript.ir.core.tracing import default_float, user_frame
 from primscript.script.ir_builder.tir import spellings
 from primscript.script.ir_builder.tir.buffers import decl_buffer, describe
 
@@ -69,7 +70,13 @@ class _DimMeta(type, Operand):  # type: ignore[misc]
         return ops.size_symbol(cls.__name__)
 
     # `typing` compares and hashes the classes in an annotation.
-    __eq__, __ne__, __hash__ = type.__eq__, type.__ne__, type.__hash__  # type: ignore[assignment]
+    __hash__ = type.__hash__
+
+    def __eq__(cls, other: object) -> Any:
+        return ops.eq(cls, other) if isinstance(other, int) and user_frame() else cls is other
+
+    def __ne__(cls, other: object) -> Any:
+        return ops.ne(cls, other) if isinstance(other, int) and user_frame() else cls is not other
 
     def __bool__(cls) -> bool:
         return True
@@ -125,7 +132,9 @@ def annotated_dtype(annotation: object) -> DType:
     """The dtype that a scalar's annotation names."""
     if isinstance(annotation, Var):
         return annotation.dtype
-    if isinstance(annotation, ScalarType | str) or any(annotation is kind for kind in (int, float, bool)):
+    if annotation is float:
+        return default_float()
+    if isinstance(annotation, ScalarType | str) or annotation is int or annotation is bool:
         return dtype_of(annotation)
     raise TypeMismatchError(f"expected a type such as T.int32 or T.Buffer(...), but found {annotation!r}")
 

@@ -18,6 +18,7 @@ class BodyFrame(Frame):
 
     def __init__(self) -> None:
         self.statements: list[Stmt] = []
+        self.made: dict[int, object] = {}  # by id, the Python objects that the parser's calls made here
 
     def build(self, body: Stmt) -> Stmt:
         raise NotImplementedError
@@ -54,6 +55,7 @@ class SimpleFrame(BodyFrame):
 
 
 def append(builder: IRBuilder, stmt: Stmt) -> None:
+    builder.built += 1
     if not builder.frames:
         builder.result = seq(builder.result, stmt) if isinstance(builder.result, Stmt) else stmt
     elif isinstance(frame := builder.frames[-1], BodyFrame):

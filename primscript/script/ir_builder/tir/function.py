@@ -9,13 +9,14 @@ from typing import Any
 from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer, BufferRegion, Range
-from primscript.ir.core.dtype import HANDLE, VOID, DType, dtype_of
+from primscript.ir.core.dtype import FLOAT32, FLOAT64, HANDLE, VOID, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import FuncCall, PrimExpr, Var
 from primscript.ir.core.functions import argument
 from primscript.ir.core.module import GlobalVar, PrimFunc
 from primscript.ir.core.node import replace, substitute
 from primscript.ir.core.stmt import MatchBuffer, make_attrs
+from primscript.ir.core.tracing import tracing
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.ir import deliver
 from primscript.script.ir_builder.tir.frames import BodyFrame, emit
@@ -34,6 +35,21 @@ class FunctionFrame(BodyFrame):
         self.ret_type = VOID
         self.names: Any = None  # the parser's, for the macros that the kernel calls
         self.replacements: dict[Var, PrimExpr] = {}  # such as a handle, once it is matched
+        self.least_float = FLOAT32
+        self._tracing = tracing(self.default_float)
+
+    def default_float(self) -> DType:
+        """The dtype of a Python float that meets no float."""
+        dtypes = (self.ret_type, *(param.dtype for param in self.params))
+        return FLOAT64 if any(dtype.scalar == FLOAT64 for dtype in dtypes) else self.least_float
+
+    def entered(self) -> Any:
+        self._tracing.__enter__()
+        return self
+
+    def __exit__(self, kind: object, *error: object) -> None:
+        self._tracing.__exit__(None, None, None)
+        super().__exit__(kind, *error)
 
     def finish(self) -> None:
         body = self.take_body()

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from primscript.ir.analysis.verify import THREADS
+from primscript.ir.arith import Analyzer
 from primscript.ir.core import limits, ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.dtype import INT32, INT64, dtype_of
+from primscript.ir.core.dtype import INT32, INT64, UINT64, DType, dtype_of
 from primscript.ir.core.errors import LimitError, ProgramError, TypeMismatchError, suggest
-from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.node import replace, substitute
+from primscript.ir.core.expr import IntImm, PrimExpr, Var, int_value
+from primscript.ir.core.node import find, replace, substitute
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir.frames import BodyFrame
+from primscript.script.ir_builder.tir.function import FunctionFrame
 from primscript.script.ir_builder.tir.statements import snapshot
 
 __all__ = [
@@ -73,26 +75,84 @@ def _loop(
     thread: str = "",
 ) -> LoopFrame:
     start, stop = (0, start) if stop is None else (start, stop)
-    first, last = ops.unify(ops.index(start), ops.index(stop))
+    first, last = _bounds(start, stop)
     stride = ops.index(1 if step is None else step)
     if first.dtype.lanes > 1:
         raise ProgramError(f"a loop's bounds are scalars, not {first.dtype}")
     if int_value(stride) == 0:
         raise ProgramError("a loop's step cannot be zero")
-    attrs = S.make_attrs(annotations)
     if int_value(stride) == 1:
         var = Var("", dtype_of(dtype or (first.dtype if first.dtype.bits >= 32 else INT32)))
-        return LoopFrame([S.For(var, first, last, _NOTHING, kind, thread, attrs)], [ops.index(var)])
-    # The IR counts the steps from zero. A count can be negative, so it is signed.
-    is_narrow = all(value.dtype.bits < 32 or value.dtype == INT32 for value in (first, stride))
-    var = Var("", dtype_of(dtype or (INT32 if is_narrow else INT64)))
-    first, last, stride = (ops.cast(value, var.dtype) for value in (first, last, stride))
-    first, stride = snapshot(first, "start"), snapshot(stride, "step")
-    if (int_value(stride) or 0) < 0:
-        index, count = first - var * -stride, ops.ceildiv(first - last, -stride)
+        index = ops.index(var)
     else:
-        index, count = first + var * stride, ops.ceildiv(last - first, stride)
-    return LoopFrame([S.For(var, ops.index(0), count, _NOTHING, kind, thread, attrs)], [index])
+        var, index, last = _counted(first, last, stride, dtype)
+        first = ops.index(0)
+    return LoopFrame([S.For(var, first, last, _NOTHING, kind, thread, S.make_attrs(annotations))], [index])
+
+
+def _bounds(start: Any, stop: Any) -> tuple[PrimExpr, PrimExpr]:
+    """Both in one dtype, in which a negative bound stays negative."""
+    bounds = ops.index(start), ops.index(stop)
+    if all(
+        bound.dtype.kind == "uint" or (isinstance(bound, IntImm) and bound.value >= 0) for bound in bounds
+    ):
+        return ops.unify(*bounds)
+    common = ops.common_dtype(bounds[0].dtype, bounds[1].dtype)
+    first, last = (ops.cast(bound, INT64 if common == UINT64 else common) for bound in bounds)
+    return first, last
+
+
+def _counted(
+    first: PrimExpr, last: PrimExpr, stride: PrimExpr, dtype: object
+) -> tuple[Var, PrimExpr, PrimExpr]:
+    """A loop with a step, as one that counts from zero: its variable, its index, and how often it runs."""
+    first, stride = snapshot(first, "start"), snapshot(stride, "step")
+    known = known_here()
+    start, stop, step = map(known.exact, (first, last, stride))
+
+    def fits(kind: DType) -> bool:
+        """Whether the usual formula for the count cannot overflow."""
+        ends = (start, stop, stop - start + step, start - stop - step, stop - start, start - stop)
+        return all(known.fits(end, kind) for end in ends)
+
+    is_narrow = all(value.dtype.bits < 32 or value.dtype == INT32 for value in (first, stride))
+    var = Var("", dtype_of(dtype or (INT32 if is_narrow and fits(INT32) else INT64)))
+    a, b, s = (ops.cast(value, var.dtype) for value in (first, last, stride))
+    if (int_value(s) or 0) < 0:
+        index, count = a - var * -s, ops.ceildiv(a - b, -s)
+    else:
+        index, count = a + var * s, ops.ceildiv(b - a, s)
+    if fits(INT64):
+        return var, index, count
+    return var, ops.cast(index, first.dtype) if first.dtype == UINT64 else index, _wide_count(first, last, s)
+
+
+def _wide_count(first: PrimExpr, last: PrimExpr, step: PrimExpr) -> PrimExpr:
+    """How many steps a range has whose span may need all 64 bits."""
+
+    def upward(low: PrimExpr, high: PrimExpr, size: PrimExpr) -> PrimExpr:
+        span = ops.cast(high, UINT64) - ops.cast(low, UINT64)
+        steps = ops.cast((span - 1) // ops.cast(size, UINT64) + 1, INT64)
+        return ops.select(ops.all_of(low < high, ops.ne(size, 0)), steps, 0)
+
+    last = snapshot(last, "stop")
+    if isinstance(step, IntImm):
+        return upward(first, last, step) if step.value > 0 else upward(last, first, -step)
+    return ops.select(step > 0, upward(first, last, step), upward(last, first, -step))
+
+
+def known_here() -> Analyzer:
+    """What the kernel's sizes, and the loops and lets that are open, say about integers."""
+    known = Analyzer()
+    for frame in IRBuilder.current().frames if IRBuilder.is_in_scope() else ():
+        if isinstance(frame, FunctionFrame):
+            known = Analyzer(find(tuple(param for param in frame.params if param.plan.children), Var))
+        for header in getattr(frame, "headers", ()):
+            known = known.enter_range(header.loop_var, header.start, header.stop)
+        for stmt in getattr(frame, "statements", ()):
+            if isinstance(stmt, S.Bind):
+                known.bind(stmt.var, stmt.value)
+    return known
 
 
 def _loop_maker(kind: S.ForKind, doc: str) -> Callable[..., LoopFrame]:

@@ -13,7 +13,7 @@ from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import Call, PrimExpr, Var
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.script.ir_builder.base import Frame, IRBuilder
-from primscript.script.ir_builder.tir.frames import BodyFrame, SimpleFrame, append, emit
+from primscript.script.ir_builder.tir.frames import BodyFrame, append, emit
 from primscript.script.ir_builder.tir.function import named_dtype, open_function
 
 __all__ = [
@@ -136,10 +136,18 @@ def continue_loop() -> None:
     emit(S.Continue)
 
 
-def While(condition: Any) -> SimpleFrame:
+class WhileFrame(BodyFrame):
+    def __init__(self, condition: PrimExpr) -> None:
+        super().__init__()
+        self.condition = condition
+
+    def build(self, body: S.Stmt) -> S.Stmt:
+        return S.While(self.condition, body)
+
+
+def While(condition: Any) -> WhileFrame:
     """Open a loop that runs while the condition holds."""
-    test = condition_of(condition)
-    return SimpleFrame(lambda body: S.While(test, body))
+    return WhileFrame(condition_of(condition))
 
 
 class IfFrame(Frame):

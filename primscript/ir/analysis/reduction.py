@@ -1,39 +1,39 @@
-"""Recognising a reduction: what it accumulates, and whether the order matters."""
+"""Recognising a reduction: what it accumulates, and that its terms may be regrouped.
+
+A combiner is one of the operations in the table below, or only chooses between its inputs, which
+`selection` proves case by case. Either may stand under conditions that do not involve the accumulators.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import itertools
-import math
 import operator
-import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from primscript.ir.analysis.selection import MOST_ACCUMULATORS, extreme, prove_selection
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.intrinsics import INTRINSICS, call, has_effects
+from primscript.ir.core.intrinsics import call, has_effects
 from primscript.ir.core.node import Node, children, find, post_order, substitute, walk
 
-
-def _extreme(sign: int) -> Callable[[DType], PrimExpr]:
-    return lambda dtype: ops.const(sign * math.inf if dtype.is_float else dtype.int_range[sign > 0], dtype)
+_MOST_GUARDS = 16  # one inside another
 
 
-# Operations whose order is free, each with its identity.
+# Associative and commutative operations, each with its identity. A float sum is only nearly so, but a float
+# product is not at all: a part of it can overflow where the whole does not.
 _OPERATIONS: dict[object, tuple[Callable[..., PrimExpr], Callable[[DType], PrimExpr]]] = {
     E.Add: (E.Add, functools.partial(ops.const, 0)),
     E.Mul: (E.Mul, functools.partial(ops.const, 1)),
-    E.Min: (E.Min, _extreme(1)),
-    E.Max: (E.Max, _extreme(-1)),
+    E.Min: (E.Min, functools.partial(extreme, 1)),
+    E.Max: (E.Max, functools.partial(extreme, -1)),
     E.And: (E.And, functools.partial(ops.const, 1)),
     E.Or: (E.Or, functools.partial(ops.const, 0)),
     "bitwise_or": (functools.partial(call, "bitwise_or"), functools.partial(ops.const, 0)),
@@ -51,7 +51,12 @@ class Reduction:
     left: tuple[Var, ...]
     right: tuple[Var, ...]
     results: tuple[PrimExpr, ...]
-    identities: tuple[PrimExpr, ...] | None
+    identities: tuple[PrimExpr, ...]
+    exact: bool = True  # or else the order decides between equal candidates, and what a NaN does
+
+    def combines_like(self, other: Reduction) -> bool:
+        renamed = dict(zip(other.right, self.right, strict=True))
+        return structural_equal(self.results, tuple(substitute(result, renamed) for result in other.results))
 
     def update(self, places: Sequence[E.BufferLoad], values: Sequence[PrimExpr]) -> S.Stmt:
         """Statements that combine other values into other places."""
@@ -112,7 +117,8 @@ def reduction_in(body: S.Stmt) -> Reduction | None:
                     return None
                 own[load] = var
     results = tuple(substitute(store.value, own) for store in stores)
-    return _by_operation(places, left, results) or _by_trial(places, left, results, plain_stores(init))
+    starts = {store.buffer: store.value for store in plain_stores(init) or ()}
+    return _Recogniser(places, left, tuple(map(starts.get, (store.buffer for store in stores)))).of(results)
 
 
 def _kind(expr: PrimExpr) -> object:
@@ -123,6 +129,8 @@ def _peeled(result: PrimExpr, accumulator: Var) -> PrimExpr | None:
     """`x` from `accumulator op x`, however a chain of that operation is bracketed."""
     kind, terms = _kind(result), []
     holders = _holders(result, {accumulator})
+    if kind is E.Mul and result.dtype.is_float:
+        return None
     while kind in _OPERATIONS and _kind(result) == kind:
         a, b = children(result)
         if (a in holders) == (b in holders) or (isinstance(result, E.Sub) and b in holders):
@@ -144,134 +152,81 @@ def _holders(root: Node, symbols: set[Var]) -> set[Node]:
     return found
 
 
-def _by_operation(
-    places: tuple[E.BufferLoad, ...], left: tuple[Var, ...], results: tuple[PrimExpr, ...]
-) -> Reduction | None:
-    values = tuple(
-        value
-        for result, var in zip(results, left, strict=True)
-        if (value := _peeled(result, var)) is not None
-    )
-    if len(values) < len(left) or not set(left).isdisjoint(find(values, Var)):
-        return None
-    right = tuple(Var("y", var.dtype) for var in left)
-    rules = [_OPERATIONS[_kind(result)] for result in results]
-    combined = tuple(build(x, y) for (build, _), x, y in zip(rules, left, right, strict=True))
-    identities = tuple(identity(var.dtype) for (_, identity), var in zip(rules, left, strict=True))
-    return Reduction(places, values, left, right, combined, identities)
+@dataclass(frozen=True)
+class _Recogniser:
+    places: tuple[E.BufferLoad, ...]
+    left: tuple[Var, ...]
+    starts: tuple[PrimExpr | None, ...]  # as the block's init has them
 
+    def of(self, results: tuple[PrimExpr, ...], guards: int = _MOST_GUARDS) -> Reduction | None:
+        found = self.by_operation(results) or (self.guarded(results, guards - 1) if guards else None)
+        return found or self.by_selection(results)
 
-def _by_trial(
-    places: tuple[E.BufferLoad, ...],
-    left: tuple[Var, ...],
-    results: tuple[PrimExpr, ...],
-    starts: list[S.BufferStore] | None,
-) -> Reduction | None:
-    """A combiner of the user's own, such as argmax's, is tried on sample numbers."""
-    holders = set().union(*(_holders(result, set(left)) for result in results))
-    inputs: list[Any] = [item for item in walk(results, holders.__contains__) if item not in holders]
-    inputs = [item for item in inputs if not isinstance(item, E.IntImm | E.FloatImm)]
-    values: list[PrimExpr] = []
-    for item in sorted(inputs, key=lambda item: len(post_order(item))):
-        # One that only tests another, as `y != y` does, is a part of the combiner.
-        if not any(structural_equal(item, seen) or _only_uses(item, seen) for seen in values):
-            values.append(item)
-    begin = {store.buffer: store.value for store in starts or ()}
-    identities = tuple(begin[place.buffer] for place in places if place.buffer in begin)
-    for order in itertools.permutations(values) if len(values) == len(left) <= 4 else ():
-        if [value.dtype for value in order] != [var.dtype for var in left]:
-            continue
+    def by_operation(self, results: tuple[PrimExpr, ...]) -> Reduction | None:
+        left = self.left
+        values = tuple(value for value in map(_peeled, results, left) if value is not None)
+        if len(values) < len(left) or not set(left).isdisjoint(find(values, Var)):
+            return None
         right = tuple(Var("y", var.dtype) for var in left)
-        names = {
-            item: var
-            for item in walk(tuple(inputs))
-            for value, var in zip(order, right, strict=True)
-            if structural_equal(item, value)
-        }
-        found = Reduction(places, order, left, right, tuple(substitute(r, names) for r in results), None)
-        if _is_order_free(found):
-            return (
-                dataclasses.replace(found, identities=identities)
-                if _is_identity(found, identities)
-                else found
-            )
-    return None
+        rules = [_OPERATIONS[_kind(result)] for result in results]
+        combined = tuple(build(x, y) for (build, _), x, y in zip(rules, left, right, strict=True))
+        identities = tuple(identity(var.dtype) for (_, identity), var in zip(rules, left, strict=True))
+        return Reduction(self.places, values, left, right, combined, identities)
+
+    def guarded(self, results: tuple[PrimExpr, ...], guards: int) -> Reduction | None:
+        """`acc + x if test else acc` is `acc + (x if test else 0)`, and likewise for any combiner."""
+        choices = [result for result in results if isinstance(result, E.Select)]
+        if len(choices) < len(results) or not all(
+            structural_equal(choice.condition, choices[0].condition) for choice in choices
+        ):
+            return None
+        test, *rest = ops.conjuncts(choices[0].condition) or [choices[0].condition]
+        if not set(self.left).isdisjoint(find(test, Var)):
+            return None
+        taken = tuple(
+            ops.if_then_else(ops.all_of(*rest), c.true_value, c.false_value) if rest else c.true_value
+            for c in choices
+        )
+        arms = [taken, tuple(choice.false_value for choice in choices)]
+        idle = [all(map(operator.is_, arm, self.left)) for arm in arms]
+        found = [self.of(arm, guards) for arm, is_idle in zip(arms, idle, strict=True) if not is_idle]
+        active = [reduction for reduction in found if reduction is not None and reduction.exact]
+        if not found or len(active) < len(found) or not active[0].combines_like(active[-1]):
+            return None
+        first, second = (
+            active[0].identities if is_idle else active[-at].values for at, is_idle in enumerate(idle)
+        )
+        values = tuple(ops.if_then_else(test, a, b) for a, b in zip(first, second, strict=True))
+        return dataclasses.replace(active[0], values=values)
+
+    def by_selection(self, results: tuple[PrimExpr, ...]) -> Reduction | None:
+        """A combiner such as argmax's. Its inputs are the largest parts that hold no accumulator."""
+        holders = set().union(*(_holders(result, set(self.left)) for result in results))
+        inputs: list[Any] = [item for item in walk(results, holders.__contains__) if item not in holders]
+        values: list[PrimExpr] = []
+        for item in sorted(inputs, key=lambda item: len(post_order(item))):
+            # One that only tests another, as `y != y` does, is a part of the combiner.
+            if not any(structural_equal(item, seen) or _only_tests(item, seen) for seen in values):
+                values.append(item)
+        if not len(values) == len(self.left) <= MOST_ACCUMULATORS:
+            return None
+        right = tuple(Var("y", var.dtype) for var in self.left)
+        for order in itertools.permutations(values):
+            names = {
+                item: var
+                for item in walk(tuple(inputs))
+                for value, var in zip(order, right, strict=True)
+                if var.dtype == value.dtype and structural_equal(item, value)
+            }
+            combined = tuple(substitute(result, names) for result in results)
+            if proof := prove_selection(self.left, right, combined, self.starts):
+                return Reduction(self.places, order, self.left, right, combined, *proof)
+        return None
 
 
-def _only_uses(test: PrimExpr, value: PrimExpr) -> bool:
+def _only_tests(test: PrimExpr, value: PrimExpr) -> bool:
     parts = walk(test, lambda item: not structural_equal(item, value))
     sources = [
         item for item in parts if isinstance(item, Var | E.BufferLoad) or structural_equal(item, value)
     ]
     return test.dtype.is_bool and all(structural_equal(item, value) for item in sources)
-
-
-def _samples(found: Reduction) -> list[list[Any]]:
-    """Tuples of small numbers. No two tie, since the order that breaks a tie is the schedule's to choose."""
-    draw = random.Random(0)
-    columns = [draw.sample(range(1, 25), 24) for _ in found.left]
-    return [
-        [_number(n, var.dtype) for n, var in zip(row, found.left, strict=True)]
-        for row in zip(*columns, strict=True)
-    ]
-
-
-def _number(n: int, dtype: DType) -> Any:
-    return n % 2 == 0 if dtype.is_bool else (n - 12.5) / 4 if dtype.is_float else n
-
-
-def _combine(found: Reduction, a: Sequence[Any], b: Sequence[Any]) -> list[Any]:
-    given = dict(zip((*found.left, *found.right), (*a, *b), strict=True))
-    with np.errstate(all="ignore"):
-        return [_evaluate(result, given) for result in found.results]
-
-
-def _is_order_free(found: Reduction) -> bool:
-    rows, join = _samples(found), functools.partial(_combine, found)
-    triples = zip(rows, rows[1:], rows[2:], strict=False)
-    return all(
-        np.allclose(join(a, b), join(b, a)) and np.allclose(join(join(a, b), c), join(a, join(b, c)))
-        for a, b, c in triples
-    )
-
-
-def _is_identity(found: Reduction, identities: tuple[PrimExpr, ...]) -> bool:
-    start = [value.value for value in identities if isinstance(value, E.IntImm | E.FloatImm)]
-    return len(start) == len(found.left) and all(
-        np.allclose(_combine(found, start, row), row) for row in _samples(found)
-    )
-
-
-_MEANINGS: dict[type, Any] = {
-    E.Add: np.add,
-    E.Sub: np.subtract,
-    E.Mul: np.multiply,
-    E.Div: np.divide,
-    E.Min: min,
-    E.Max: max,
-    E.And: np.logical_and,
-    E.Or: np.logical_or,
-    E.Not: operator.not_,
-    E.Cast: lambda x: x,
-    E.Select: np.where,
-    E.IfThenElseExpr: np.where,
-} | {kind: getattr(operator, kind.__name__.lower()) for kind in (E.EQ, E.NE, E.LT, E.LE, E.GT, E.GE)}
-
-
-def _meaning(item: Node) -> Any:
-    if isinstance(item, E.IntImm | E.FloatImm):
-        return lambda: item.value
-    if isinstance(item, E.Call) and item.op in INTRINSICS and (item.dtype.is_float or item.op == "isnan"):
-        return INTRINSICS[item.op].meaning
-    truncates = isinstance(item, E.Cast | E.Div) and item.dtype.is_int
-    return None if truncates else _MEANINGS.get(type(item))
-
-
-def _evaluate(expr: PrimExpr, given: dict[Var, Any]) -> Any:
-    """The value on exact numbers, or NaN for an operation that this does not follow."""
-    values: dict[Any, Any] = dict(given)
-    for item in post_order(expr):
-        if item not in values:
-            meaning = _meaning(item)
-            values[item] = meaning(*(values[child] for child in children(item))) if meaning else math.nan
-    return values[expr]
