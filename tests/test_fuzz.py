@@ -11,6 +11,7 @@ COUNTS = {
     "text": 60,
     "llvm": 6,
     "bounds": 3,
+    "lanes": 4,
     "races": 3,
     "schedule-llvm": 8,
     "vulkan": 1,

@@ -18,7 +18,7 @@ import numpy as np
 import primscript
 from primscript.ir.core.dtype import dtype_of
 from tests.support.pipelines import PipelineWriter
-from tests.support.statements import StatementWriter
+from tests.support.statements import LaneWriter, StatementWriter
 
 ALL_DTYPES = (
     "bool",
@@ -68,6 +68,11 @@ class Case:
 def random_statements(seed, dtypes=ALL_DTYPES, stray=False):
     """Loops, branches and locals over many dtypes. With `stray`, an index may be out of bounds."""
     return Case(*StatementWriter(random.Random(seed), dtypes, stray).write())
+
+
+def random_lanes(seed, stray=False):
+    """A vectorized loop with loops, branches and jumps inside it."""
+    return Case(*LaneWriter(random.Random(seed), ALL_DTYPES, stray).write())
 
 
 def random_pipeline(seed, blocks=True):

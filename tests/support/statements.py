@@ -281,5 +281,43 @@ class StatementWriter:
         return at._replace(outputs=(*at.outputs, array))
 
 
+class LaneWriter(StatementWriter):
+    """One vectorized loop around control flow that depends on the lane."""
+
+    def __init__(self, rng, dtypes, stray):
+        super().__init__(rng, dtypes, stray)
+        self.sizes["n"] = rng.choice((1, 5, 19, 32, 45))
+        self.rows = rng.choice((self.extents[0], self.extents[2]))
+
+    def array(self, name, dtype):
+        array = super().array(name, dtype)
+        return array._replace(shape=(self.rows, *array.shape[1:])) if name[0] == "Y" else array
+
+    def body(self, at, count):
+        if at.depth:
+            return super().body(at, count)
+        self.emit(at, f"for i in T.vectorized({self.rows}):")
+        rows = tuple(array._replace(row="i") for array in at.outputs)
+        inside = at._replace(outputs=rows, loops=(("i", self.rows),), jumps=("continue",), depth=1)
+        inside = self.local(self.local(inside))
+        for _ in range(count):
+            inside = self.rng.choice((self.loop, self.repeat, self.branch, self.scratch))(inside) or inside
+        for (name, _), row in zip(inside.mutable, rows, strict=False):
+            self.emit(inside, f'{self.element(inside, row)} = T.Cast("{row.dtype}", {name})')
+        return None
+
+    def concurrent(self, at):
+        return self.branch(self.assign(at) or at)
+
+    def element(self, at, array, depth=0):
+        """An output's column is fixed, since lanes that update scattered elements stay scalar."""
+        if array.row:
+            return f"{array.name}[{', '.join([array.row, *'0' * len(array.shape[1:])])}]"
+        return super().element(at, array, depth)
+
+    def emit(self, at, line):
+        super().emit(at, line.replace("T.vectorized", "range") if at.depth else line)
+
+
 def _shape(array):
     return f"({', '.join(map(str, array.shape))},)"

@@ -8,7 +8,14 @@ import primscript
 from primscript.ir.core.errors import BoundsError, RaceError
 from tests.support.gpu_schedules import random_gpu_schedule
 from tests.support.gpu_statements import random_thread_program
-from tests.support.programs import ALL_DTYPES, Case, random_pipeline, random_program, random_statements
+from tests.support.programs import (
+    ALL_DTYPES,
+    Case,
+    random_lanes,
+    random_pipeline,
+    random_program,
+    random_statements,
+)
 from tests.support.schedules import random_schedule
 
 
@@ -196,6 +203,8 @@ TRIALS = {
     "schedule-opencl": (random_pipeline, functools.partial(schedules, "opencl")),
     "autoschedule": (random_program, autoschedules),
     "bounds": (functools.partial(random_statements, stray=True), checks_bounds),
+    "lanes": (random_lanes, functools.partial(compiles, "llvm")),
+    "lanes-bounds": (functools.partial(random_lanes, stray=True), checks_bounds),
     "races": (racy_statements, checks_races),
     "text": (mutated_text, survives),
 }

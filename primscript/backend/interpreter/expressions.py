@@ -201,6 +201,10 @@ class Translator:
             return self.apply(values.intrinsic(call.op, call.dtype), *operands)
         if call.op == "reinterpret":
             return self.apply(values.reinterpreter(call.dtype), *operands)
+        if call.op == "any_lane":
+            return self.apply(np.any, *operands)
+        if call.op == "lane_mask":
+            return f"-{self.apply(values.converter(call.args[0].dtype, call.dtype), *operands)}"
         if call.op == "print":
             return self.apply(values.print_values, *operands)
         if call.op in ("assume", "breakpoint", "tvm_storage_sync"):

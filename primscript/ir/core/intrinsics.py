@@ -113,6 +113,8 @@ SPECIAL: dict[str, bool] = {
     "call_llvm_pure_intrin": True,  # (name, *args)
     "call_extern": False,
     "call_llvm_intrin": False,
+    "any_lane": True,  # (bools): whether any holds
+    "lane_mask": True,  # (bools): as integers of the call's dtype, with all bits set or none
     "check_index": False,  # (index, extent, message): the index, or an IndexError at run time
     "assume": False,  # (condition): a promise that nothing relies on
     "print": False,  # (*values)

@@ -38,11 +38,11 @@ def is_inside(known: Analyzer, load: E.BufferLoad) -> bool:
     return True
 
 
-def jumps_out(body: S.Stmt) -> bool:
+def jumps_out(body: S.Stmt, kind: type | tuple[type, ...] = (S.Break, S.Continue)) -> bool:
     """Whether a loop's body has a `break` or `continue` of that loop."""
     if isinstance(body, S.For | S.While):
         return False
-    return isinstance(body, S.Break | S.Continue) or any(map(jumps_out, S.bodies(body)))
+    return isinstance(body, kind) or any(jumps_out(part, kind) for part in S.bodies(body))
 
 
 class Simplifier(Walker):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from primscript.backend.failure import Failure
 from primscript.backend.llvm.codegen.conversions import ConversionWriter
 from primscript.backend.llvm.codegen.expressions import Steps
-from primscript.backend.llvm.codegen.writer import Value, constant, overload, value_type
+from primscript.backend.llvm.codegen.writer import Value, constant, overload, value_type, vector
 from primscript.backend.printing import FLOAT_FORMATS
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -112,17 +112,39 @@ class CallWriter(ConversionWriter):
 
     _call_pure_extern, _call_llvm_pure_intrin = _call_extern, _call_llvm_intrin
 
+    def _any_lane(self, expr: E.Call) -> Steps:
+        return self.any_lane((yield expr.args[0]), expr.args[0].dtype.lanes)
+
+    def _lane_mask(self, expr: E.Call) -> Steps:
+        test, kind = (yield expr.args[0]), value_type(expr.dtype)
+        mask = self.emit(kind, f"sext {test} to {kind}")
+        if "avx512f" in self.module.machine.features:  # which has registers for bools
+            return mask
+        # The fence is no instruction. It keeps LLVM from narrowing the mask to bools again.
+        floats = dtype_of(f"float{expr.dtype.bits}").with_lanes(expr.dtype.lanes)
+        mask = self.emit(value_type(floats), f"bitcast {mask} to {value_type(floats)}")
+        mask = self.call(mask.type, f"llvm.arithmetic.fence.{overload(floats)}", mask)
+        return self.emit(kind, f"bitcast {mask} to {kind}")
+
     def _check_index(self, expr: E.Call) -> Steps:
         written, size, message = expr.args
         assert isinstance(message, E.StringImm)
-        lanes, value = written.dtype.lanes, (yield written)
-        wide = INT64.with_lanes(lanes)
-        index, extent = self.convert(value, written.dtype, wide), (yield ops.maximum(ops.cast(size, wide), 0))
+        dtype = written.dtype if written.dtype == size.dtype else INT64.with_lanes(written.dtype.lanes)
+        value, lanes = (yield written), dtype.lanes
+        index = self.convert(value, written.dtype, dtype)
+        extent = yield ops.maximum(ops.cast(size, dtype), 0)
         # As unsigned numbers, negative indices are the largest.
-        worst = index if lanes == 1 else self.call("i64", f"llvm.vector.reduce.umax.{overload(wide)}", index)
-        extent = self.lane(extent, 0)
-        inside = self.emit("i1", f"icmp ult {worst}, {extent.name}")
-        self.fail_unless(inside, Failure(BoundsError, message.value, expr.span), worst, extent)
+        outside = self.emit(vector("i1", lanes), f"icmp uge {index}, {extent.name}")
+        fails = outside
+        if lanes > 1:
+            fails, bits = self.any_lane(outside, lanes), self.lane_bits(outside, lanes)
+            first = self.call(bits.type, f"llvm.cttz.{bits.type}", bits, Value("i1", "true"))
+            index, extent = (
+                self.emit(value_type(dtype.scalar), f"extractelement {v}, {first}") for v in (index, extent)
+            )
+        shown = [self.convert(part, dtype.scalar, INT64) for part in (index, extent)]
+        inside = self.emit("i1", f"xor {fails}, true")
+        self.fail_unless(inside, Failure(BoundsError, message.value, expr.span), *shown)
         return value
 
     def _print(self, expr: E.Call) -> Steps:

@@ -159,8 +159,7 @@ class ExpressionWriter(MemoryWriter):
         sides = []
         for side, unused in ((expr.true_value, "0"), (expr.false_value, "-1")):
             if isinstance(side, E.Call):
-                bits = self.emit(f"i{lanes}", f"bitcast {test} to i{lanes}")
-                taken = self.emit("i1", f"icmp ne {bits}, {unused}")
+                taken = self.emit("i1", f"icmp ne {self.lane_bits(test, lanes)}, {unused}")
                 sides.append((yield from self.choose(taken, side, ops.const(0, side.dtype))))
             else:
                 sides.append((yield side))

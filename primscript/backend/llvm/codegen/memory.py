@@ -47,6 +47,12 @@ class MemoryWriter(FunctionWriter):
             return value
         return self.emit(value.type.split(" x ")[1].rstrip(">"), f"extractelement {value}, i32 {number}")
 
+    def lane_bits(self, test: Value, lanes: int) -> Value:
+        return self.emit(f"i{lanes}", f"bitcast {test} to i{lanes}")
+
+    def any_lane(self, test: Value, lanes: int) -> Value:
+        return self.emit("i1", f"icmp ne {self.lane_bits(test, lanes)}, 0")
+
     def pack(self, values: Sequence[Value]) -> Value:
         if len(values) == 1:
             return values[0]

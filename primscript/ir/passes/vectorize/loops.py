@@ -1,0 +1,118 @@
+"""Cut each `T.vectorized` loop into whole vectors and a tail."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from primscript.ir.arith import Analyzer
+from primscript.ir.core import expr as E
+from primscript.ir.core import stmt as S
+from primscript.ir.core.module import PrimFunc
+from primscript.ir.core.node import find, replace
+from primscript.ir.passes.simplify import Simplifier, jumps_out
+from primscript.ir.passes.vectorize.control import Lanes
+from primscript.ir.passes.vectorize.values import NoVectorForm, has_loops, working_bits
+from primscript.ir.passes.walker import Walker
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    """What a target's vectors can do."""
+
+    bits: int = 128  # that a long loop handles at a time
+    most_lanes: int = 64  # a loop up to this long becomes straight-line vectors
+    masks: bool = False  # loads and stores can skip lanes
+    widths: tuple[int, ...] = (2, 4, 8, 16, 32, 64, 128)  # the numbers of lanes that a vector may have
+    chained: Collection[str] = ()  # the functions that become inline polynomials
+
+
+def vectorize(func: PrimFunc, unit: VectorUnit) -> PrimFunc:
+    wanted = any(loop.kind == S.ForKind.VECTORIZED for loop in S.find_statements(func.body, S.For))
+    return _Loops(unit).run(func) if wanted else func
+
+
+class _Loops(Walker):
+    def __init__(self, unit: VectorUnit) -> None:
+        self.unit = unit
+
+    def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
+        loop = super().statement(stmt, known)
+        if not isinstance(loop, S.For) or loop.kind != S.ForKind.VECTORIZED:
+            return loop
+        if jumps_out(loop.body, S.Break):
+            return replace(loop, kind=S.ForKind.SERIAL)
+        extent = known.exact(loop.stop) - known.exact(loop.start)
+        if extent.volatile or known.exact(loop.start).volatile:
+            start, stop = (E.Var(name, loop.loop_var.dtype) for name in ("start", "stop"))
+            fixed = self.statement(replace(loop, start=start, stop=stop), known)
+            return S.seq(S.Bind(start, loop.start), S.Bind(stop, loop.stop), fixed)
+        if self.unit.masks and has_loops(loop.body):
+            return self.nest(loop, known, extent.constant)
+        if extent.constant is not None and extent.constant <= self.unit.most_lanes:
+            return self.pieces(loop, known, extent.constant)
+        return self.strips(loop, known, extent.constant, self.strip_lanes(loop, extent.constant))
+
+    def widest(self, most: int) -> int:
+        return max((width for width in self.unit.widths if width <= most), default=1)
+
+    def pieces(self, loop: S.For, known: Analyzer, extent: int) -> S.Stmt:
+        """A short loop as a few whole vectors. Odd widths would not stay in registers."""
+        parts, done = [], 0
+        while done < extent:
+            lanes = self.widest(extent - done)
+            start, stop = (known.simplify(loop.start + offset) for offset in (done, done + lanes))
+            parts.append(self.vector(replace(loop, start=start, stop=stop), known, lanes))
+            if parts[-1] is None:
+                return replace(loop, kind=S.ForKind.SERIAL)
+            done += lanes
+        return S.seq(*parts)
+
+    def vector(self, loop: S.For, known: Analyzer, lanes: int, partial: bool = False) -> S.Stmt | None:
+        """One vector from the loop's start. If it is `partial`, lanes past the loop's end are masked."""
+        whole = replace(loop, stop=loop.start + lanes, kind=S.ForKind.SERIAL)
+        if lanes == 1:
+            return None if partial else Simplifier().statement(whole, known)
+        inside = known.enter(whole)
+        body = S.when(loop.loop_var < loop.stop, loop.body) if partial else loop.body
+        try:
+            whole = replace(whole, body=Simplifier().statement(body, inside))
+            return Lanes(whole, lanes, inside, self.unit.masks).run()
+        except NoVectorForm:
+            return None
+
+    def nest(self, loop: S.For, known: Analyzer, extent: int | None) -> S.Stmt:
+        """A loop around others, whose rounds wait for each other. The chains of a few registers overlap."""
+        wanted = 2 * self.unit.bits // working_bits(loop.body)
+        lanes = self.widest(wanted if extent is None else min(wanted, extent))
+        if extent == lanes:
+            return self.pieces(loop, known, extent)
+        # One masked tail is less code than several short ones.
+        return self.strips(loop, known, None, lanes)
+
+    def strip_lanes(self, loop: S.For, extent: int | None) -> int:
+        stored = [store.buffer.dtype.bits for store in S.find_statements(loop, S.BufferStore)]
+        lanes = self.unit.bits // max(min(stored, default=32), 8)
+        # A math function is a long chain of steps that wait for each other, so more chains must overlap.
+        if (
+            any(call.op in self.unit.chained for call in find(loop.body, E.Call))
+            and (extent or 1 << 30) >= 8 * lanes
+        ):
+            lanes *= 2
+        return self.widest(min(lanes, extent or lanes))
+
+    def strips(self, loop: S.For, known: Analyzer, extent: int | None, lanes: int) -> S.Stmt:
+        strip = E.Var(f"{loop.loop_var.name}_strip", loop.loop_var.dtype)
+        count = known.simplify(known.iterations(loop) // lanes)
+        outer = S.loop(strip, count, S.seq())
+        first = loop.start + strip * lanes
+        main = self.vector(replace(loop, start=first, stop=first + lanes), known.enter(outer), lanes)
+        if main is None or lanes == 1:
+            return replace(loop, kind=S.ForKind.SERIAL)
+        rest = replace(loop, start=known.simplify(loop.start + count * lanes))
+        if extent is not None:
+            return S.seq(replace(outer, body=main), self.pieces(rest, known, extent % lanes))
+        if known.proves(rest.start >= rest.stop):
+            return replace(outer, body=main)
+        tail = self.vector(rest, known, lanes, partial=True) or replace(rest, kind=S.ForKind.SERIAL)
+        return S.seq(replace(outer, body=main), S.when(known.simplify(rest.start < rest.stop), tail))

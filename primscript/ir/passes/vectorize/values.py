@@ -1,0 +1,191 @@
+"""Expressions and accesses in lanes. A value that is the same in every lane stays a scalar."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+from primscript.ir.arith import Analyzer, Poly
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.dtype import BOOL, dtype_of
+from primscript.ir.core.intrinsics import call
+from primscript.ir.core.node import Node, children, descend, replace
+from primscript.ir.passes.simplify import is_inside
+from primscript.ir.passes.vectorize.variance import Variance
+
+Mask = E.PrimExpr | None  # the lanes that are active; None is all of them
+Steps = Generator[tuple[E.PrimExpr, Mask], E.PrimExpr, E.PrimExpr]
+
+
+class NoVectorForm(Exception):
+    """The loop has to stay serial."""
+
+
+def has_loops(body: S.Stmt) -> bool:
+    return any(isinstance(stmt, S.For | S.While) for stmt in S.walk_statements(body))
+
+
+def working_bits(body: S.Stmt) -> int:
+    """The width of the locals that take the most room in a register. Floats count first."""
+    dtypes = [stmt.buffer.dtype for stmt in S.find_statements(body, S.Allocate)]
+    return max([32, *(dtype.bits for dtype in [d for d in dtypes if d.is_float] or dtypes)])
+
+
+class Values:
+    def __init__(self, loop: S.For, lanes: int, known: Analyzer, masks: bool) -> None:
+        self.var, self.start = loop.loop_var, loop.start
+        self.lanes, self.known, self.masks = lanes, known, masks
+        self.variance = Variance(loop)
+        self.varies = self.variance.varies
+        self.values: dict[Node, E.PrimExpr] = {self.var: ops.ramp(loop.start, 1, lanes)}
+        self.private: dict[Buffer, Buffer] = {}  # allocated in the loop, with a copy for each lane
+        # LLVM packs and unpacks bools that outlive a basic block. So around loops, masks are kept as
+        # the sign bits of integers that are as wide as the data.
+        lasting = masks and has_loops(loop.body)
+        self.mask_dtype = (dtype_of(f"int{working_bits(loop.body)}") if lasting else BOOL).with_lanes(lanes)
+
+    def wide(self, value: E.PrimExpr) -> E.PrimExpr:
+        return ops.broadcast(value, self.lanes)
+
+    def both(self, mask: Mask, test: E.PrimExpr) -> E.PrimExpr:
+        return self.wide(test) if mask is None else self.as_mask(self.bits(mask) & self.bits(test))
+
+    def bits(self, mask: Mask) -> E.PrimExpr:
+        """A mask in the form in which it is kept."""
+        mask = self.wide(ops.const(True) if mask is None else mask)
+        return mask if self.mask_dtype.is_bool else descend(self.sign_bits, mask)
+
+    def sign_bits(self, test: E.PrimExpr) -> Generator[E.PrimExpr, E.PrimExpr, E.PrimExpr]:
+        match test:
+            case E.LT(a=bits, b=E.Broadcast(value=E.IntImm(value=0))) if bits.dtype == self.mask_dtype:
+                return bits
+            case E.Broadcast(value=E.IntImm(value=holds)):
+                return ops.const(-holds, self.mask_dtype)
+            case E.Not():
+                return ~(yield test.a)
+            case E.Call(op="bitwise_and" | "bitwise_or", args=(a, b)):
+                return call(test.op, (yield a), (yield b))
+        return E.Call(self.mask_dtype, "lane_mask", (test,))
+
+    def as_mask(self, bits: E.PrimExpr) -> E.PrimExpr:
+        return bits if self.mask_dtype.is_bool else bits < 0
+
+    def required(self, mask: Mask) -> Mask:
+        if mask is not None and not self.masks:
+            raise NoVectorForm
+        return mask
+
+    def any_lane(self, mask: E.PrimExpr) -> E.PrimExpr:
+        self.required(mask)
+        return E.Call(BOOL, "any_lane", (mask,))
+
+    def if_active(self, value: E.PrimExpr, mask: Mask) -> E.PrimExpr:
+        """A uniform value that may fault, evaluated only if some lane asks for it."""
+        return (
+            value if mask is None else ops.if_then_else(self.any_lane(mask), value, ops.const(0, value.dtype))
+        )
+
+    def define(self, var: E.Var, value: E.PrimExpr) -> E.Var:
+        if value.dtype.lanes > 1:
+            self.variance.varying.add(var)
+        else:
+            self.variance.varying.discard(var)
+        renamed = self.values[var] = E.Var(var.name, value.dtype)
+        return renamed
+
+    def value(self, expr: E.PrimExpr, mask: Mask) -> E.PrimExpr:
+        """Take each `step` once, so that a part that is used twice stays shared."""
+        done: dict[tuple[E.PrimExpr, Mask], E.PrimExpr] = {}
+
+        def remembered(task: tuple[E.PrimExpr, Mask]) -> Steps:
+            if task not in done:
+                done[task] = yield from self.step(task)
+            return done[task]
+
+        return descend(remembered, (expr, mask))
+
+    def step(self, task: tuple[Any, Mask]) -> Steps:
+        """The value in the lanes of the mask. For an address, its index."""
+        expr, mask = task
+        if isinstance(expr, E.BufferLoad | E.Address):
+            return (yield from self.access(expr, mask))
+        if not expr.plan.children:
+            return self.values.get(expr, expr)
+        if isinstance(expr, E.IfThenElseExpr | E.And | E.Or):
+            return (yield from self.lazy(expr, mask))
+        if isinstance(expr, E.Let):
+            value = yield expr.value, mask
+            return E.Let(self.define(expr.var, value), value, (yield expr.body, mask))
+        operands = []
+        for child in children(expr):
+            operands.append((yield child, mask))  # type: ignore[misc]
+        return self.combine(expr, operands, mask)
+
+    def combine(self, expr: E.PrimExpr, operands: list[E.PrimExpr], mask: Mask) -> E.PrimExpr:
+        lanes = max(operand.dtype.lanes for operand in operands) if operands else 1
+        wide = [o if isinstance(o, E.StringImm) else ops.broadcast(o, lanes) for o in operands]
+        if isinstance(expr, E.Cast):
+            return E.Cast(expr.dtype.with_lanes(lanes), wide[0])
+        if not isinstance(expr, E.Call):
+            return type(expr)(*wide)
+        result = replace(expr, dtype=expr.dtype.with_lanes(lanes), args=tuple(wide))
+        if expr.op != "check_index" or self.required(mask) is None:
+            return result
+        if lanes == 1:
+            return self.if_active(result, mask)
+        index, extent, message = wide
+        return replace(result, args=(ops.select(mask, index, 0), ops.select(mask, extent, 1), message))
+
+    def lazy(self, expr: Any, mask: Mask) -> Steps:
+        """An operation that evaluates its later operands only in some lanes."""
+        test = yield (expr.condition if isinstance(expr, E.Select) else expr.a), mask
+        varies = test.dtype.lanes > 1
+        holds, fails = (self.both(mask, test), self.both(mask, E.Not(test))) if varies else (mask, mask)
+        if isinstance(expr, E.Select):
+            yes, no = (yield expr.true_value, holds), (yield expr.false_value, fails)
+            return ops.select(test, yes, no, E.Select if varies else E.IfThenElseExpr)
+        other = yield expr.b, holds if isinstance(expr, E.And) else fails
+        if varies:
+            return test & other if isinstance(expr, E.And) else test | other
+        return ops.if_then_else(test, *((other, False) if isinstance(expr, E.And) else (True, other)))
+
+    def access(self, expr: E.BufferLoad | E.Address, mask: Mask) -> Steps:
+        buffer = self.private.get(expr.buffer, expr.buffer)
+        if buffer.is_scalar:
+            return replace(expr, buffer=buffer)
+        (written,) = expr.indices
+        index = self.affine(written, mask)
+        if index is None:
+            index = yield written, mask
+        if buffer is not expr.buffer:
+            lane = ops.ramp(ops.const(0, written.dtype), 1, self.lanes)
+            index = (
+                ops.ramp(index * self.lanes, 1, self.lanes)
+                if index.dtype.lanes == 1
+                else index * self.lanes + lane
+            )
+        if isinstance(expr, E.Address):
+            return index
+        load = replace(expr, buffer=buffer, indices=(index,))
+        if mask is None or is_inside(self.known, expr):
+            return load
+        if index.dtype.lanes == 1:
+            return self.if_active(load, mask)
+        return replace(load, predicate=self.required(mask))
+
+    def affine(self, index: E.PrimExpr, mask: Mask) -> E.PrimExpr | None:
+        """The index as a ramp, if it steps evenly from lane to lane."""
+        poly = self.known.poly(index)
+        stride = poly.stride(self.var)
+        if stride is None or stride == 0:
+            return None
+        parts = [part.to_expr(index.dtype) for part in (self.in_first_lane(poly), stride)]
+        if any(map(self.varies, parts)):
+            return None
+        return ops.ramp(self.value(parts[0], mask), self.value(parts[1], mask), self.lanes)
+
+    def in_first_lane(self, poly: Poly) -> Poly:
+        return self.known.substitute(poly, {self.var: self.known.poly(self.start)})
