@@ -66,7 +66,10 @@ def test_the_query_knows_what_stays_scalar(body):
 
 @pytest.mark.parametrize(
     ("line", "error", "words"),
-    [("G[i, 0] = B[A[i]]", BoundsError, "77"), ("assert A[i] < 12, 'too large'", KernelAssertionError, "too large")],
+    [
+        ("G[i, 0] = B[A[i]]", BoundsError, "77"),
+        ("assert A[i] < 12, 'too large'", KernelAssertionError, "too large"),
+    ],
 )
 def test_only_an_active_lane_fails(line, error, words):
     built, (a, g, b) = primscript.compile(kernel(f"if A[i] != 99: {line}")), arguments(45)
