@@ -17,6 +17,7 @@ from primscript.ir.passes.fast_math import EXPANSIONS, expand_math
 from primscript.ir.passes.flatten_buffers import flatten_buffers
 from primscript.ir.passes.lower_init import lower_init
 from primscript.ir.passes.place_buffers import place_buffers
+from primscript.ir.passes.propagate_locals import propagate_locals
 from primscript.ir.passes.remove_blocks import remove_blocks
 from primscript.ir.passes.resolve_views import resolve_views
 from primscript.ir.passes.simplify import simplify
@@ -36,6 +37,7 @@ def _lower(func: PrimFunc, target: Target, checked: bool) -> PrimFunc:
     func = resolve_views(func)
     func = lower_init(func)
     func = remove_blocks(func)
+    func = propagate_locals(func)
     func = place_buffers(func)
     func = check_kernel(func, checked)
     func = simplify(func)

@@ -31,7 +31,7 @@ _MOST_HEIGHT = 8
 _MOST_CONDITIONS = 64
 _NOMINAL_SIZE = 4096
 _NEGATIONS = {E.LT: E.GE, E.LE: E.GT, E.GT: E.LE, E.GE: E.LT, E.EQ: E.NE, E.NE: E.EQ}
-_BIT_CALLS = ("shift_left", "shift_right", "bitwise_and")
+_CALLS = ("abs", "shift_left", "shift_right", "bitwise_and")
 
 
 def is_index(expr: PrimExpr) -> bool:
@@ -39,7 +39,7 @@ def is_index(expr: PrimExpr) -> bool:
 
 
 def _is_arithmetic(item: Node) -> bool:
-    looked_into = isinstance(item, E.Binary | E.Cast) or (isinstance(item, E.Call) and item.op in _BIT_CALLS)
+    looked_into = isinstance(item, E.Binary | E.Cast) or (isinstance(item, E.Call) and item.op in _CALLS)
     return looked_into and is_index(item)  # type: ignore[arg-type]
 
 
@@ -206,7 +206,9 @@ class Analyzer(Prover):
             high = sum(abs(c) * self._nominal(monomial) for monomial, c in poly)
             low = -high
         least, greatest = dtype.int_range
-        return least <= low and high <= greatest
+        return (least <= low or self.nonnegative(poly - least)) and (
+            high <= greatest or self.nonnegative(greatest - poly)
+        )
 
     def can_compute(self, poly: Poly, dtype: DType) -> bool:
         """Whether `poly.to_expr(dtype)` divides and compares only values that have not wrapped."""
@@ -233,6 +235,8 @@ class Analyzer(Prover):
             return self.rejoin(a + b if isinstance(item, E.Add) else a - b)
         if isinstance(item, E.Mul):
             return a * b if max(map(len, (*a.terms, *b.terms)), default=0) < _MOST_HEIGHT else None
+        if isinstance(item, E.Call) and item.op == "abs":
+            return self.apply("max", a, -a) if self.fits(a, item.dtype) and self.fits(-a, item.dtype) else None
         if isinstance(item, E.Call):
             return self._convert_bits(item, a, b)
         a, b = (
@@ -323,6 +327,8 @@ class Analyzer(Prover):
         """`a // b`, if that is one constant."""
         low = self.interval(a)[0]
         guess = int(low // b.offset) if b.constant and math.isfinite(low) else 0
+        if guess < 0 and not self.nonnegative(-a - 1):  # facts may exclude what the interval allows
+            guess = round(a.offset / b.offset)
         return guess if self.within(a - b * guess, b) else None
 
     def _split_digits(self, a: Poly, b: Poly) -> tuple[Poly, Poly, Poly] | None:

@@ -53,6 +53,8 @@ class Simplifier(Walker):
         def rule(item: Any) -> Node:
             if isinstance(item, E.Select):
                 return _choose(item, known, risky)
+            if isinstance(item, E.Call) and item.op == "check_index" and _passes(known, *item.args[:2]):
+                return item.args[0]
             # Asked first, because simplified indices are new nodes that `risky` has not seen.
             inherits = not risky.isdisjoint(children(item))
             if isinstance(item, E.BufferLoad | E.Address | E.Atomic):
@@ -122,6 +124,11 @@ class Simplifier(Walker):
                 known = known.assume(test, False)
         rest = None if rest is None else self.statement(rest, known)
         return replace(stmt, branches=tuple(kept), else_case=rest) if kept else S.seq(rest)
+
+
+def _passes(known: Analyzer, index: E.PrimExpr, extent: E.PrimExpr) -> bool:
+    scalar = index.dtype.lanes == 1 and not has_effects(extent)
+    return scalar and known.within(known.exact(index), known.exact(extent))
 
 
 def _exactly(known: Analyzer, bound: E.PrimExpr) -> E.PrimExpr:

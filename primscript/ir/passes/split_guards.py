@@ -1,4 +1,4 @@
-"""Get the guards of ragged tiles out of the inner loops.
+"""Get guards, clamps and wraps out of the inner loops.
 
 for j in range(8):                       for j in range(T.min(8, n - i * 8)):
     if i * 8 + j < n: ...           ->       ...
@@ -6,9 +6,14 @@ for j in range(8):                       for j in range(T.min(8, n - i * 8)):
 for j in T.vectorized(8):                if i * 8 + 7 < n:
     if i * 8 + j < n: ...           ->       for j in T.vectorized(8): ...
                                          else: (the loop as it was)
+
+for j in T.vectorized(64):               B[0] = A[0]
+    B[j] = A[T.max(j - 1, 0)]       ->   for j in T.vectorized(1, 64): B[j] = A[j - 1]
 """
 
 from __future__ import annotations
+
+from collections.abc import Collection
 
 from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.arith import Analyzer, Poly
@@ -21,17 +26,19 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, substitute
-from primscript.ir.passes.simplify import Simplifier
+from primscript.ir.passes.interior import Interior
+from primscript.ir.passes.simplify import Simplifier, jumps_out
 from primscript.ir.passes.walker import Walker
 
 _LANE_KINDS = (S.ForKind.VECTORIZED, S.ForKind.UNROLLED)
 _MOST_LANES = 128
 _MOST_VERSIONED_LANES = 1024  # a longer loop hardly notices the masks of its tail
+_WIDEST_SCALAR_BORDER = 8
 _MOST_VERSIONS = 3  # along one path; each may double the code
 
 
 def split_guards(func: PrimFunc) -> PrimFunc:
-    return _Versioner().run(_Hoister(_MOST_VERSIONED_LANES).run(func))
+    return _Versioner().run(_Partitioner().run(_Hoister(_MOST_VERSIONED_LANES).run(func)))
 
 
 def split_guards_in_threads(func: PrimFunc) -> PrimFunc:
@@ -94,9 +101,7 @@ class _Hoister(Walker):
     def clipped(self, loop: S.For, known: Analyzer, fact: Poly, step: int) -> S.For | None:
         """The loop over just the iterations where the fact holds, which grows by `step` with each."""
         start, stop = known.exact(loop.start), known.exact(loop.stop)
-        rest = fact - Poly.of(loop.loop_var) * step
-        steps = known.div(rest, Poly.of(abs(step)))
-        limit = steps + 1 if step < 0 else -steps
+        limit = _turning_point(known, loop.loop_var, fact, step)
         dtype = next((kind for kind in (loop.loop_var.dtype, INT64) if _fits(known, limit, kind)), None)
         if dtype is None:
             return None
@@ -107,14 +112,97 @@ class _Hoister(Walker):
         ends = [_pinned(known, end) if loop.kind in _LANE_KINDS else end for end in (start, stop)]
         # Lanes and unrolled copies need a fixed count, unless the loop is cut into many strips anyway.
         fixed = loop.kind not in _LANE_KINDS or (ends[1] - ends[0]).constant is not None
-        if not fixed and not self.has_many_strips(loop):
+        if not fixed and not _has_many_strips(loop, self.most_lanes):
             return None
         return replace(loop, start=ends[0].to_expr(dtype), stop=ends[1].to_expr(dtype))
 
-    def has_many_strips(self, loop: S.For) -> bool:
-        return (
-            loop.kind == S.ForKind.VECTORIZED and not 0 < (E.int_value(loop.extent) or 0) <= self.most_lanes
-        )
+
+def _has_many_strips(loop: S.For, most_lanes: int) -> bool:
+    return loop.kind == S.ForKind.VECTORIZED and not 0 < (E.int_value(loop.extent) or 0) <= most_lanes
+
+
+def _turning_point(known: Analyzer, var: E.Var, fact: Poly, step: int) -> Poly:
+    """The first value of `var` at which the fact starts to hold or, if `step` is negative, stops."""
+    steps = known.div(fact - Poly.of(var) * step, Poly.of(abs(step)))
+    return steps + 1 if step < 0 else -steps
+
+
+class _Partitioner(Walker):
+    """Gives the interior of a loop its own copy of the body, as Halide's loop partitioning does."""
+
+    def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
+        if not isinstance(stmt, S.For):
+            return super().statement(stmt, known)
+        rest = self.partitioned(stmt, known)
+        return rest or (stmt if stmt.kind == S.ForKind.VECTORIZED else super().statement(stmt, known))
+
+    def partitioned(self, loop: S.For, known: Analyzer) -> S.Stmt | None:
+        if loop.kind == S.ForKind.UNROLLED or jumps_out(loop.body) or is_volatile((loop.start, loop.stop)):
+            return None
+        interior, inside = Interior(loop, known), known.enter(loop)
+        if interior.facts and (limits := _strongest(known, interior.limits())):
+            usual = self.partitioned(loop, known.with_facts(*limits))
+            return usual and S.when(_all_hold(limits), usual, _serial(loop, _LANE_KINDS))
+        facts = [fact for fact in _strongest(inside, interior.facts) if _can_test(inside, fact)]
+        kinds = {inner.kind for inner in S.find_statements(loop.body, S.For)}
+        if loop.kind != S.ForKind.PARALLEL and S.ForKind.VECTORIZED not in kinds:
+            return _in_three(loop, known, facts, interior.straightens)
+        if len(facts) < (1 if interior.straightens else 2):  # a lone guard is left to `_Versioner`
+            return None
+        # Each iteration is a strip of vectors. Those at the border gather, which takes much code.
+        within = inside.with_facts(*facts)
+        fast = self.statement(Simplifier().statement(loop.body, within), within)
+        slow = _serial(loop.body, (S.ForKind.UNROLLED,)) if interior.straightens else loop.body
+        return replace(loop, body=S.when(_all_hold(facts), fast, slow))
+
+
+def _in_three(loop: S.For, known: Analyzer, facts: list[Poly], straightens: bool) -> S.Stmt | None:
+    """The loop as a border, an interior in which the facts hold, and a border."""
+    start, stop = known.exact(loop.start), known.exact(loop.stop)
+    first, end, used = start, stop, []
+    for fact in facts:
+        if (stride := fact.stride(loop.loop_var)) and (step := stride.constant):
+            limit = _turning_point(known, loop.loop_var, fact, step)
+            first = known.apply("max", first, limit) if step > 0 else first
+            end = known.apply("min", end, limit) if step < 0 else end
+            used.append(fact)
+    if not used or not all(_fits(known, cut, INT64) for cut in (first, end)):
+        return None
+    border = _serial(loop, _LANE_KINDS)
+    # Where the only gain is to drop masks, a short loop or a wide border would lose more.
+    if loop.kind == S.ForKind.VECTORIZED and not straightens:
+        if not _has_many_strips(loop, _MOST_LANES):
+            return None
+        if not all(known.nonnegative(_WIDEST_SCALAR_BORDER - width) for width in (first - start, stop - end)):
+            if first == start or end == stop:
+                return None
+            border = loop
+    body = Simplifier().statement(loop.body, known.enter(loop).with_facts(*used))
+    if loop.kind == S.ForKind.SERIAL and any(call.op == "check_index" for call in find(body, E.Call)):
+        return None  # most likely the copy that names a bad index, which seldom runs
+    first = known.apply("min", first, stop)
+    a, b = (cut.to_expr(INT64) for cut in (first, known.apply("max", end, first)))
+    parts = replace(border, stop=a), replace(loop, start=a, stop=b, body=body), replace(border, start=b)
+    return Simplifier().statement(S.seq(*parts), known)
+
+
+def _strongest(known: Analyzer, facts: list[Poly]) -> list[Poly]:
+    """Of the facts that differ by a constant, the strongest, unless it is known already."""
+    least = {fact - fact.offset: fact for fact in sorted(facts, key=lambda fact: -fact.offset)}
+    return [fact for fact in least.values() if not known.nonnegative(fact)]
+
+
+def _all_hold(facts: list[Poly]) -> E.PrimExpr:
+    return ops.all_of(*map(as_condition, facts))
+
+
+def _serial(body: S.Stmt, kinds: Collection[S.ForKind]) -> S.Stmt:
+    """With its loops of those kinds made serial, which is less code."""
+
+    def rule(stmt: S.Stmt) -> S.Stmt:
+        return replace(stmt, kind=S.ForKind.SERIAL) if isinstance(stmt, S.For) and stmt.kind in kinds else stmt
+
+    return S.map_statements(body, rule)
 
 
 def _under_one_guard(body: S.Stmt, known: Analyzer) -> S.Stmt:
@@ -169,11 +257,11 @@ class _Versioner(Walker):
         pinned = {var: _pinned(last, Poly.of(var)).constant for var in needed[0].vars}
         body = substitute(body, {var: ops.const(n, var.dtype) for var, n in pinned.items() if n is not None})
         slow = S.when(
-            ops.all_of(*map(as_condition, entered)),
+            _all_hold(entered),
             self.statement(_Hoister(_MOST_LANES).statement(body, last), last),
         )
         self.settled.pop()
-        return S.when(ops.all_of(*map(as_condition, needed)), fast, slow)
+        return S.when(_all_hold(needed), fast, slow)
 
     def full_tile(self, body: Footprint, known: Analyzer) -> tuple[set[Poly], list[Poly]]:
         """The guards that a test made here could settle, and the facts that it must establish."""

@@ -36,8 +36,8 @@ class Walker:
             )
 
         result = map_children(stmt, visit)
-        if isinstance(stmt, S.Bind):
-            known.bind(stmt.var, stmt.value)
+        if isinstance(result, S.Bind):
+            known.bind(result.var, result.value)
         return result
 
     def _branches(self, stmt: S.IfThenElse, known: Analyzer) -> S.Stmt:

@@ -1,0 +1,101 @@
+"""Replace the reads of an integer local by its value, so that an index that an `if` adjusts can be analysed.
+
+k = j - 1
+if k < 0: k = 0      ->      B[j] = A[T.max(j - 1, 0)]
+B[j] = A[k]
+"""
+
+from __future__ import annotations
+
+from primscript.ir.arith import Analyzer
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.intrinsics import has_effects, is_volatile
+from primscript.ir.core.module import PrimFunc
+from primscript.ir.core.node import children, find, post_order, replace, rewrite, walk
+from primscript.ir.passes.walker import Walker
+
+_MOST_NODES = 160  # of a value written out in full; each adjustment can triple it
+
+
+def propagate_locals(func: PrimFunc) -> PrimFunc:
+    allocated = (stmt.buffer for stmt in S.find_statements(func.body, S.Allocate))
+    locals_ = {buffer for buffer in allocated if buffer.is_scalar and buffer.dtype in ("int32", "int64")}
+    if not locals_:
+        return func
+    locals_ -= {item.buffer for item in walk(func.body) if isinstance(item, E.Address | E.Atomic)}
+    body = _Propagator(locals_).run(func).body
+    dead = locals_ - {load.buffer for load in find(body, E.BufferLoad)}
+    dead -= {s.buffer for s in S.find_statements(body, S.BufferStore) if s.buffer in dead and has_effects(s)}
+
+    def without_dead(stmt: S.Stmt) -> S.Stmt | None:
+        if isinstance(stmt, S.IfThenElse) and all(map(S.is_empty, S.bodies(stmt))) and not is_volatile(stmt):
+            return S.seq()
+        return S.seq() if isinstance(stmt, S.Allocate | S.BufferStore) and stmt.buffer in dead else None
+
+    return func.with_body(S.map_statements(body, without_dead))
+
+
+class _Propagator(Walker):
+    def __init__(self, locals_: set[Buffer]) -> None:
+        self.locals = locals_
+        self.values: dict[Buffer, E.PrimExpr] = {}
+
+    def expression(self, expr: E.PrimExpr, known: Analyzer) -> E.PrimExpr:
+        return rewrite(expr, lambda n: self.values.get(n.buffer) if isinstance(n, E.BufferLoad) else None)
+
+    def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
+        if isinstance(stmt, S.IfThenElse):
+            return self.branches(stmt, known)
+        if isinstance(stmt, S.SeqStmt) or not S.bodies(stmt):
+            result = super().statement(stmt, known)
+            if isinstance(result, S.BufferStore) and result.buffer in self.locals:
+                self.note(result.buffer, result.value if result.predicate is None else None)
+            return result
+        stored = {store.buffer for store in S.find_statements(stmt, S.BufferStore)}
+        steady = {buffer: value for buffer, value in self.values.items() if buffer not in stored}
+        self.values = {} if isinstance(stmt, S.Block) else dict(steady)
+        result, self.values = super().statement(stmt, known), steady
+        return result
+
+    def note(self, buffer: Buffer, value: E.PrimExpr | None) -> None:
+        if value is None or is_volatile(value) or _size(value) > _MOST_NODES:
+            self.values.pop(buffer, None)
+        else:
+            self.values[buffer] = value
+
+    def branches(self, stmt: S.IfThenElse, known: Analyzer) -> S.Stmt:
+        before, paths = self.values, []
+        for branch in stmt.branches:
+            test, self.values = self.expression(branch.condition, known), dict(before)
+            body = self.statement(branch.body, known.assume(test))
+            paths.append((replace(branch, condition=test, body=body), known, self.values))
+            known, self.values = known.assume(test, False), dict(before)
+        rest = stmt.else_case and self.statement(stmt.else_case, known)
+        for branch, where, taken in reversed(paths):
+            for buffer, value in list(self.values.items()):
+                if taken.get(buffer) is not value:
+                    self.note(buffer, _either(where, branch.condition, taken.get(buffer), value))
+        lets = {let.var for let in S.find_statements(stmt, S.Bind)}  # out of scope from here on
+        self.values = {b: value for b, value in self.values.items() if lets.isdisjoint(find(value, E.Var))}
+        return replace(stmt, branches=tuple(path[0] for path in paths), else_case=rest)
+
+
+def _either(known: Analyzer, test: E.PrimExpr, yes: E.PrimExpr | None, no: E.PrimExpr) -> E.PrimExpr | None:
+    """`yes if test else no`, as a minimum or maximum if it is one, since those have bounds."""
+    if yes is None or is_volatile(test):
+        return None
+    gap = known.exact(yes) - known.exact(no)
+    for pick, lead in ((ops.maximum, gap), (ops.minimum, -gap)):
+        if known.assume(test).nonnegative(lead) and known.assume(test, False).nonnegative(-lead):
+            return pick(yes, no)
+    return ops.select(test, yes, no)
+
+
+def _size(expr: E.PrimExpr) -> int:
+    sizes: dict[object, int] = {}
+    for item in post_order(expr):
+        sizes[item] = 1 + sum(sizes[child] for child in children(item))
+    return sizes[expr]
