@@ -236,7 +236,9 @@ class Analyzer(Prover):
         if isinstance(item, E.Mul):
             return a * b if max(map(len, (*a.terms, *b.terms)), default=0) < _MOST_HEIGHT else None
         if isinstance(item, E.Call) and item.op == "abs":
-            return self.apply("max", a, -a) if self.fits(a, item.dtype) and self.fits(-a, item.dtype) else None
+            return (
+                self.apply("max", a, -a) if self.fits(a, item.dtype) and self.fits(-a, item.dtype) else None
+            )
         if isinstance(item, E.Call):
             return self._convert_bits(item, a, b)
         a, b = (

@@ -1,6 +1,6 @@
 """The interior of a loop: the iterations in which its clamps, wraps and tests of indices all go one way.
 
-In `for j in range(n): B[j] = A[max(j - 1, 0)] + A[(j + 1) % n]` it is where `j - 1 >= 0` and `n - 2 - j >= 0`.
+In `for j in range(n): B[j] = A[max(j - 1, 0)] + A[(j + 1) % n]` it is `1 <= j <= n - 2`.
 
 The usual way is guessed, by putting typical numbers for the unknowns. A wrong guess only costs time,
 since the interior's code is derived from the facts by proof.
@@ -81,7 +81,9 @@ class Interior(Walker):
         below = self.typical(known, b - a) > 0
         gap = b - a if below else a - b
         if isinstance(item, E.Min | E.Max):
-            return (item.a if below == isinstance(item, E.Min) else item.b) if self.assume(known, gap) else None
+            return (
+                (item.a if below == isinstance(item, E.Min) else item.b) if self.assume(known, gap) else None
+            )
         outcome, at_tie = (ops.binary(type(item), *pair) for pair in ((int(not below), int(below)), (0, 0)))
         strict = E.int_value(outcome) != E.int_value(at_tie)
         return outcome if self.assume(known, gap - int(strict)) else None
@@ -98,7 +100,7 @@ class Interior(Walker):
         return [Poly.of(var) * sign + (1 << var.dtype.bits - 4) for var in chosen for sign in (1, -1)]
 
     def assume(self, known: Analyzer, *facts: Poly) -> bool:
-        """Note what makes the facts hold throughout the inner loops, if it holds in the middle of this one."""
+        """Note what makes the facts hold throughout the inner loops, if that is the usual case."""
         inner = {loop.loop_var for loop in self.loops[1:]}
         needed = []
         for fact in facts:

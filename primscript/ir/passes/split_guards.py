@@ -145,10 +145,11 @@ class _Partitioner(Walker):
             return usual and S.when(_all_hold(limits), usual, _serial(loop, _LANE_KINDS))
         facts = [fact for fact in _strongest(inside, interior.facts) if _can_test(inside, fact)]
         kinds = {inner.kind for inner in S.find_statements(loop.body, S.For)}
+        is_tiled = loop.kind != S.ForKind.VECTORIZED and not kinds.isdisjoint(_LANE_KINDS)
+        if not facts or (is_tiled and len(facts) == 1 and not interior.straightens):
+            return None  # the guard of a ragged tile is left to `_Versioner`
         if loop.kind != S.ForKind.PARALLEL and S.ForKind.VECTORIZED not in kinds:
             return _in_three(loop, known, facts, interior.straightens)
-        if len(facts) < (1 if interior.straightens else 2):  # a lone guard is left to `_Versioner`
-            return None
         # Each iteration is a strip of vectors. Those at the border gather, which takes much code.
         within = inside.with_facts(*facts)
         fast = self.statement(Simplifier().statement(loop.body, within), within)
@@ -200,7 +201,9 @@ def _serial(body: S.Stmt, kinds: Collection[S.ForKind]) -> S.Stmt:
     """With its loops of those kinds made serial, which is less code."""
 
     def rule(stmt: S.Stmt) -> S.Stmt:
-        return replace(stmt, kind=S.ForKind.SERIAL) if isinstance(stmt, S.For) and stmt.kind in kinds else stmt
+        return (
+            replace(stmt, kind=S.ForKind.SERIAL) if isinstance(stmt, S.For) and stmt.kind in kinds else stmt
+        )
 
     return S.map_statements(body, rule)
 
