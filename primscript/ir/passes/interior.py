@@ -18,12 +18,18 @@ from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.node import find, rewrite, walk
+from primscript.ir.core.node import Node, find, rewrite, walk
 from primscript.ir.passes.walker import Walker
 
 _TYPICAL_SIZE, _TYPICAL_RADIUS = 4096, 4
 _LONGEST_WINDOW = 32
 _MIDDLE = (1 / 3, 2 / 3)  # the part of a loop that an interior must cover
+
+
+def _may_turn(item: Node) -> bool:
+    if isinstance(item, E.Call):
+        return item.op == "abs" and is_index(item)
+    return isinstance(item, E.Compare | E.Min | E.Max | E.FloorMod | E.Mod) and is_index(item.a)
 
 
 class Interior(Walker):
@@ -33,24 +39,32 @@ class Interior(Walker):
         self.var = loop.loop_var
         self.facts: list[Poly] = []
         self.straightens = False  # some index becomes linear, where it was not
+        self.starts_late = False  # there is a border at the start, which no ragged tile has
         self.wrapping: set[E.Var] = set()  # in arithmetic that may overflow
         self.loops: list[S.For] = []  # those that are open, from this one inwards
         self.lets: set[E.Var] = set()
         self.sizes = set(find((loop.start, loop.stop), E.Var))
-        for item in walk(loop.body):
+        items = list(walk(loop.body))
+        if not any(map(_may_turn, items)):
+            return
+        for item in items:
             if isinstance(item, S.Bind | E.Let):
                 self.lets.add(item.var)
             elif isinstance(item, S.BufferStore | E.BufferLoad):
                 for index, size in zip(item.indices, item.buffer.shape, strict=True):
                     if isinstance(item, S.BufferStore) or self.var in find(index, E.Var):
                         self.sizes.update(find(size, E.Var))
+        self.has_lanes = any(inner.kind == S.ForKind.VECTORIZED for inner in S.find_statements(loop, S.For))
         self.statement(loop, known)
 
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
         if not isinstance(stmt, S.For):
             return super().statement(stmt, known)
-        for bound in (stmt.start, stmt.stop) if self.loops else ():
-            self.read(self.expression(bound, known), known)
+        if self.loops:
+            straightens = self.straightens  # a bound is no index
+            for bound in (stmt.start, stmt.stop):
+                self.read(self.expression(bound, known), known)
+            self.straightens = straightens
         self.loops.append(stmt)
         self.statement(stmt.body, known.enter(stmt))
         return self.loops.pop()
@@ -63,16 +77,16 @@ class Interior(Walker):
                 self.straightens |= len(self.facts) > count or isinstance(item, E.Select)
             return result
 
-        return rewrite(expr, rule)
+        return rewrite(expr, rule) if any(map(_may_turn, walk(expr))) else expr
 
     def usual(self, item: Any, known: Analyzer) -> E.PrimExpr | None:
         """What a node comes to in the interior, if that is simpler."""
         if isinstance(item, E.Select) and isinstance(test := known.simplify(item.condition), E.IntImm):
             return item.true_value if test.value else item.false_value
-        if isinstance(item, E.Call) and item.op == "abs" and is_index(item):
-            item = E.Max(item.args[0], -item.args[0])
-        if not isinstance(item, E.Compare | E.Min | E.Max | E.FloorMod | E.Mod) or not is_index(item.a):
+        if not _may_turn(item):
             return None
+        if isinstance(item, E.Call):
+            item = E.Max(item.args[0], -item.args[0])
         a, b = self.read(item.a, known), self.read(item.b, known)
         if isinstance(item, E.FloorMod | E.Mod):
             turns = int(self.typical(known, a) // max(self.typical(known, b), 1))
@@ -113,12 +127,15 @@ class Interior(Walker):
                 return False
             needed.append(span.low)
         self.facts += needed
+        self.starts_late |= any(self.typical(known, fact, 0) < 0 for fact in needed)
         return True
 
     def matters(self, known: Analyzer, fact: Poly) -> bool:
         """Whether it changes from lane to lane or, with no lanes, at nearly every step."""
-        if lanes := [loop.loop_var for loop in self.loops if loop.kind == S.ForKind.VECTORIZED]:
-            return lanes[-1] in fact.vars
+        if self.has_lanes:
+            return any(
+                loop.kind == S.ForKind.VECTORIZED and loop.loop_var in fact.vars for loop in self.loops
+            )
         counts = (known.poly(loop.stop) - known.poly(loop.start) for loop in self.loops[1:])
         return all(self.typical(known, count) <= _LONGEST_WINDOW for count in counts)
 

@@ -146,8 +146,8 @@ class _Partitioner(Walker):
         facts = [fact for fact in _strongest(inside, interior.facts) if _can_test(inside, fact)]
         kinds = {inner.kind for inner in S.find_statements(loop.body, S.For)}
         is_tiled = loop.kind != S.ForKind.VECTORIZED and not kinds.isdisjoint(_LANE_KINDS)
-        if not facts or (is_tiled and len(facts) == 1 and not interior.straightens):
-            return None  # the guard of a ragged tile is left to `_Versioner`
+        if not facts or (is_tiled and not interior.straightens and not interior.starts_late):
+            return None  # the guards of ragged tiles are left to `_Versioner`
         if loop.kind != S.ForKind.PARALLEL and S.ForKind.VECTORIZED not in kinds:
             return _in_three(loop, known, facts, interior.straightens)
         # Each iteration is a strip of vectors. Those at the border gather, which takes much code.

@@ -128,3 +128,13 @@ def test_an_adjusted_local_becomes_a_clamp():
 def test_a_local_is_not_replaced_by_a_stale_value(body):
     roundtrip(after := propagate_locals(parse(body)))
     np.testing.assert_equal(run(after), run(parse(body)))
+
+
+def test_a_ragged_chunk_has_no_border():
+    body = """
+    for chunk in range(5):
+        for i in range(T.min(2, 9 - chunk * 2)):
+            for j in T.vectorized(4):
+                G[i, j] += A[chunk]
+    """
+    assert_structural_equal(split_guards(parse(body)), parse(body))
