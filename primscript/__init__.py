@@ -7,8 +7,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from primscript import compat, contrib, ir, relax, runtime, script, target, te, testing, tir, topi
-    from primscript.backend.autoschedule import autoschedule
-    from primscript.backend.compile import build, compile, lower
+    from primscript.backend.autoschedule.plan import autoschedule
+    from primscript.backend.driver.compile import build, compile, lower
     from primscript.backend.interpreter import interpret
     from primscript.backend.runtime.device import cpu, device
     from primscript.backend.runtime.registry import register_func
@@ -45,13 +45,13 @@ __all__ = [
 _HOMES = {
     "Error": "ir.core.errors",
     "IRModule": "ir.core.module",
-    "autoschedule": "backend.autoschedule",
-    "build": "backend.compile",
-    "compile": "backend.compile",
+    "autoschedule": "backend.autoschedule.plan",
+    "build": "backend.driver.compile",
+    "compile": "backend.driver.compile",
     "cpu": "backend.runtime.device",
     "device": "backend.runtime.device",
     "interpret": "backend.interpreter",
-    "lower": "backend.compile",
+    "lower": "backend.driver.compile",
     "register_func": "backend.runtime.registry",
     "tune": "backend.tuning.search",
 }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import io
 import os
 import pickle
 import sys
@@ -31,8 +32,11 @@ def folder() -> Path:
     return platformdirs.user_cache_path("primscript")
 
 
-def cached(key: Sequence[str], make: Callable[[], Value]) -> Value:
-    """What `make` gave for this key, in any process that ran the same compiler."""
+def cached(key: Sequence[str], make: Callable[[], Value], shared: Sequence[object] = ()) -> Value:
+    """What `make` gave for this key, in any process that ran the same compiler.
+
+    The value may hold the `shared` objects, which the key must determine. They are not stored.
+    """
     limit = _settings.number("PRIMSCRIPT_CACHE_MB", 256, 0, 1 << 30) << 20
     if not limit:
         return make()
@@ -43,16 +47,35 @@ def cached(key: Sequence[str], make: Callable[[], Value]) -> Value:
         if content[:32] == hashlib.sha256(digest + content[32:]).digest():
             with contextlib.suppress(OSError):
                 os.utime(path)
-            value: Value = pickle.loads(content[32:])
+            value: Value = _Reader(content[32:], shared).load()
             return value
     value = make()
-    with contextlib.suppress(OSError, RecursionError):
-        content = pickle.dumps(value)
+    with contextlib.suppress(OSError, RecursionError, pickle.PicklingError):
+        _Writer(file := io.BytesIO(), shared).dump(value)
+        content = file.getvalue()
         _write_atomically(path, hashlib.sha256(digest + content).digest() + content)
         # Listing the folder is slow, so do it about once for each 32nd of the limit that is written.
         if int.from_bytes(digest) % limit < 32 * len(content):
             _prune(path.parent, limit * 3 // 4)
     return value
+
+
+class _Writer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, shared: Sequence[object]) -> None:
+        super().__init__(file)
+        self.numbers = {id(item): number for number, item in enumerate(shared)}
+
+    def persistent_id(self, item: object) -> int | None:
+        return self.numbers.get(id(item))
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, content: bytes, shared: Sequence[object]) -> None:
+        super().__init__(io.BytesIO(content))
+        self.shared = shared
+
+    def persistent_load(self, number: int) -> object:
+        return self.shared[number]
 
 
 def _write_atomically(path: Path, content: bytes) -> None:

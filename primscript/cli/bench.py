@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import primscript
-from primscript.backend.llvm.machine import host
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.timing import duration, measure
+from primscript.backend.targets.cpu import host
 from primscript.backend.tuning.samples import on_device, sample_arguments
 from primscript.backend.tuning.work import count_flops
 from primscript.cli import options as shared

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from primscript.backend.export.write import export_program
+    from primscript.backend.driver.export import export_program
 
     options.target = options.target or ("c" if options.output.suffix == ".c" else "llvm")
     functions: dict[str, BaseFunc] = {}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from primscript.backend.checks import find_faults
+from primscript.backend.lower.checks import find_faults
 from primscript.cli import options as shared
 from primscript.ir.core.errors import Error
 from primscript.ir.core.module import as_module

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import itertools
 
-from primscript.backend.runtime.device import DLPACK_TYPES, Missing, device
+from primscript.backend.runtime.device import Missing, device
+from primscript.backend.targets import devices
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     missing = False
-    for kind in options.kinds or DLPACK_TYPES:
+    for kind in options.kinds or devices():
         for index in itertools.count():
             found = device(kind, index)
             if isinstance(found, Missing):

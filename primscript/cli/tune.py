@@ -3,8 +3,8 @@
 import argparse
 import sys
 
+from primscript.backend.autoschedule import records
 from primscript.backend.runtime.timing import duration
-from primscript.backend.tuning import records
 from primscript.cli import options as shared
 from primscript.ir.core.target import Target
 

@@ -6,9 +6,10 @@ import functools
 from typing import Any
 
 from primscript.backend.runtime.device import device
-from primscript.ir.core.target import GPU_KINDS, KINDS, Target
+from primscript.backend.targets import TARGETS, devices
+from primscript.ir.core.target import Target
 
-_DEVICES = {kind: kind for kind in (*GPU_KINDS, "hexagon")} | {"cl": "opencl", "gpu": "cuda"}
+_DEVICES = {kind: kind for kind in devices() if kind != "cpu"} | {"cl": "opencl", "gpu": "cuda"}
 
 
 def _target(kind: str, model: str = "", arch: str | None = None) -> Target:
@@ -49,7 +50,7 @@ ALIASES: dict[str, Any] = {
     "runtime.array": "runtime.tensor",
     "runtime.const": "tir.const",
     "runtime.convert": "ir.core.ops.as_expr",
-    "runtime.enabled": lambda kind: kind == "cpu" or kind.split(" ")[0] in KINDS,
+    "runtime.enabled": lambda kind: kind == "cpu" or kind.split(" ")[0] in TARGETS,
     "tir.build": "build",
     **{
         f"{module}{name}": functools.partial(device, kind)

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from primscript.backend.imported import c_as_llvm
-from primscript.backend.toolchain import clang
+from primscript.backend.lower.imported import c_as_llvm
+from primscript.backend.system.toolchain import clang
 from primscript.ir.core.errors import TargetError, TypeMismatchError
 
 Source = str | os.PathLike[str]

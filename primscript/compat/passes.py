@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from primscript.backend.autoschedule import autoschedule
+from primscript.backend.autoschedule.plan import autoschedule
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, PrimFunc, as_module
 from primscript.ir.core.node import replace

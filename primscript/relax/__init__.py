@@ -1,7 +1,7 @@
 """Graph functions: their IR, the BlockBuilder, passes and the virtual machine."""
 
+from primscript.backend.driver.relax_build import build
 from primscript.backend.graph.machine import VirtualMachine
-from primscript.backend.graph.relax_build import build
 from primscript.ir.graph.builder import BlockBuilder
 from primscript.ir.graph.calls import call_dps_packed, call_pure_packed, call_tir
 from primscript.ir.graph.expr import (

@@ -7,14 +7,15 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from primscript.backend.runtime.device import Device, device
-from primscript.ir.core.target import GPU_KINDS, KINDS, Target
+from primscript.backend.targets import TARGETS
+from primscript.ir.core.target import Target
 
 _DEFAULT_TARGETS = ("llvm", "cuda", "opencl", "vulkan", "metal")
 _PLAIN_MARKS = {
     "uses_gpu": "gpu",
     **{name: name for name in ("slow", "exclude_targets", "known_failing_targets")},
 }
-MARKS = [*_PLAIN_MARKS, "requires_gpu", "requires_package", *(f"requires_{kind}" for kind in KINDS)]
+MARKS = [*_PLAIN_MARKS, "requires_gpu", "requires_package", *(f"requires_{kind}" for kind in TARGETS)]
 
 
 def kind_of(target: Any) -> str:
@@ -29,7 +30,7 @@ def _listed() -> list[str]:
 def device_enabled(target: Any) -> bool:
     """Whether the target's device or simulator is here, and `TVM_TEST_TARGETS`, if set, lists it."""
     kind = "llvm" if target == "cpu" else kind_of(target)
-    return kind in KINDS and kind in map(kind_of, _listed() or KINDS) and device(kind).exist
+    return kind in TARGETS and kind in map(kind_of, _listed() or TARGETS) and device(kind).exist
 
 
 def enabled_targets() -> list[tuple[str, Device]]:
@@ -84,5 +85,7 @@ def mark(name: str) -> Any:
     return (
         _requires_package
         if needed == "package"
-        else _skip_without(*GPU_KINDS if needed == "gpu" else [needed])
+        else _skip_without(
+            *(kind for kind, record in TARGETS.items() if record.is_gpu) if needed == "gpu" else [needed]
+        )
     )

@@ -8,9 +8,9 @@ import pytest
 
 import primscript as ps
 from primscript import _store
-from primscript.backend import cache
-from primscript.backend.llvm import build, entry
-from primscript.backend.tuning import records
+from primscript.backend.autoschedule import records
+from primscript.backend.driver import native
+from primscript.backend.llvm import entry
 from primscript.script import tir as T
 
 GATHER = "@T.prim_func\ndef f(A: T.Buffer((4,)), i: T.int32) -> T.float32:\n    return A[i]\n"
@@ -26,8 +26,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compiles(monkeypatch):
-    calls, real = [], build._compile
-    monkeypatch.setattr(build, "_compile", lambda *args: calls.append(args) or real(*args))
+    calls, real = [], native.emit
+    monkeypatch.setattr(native, "emit", lambda *args: calls.append(args) or real(*args))
     return calls
 
 
@@ -75,17 +75,17 @@ def test_a_damaged_entry_is_rebuilt(folder, compiles, damage):
 
 def test_a_folder_that_cannot_be_written_costs_only_time(folder):
     folder.write_text("a file is in the way")
-    assert cache.cached(["key"], lambda: 1) == 1
+    assert _store.cached(["key"], lambda: 1) == 1
 
 
 def test_the_size_is_bounded_and_what_is_used_stays(folder, monkeypatch):
     monkeypatch.setenv("PRIMSCRIPT_CACHE_MB", "1")
-    cache.cached(["favourite"], lambda: "first")
+    _store.cached(["favourite"], lambda: "first")
     for number in range(60):
         for path in folder.iterdir():  # time passes
             os.utime(path, (path.stat().st_mtime - 10,) * 2)
-        assert cache.cached(["favourite"], lambda: "again") == "first"
-        cache.cached([str(number)], lambda: bytes(50_000))
+        assert _store.cached(["favourite"], lambda: "again") == "first"
+        _store.cached([str(number)], lambda: bytes(50_000))
     assert 1 << 19 < sum(path.stat().st_size for path in folder.iterdir()) <= 1 << 20
 
 
@@ -93,7 +93,7 @@ def test_writers_of_one_entry_do_not_disturb_readers(folder):
     def race(number):
         for path in folder.glob("?" * 64 + ".entry") if number % 3 == 0 else ():
             path.unlink(missing_ok=True)
-        return cache.cached(["key"], lambda: bytes(100_000))
+        return _store.cached(["key"], lambda: bytes(100_000))
 
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(race, range(100))) == {bytes(100_000)}
@@ -115,7 +115,7 @@ def test_a_warm_start_loads_neither_the_scheduler_nor_the_lowering():
     script = f"""
 import sys, numpy, primscript
 print(primscript.script.from_source({GATHER!r})(numpy.arange(4, dtype="float32"), 2))
-print(*(f"primscript.backend.{{part}}" in sys.modules for part in ("autoschedule", "lower", "llvm.codegen")))
+print(*(f"primscript.backend.{{part}}" in sys.modules for part in ("autoschedule.plan", "lower.pipeline", "llvm.codegen")))
 """
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert runs == ["2.0\nTrue True True\n", "2.0\nFalse False False\n"]

@@ -6,7 +6,7 @@ import pytest
 
 import primscript as ps
 from primscript import te
-from primscript.backend.failure import Failure
+from primscript.backend.runtime.failure import Failure
 from primscript.script import ir as I
 from primscript.script import tir as T
 

@@ -140,8 +140,8 @@ assert (pages[-1] - pages[0]) * os.sysconf("SC_PAGESIZE") < 1 << 30
 def test_no_line_of_the_jit_loses_it_or_crashes():
     run('''
 from primscript.backend.llvm import jit
-from primscript.backend.llvm.machine import machine_for
-from primscript.backend.lock import COMPILING
+from primscript.backend.targets.cpu import machine_for
+from primscript.backend.system.lock import COMPILING
 
 def load():
     code = jit.object_code("define i32 @seven() { ret i32 7 }", machine_for("llvm"))

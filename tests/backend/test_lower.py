@@ -8,9 +8,10 @@ from primscript.ir.core.dtype import INT32
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import IfThenElseExpr, Max
 from primscript.ir.core.node import find
+from primscript.ir.core.vectors import VectorUnit
 from primscript.ir.passes.flatten_buffers import flatten_buffers
 from primscript.ir.passes.simplify import simplify
-from primscript.ir.passes.vectorize import VectorUnit, vectorize
+from primscript.ir.passes.vectorize import vectorize
 from primscript.tir import Schedule
 from tests.support.scripts import arguments, parse
 

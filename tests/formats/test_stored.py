@@ -79,15 +79,18 @@ def scheduled():
     return ps.autoschedule(matmul(), json.loads(read("tuning.jsonl"))["target"]).script()
 
 
-def test_a_tuning_record(records):
+@pytest.mark.filterwarnings("error")
+def test_a_tuning_record_of_version_1(records):
     default = scheduled()
-    records.write_text(read("tuning.jsonl"))
+    records.write_text(read("tuning.jsonl"))  # which holds the rank of a tile
+    assert scheduled() == default
+    records.write_text(read("tuning.jsonl").replace('"C.tile": 1', '"C.unroll": 4'))
     assert scheduled() != default
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"version": 1', '"version": 2', "line 1 has version 2"), ("}\n", "", "line 1 is damaged")],
+    [('"version": 1', '"version": 3', "line 1 has version 3"), ("}\n", "", "line 1 is damaged")],
 )
 def test_a_newer_or_damaged_record_is_reported_and_kept(old, new, message, records):
     default, text = scheduled(), read("tuning.jsonl").replace(old, new)

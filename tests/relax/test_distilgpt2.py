@@ -5,7 +5,7 @@ import numpy as np
 import primscript
 from examples import distilgpt2
 from primscript import relax
-from primscript.backend.graph import optimize
+from primscript.backend.graph.optimize import optimize
 from tests.support.graphs import floats
 
 CONFIG = {

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import primscript
-from primscript.backend import toolchain
 from primscript.backend.devices.hexagon import tools
+from primscript.backend.system import toolchain
 
 
 def _needs(find):

@@ -29,13 +29,13 @@ from primscript.backend.autoschedule.gpu_tiles import (
     tile_contraction,
     tile_transpose,
 )
-from primscript.backend.autoschedule.stage import succeeds
-from primscript.backend.devices.limits import limits_of
+from primscript.backend.autoschedule.steps import attempt, kernel_of, succeeds
+from primscript.backend.targets import Record
 from primscript.ir.analysis.symbols import contains
 from primscript.ir.core import expr as E
 from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find
-from primscript.ir.core.target import Target
 from primscript.ir.passes.gpu.threads import is_thread_loop
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
@@ -44,10 +44,13 @@ _LONGEST_CHAIN = 8
 _WORTH_VECTORS = 1 << 17
 
 
-def schedule_gpu(sch: Schedule, target: Target, choices: Choices) -> None:
-    # Other drivers may allow a kernel fewer threads than their device's limit.
-    most = limits_of(target).threads if target.kind in ("cuda", "rocm") else THREADS
+def schedule_gpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
+    assert record.limits is not None
+    sch, most = Schedule(func), min(record.limits.threads, record.limits.sure_threads)
+    with attempt(sch):
+        sch.infer_blocks(serial=True)
     _schedule_scope(Planner(sch, choices, max(most, THREADS)), sch.get_sblock("root"))
+    return kernel_of(sch)
 
 
 def _schedule_scope(planner: Planner, scope: BlockRV) -> None:

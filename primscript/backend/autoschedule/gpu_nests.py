@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from primscript.backend.autoschedule.choices import Choices
-from primscript.backend.autoschedule.stage import is_costly, succeeds
+from primscript.backend.autoschedule.nest import is_costly
+from primscript.backend.autoschedule.steps import succeeds
 from primscript.ir.analysis.symbols import contains
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S

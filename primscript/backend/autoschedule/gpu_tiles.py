@@ -18,7 +18,7 @@ from primscript.backend.autoschedule.gpu_nests import (
     loops_of,
     volume,
 )
-from primscript.backend.autoschedule.stage import succeeds
+from primscript.backend.autoschedule.steps import succeeds
 from primscript.ir.core import expr as E
 from primscript.ir.core.node import find
 from primscript.ir.passes.gpu.prefetch import PREFETCH

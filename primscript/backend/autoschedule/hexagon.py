@@ -7,49 +7,53 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.inlining import inline_elementwise
+from primscript.backend.autoschedule.memory import takes_too_much_memory
+from primscript.backend.autoschedule.nest import Nest, free_nests
 from primscript.backend.autoschedule.products import is_contraction
-from primscript.backend.autoschedule.stage import Stage, attempt, free_stages
+from primscript.backend.autoschedule.steps import attempt, kernel_of
 from primscript.backend.autoschedule.vrmpy import BYTES, DEPTH, LANES, vrmpy
-from primscript.backend.targets import HVX_BYTES
+from primscript.backend.targets import Record
+from primscript.backend.targets.hexagon import HVX_BYTES
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
+from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find
-from primscript.ir.core.target import Target
 from primscript.ir.schedule import BlockRV, IndexMap, LoopRV, Schedule
 
 _ROWS = 4  # of a contraction, which share each load of the packed operand
 _CHUNK = 8192  # elements: less work than this is not worth waking threads for
 
 
-def schedule_hexagon(sch: Schedule, target: Target) -> None:
+def schedule_hexagon(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
+    sch = Schedule(func)
+    with attempt(sch):
+        sch.infer_blocks()
     root = sch.get_sblock("root")
-    if len(free_stages(sch, root)) == len(sch.get_child_blocks(root)):
+    if len(free_nests(sch, root)) == len(sch.get_child_blocks(root)):
         inline_elementwise(sch, root, is_contraction)
-    for stage in free_stages(sch, root):
-        if _dot_product(stage.block):
+    for nest in free_nests(sch, root):
+        if _dot_product(nest.block):
             with attempt(sch):
-                _tensorize(sch, stage.handle)
-    for stage in free_stages(sch, root):
-        _spread(sch, stage)
+                _tensorize(sch, nest.handle)
+    for nest in free_nests(sch, root):
+        _spread(sch, nest)
+    return func if takes_too_much_memory(func, kernel_of(sch)) else kernel_of(sch)
 
 
-def _spread(sch: Schedule, stage: Stage) -> None:
+def _spread(sch: Schedule, nest: Nest) -> None:
     """Vectorise the output's last axis, inside any reduction, and share the others among threads."""
-    loops, large = stage.loops(), stage.points() > _CHUNK
-    spatial, reduced = ([loops[axis] for axis in axes] for axes in (stage.spatial, stage.reduce))
-    if (
-        spatial
-        and stage.is_regular
-        and all(stage.stride(a, stage.spatial[-1]) in (0, 1) for a in stage.accesses)
-    ):
+    loops, large = nest.loops(), nest.points() > _CHUNK
+    spatial, reduced = ([loops[axis] for axis in axes] for axes in (nest.spatial, nest.reduce))
+    if spatial and nest.is_regular and all(nest.stride(a, nest.spatial[-1]) in (0, 1) for a in nest.accesses):
         with attempt(sch):
             *outer, inner = spatial
             sch.reorder(*outer, *reduced, inner)
-            if not reduced and _is_dense(stage):
+            if not reduced and _is_dense(nest):
                 whole = sch.fuse(*spatial)
                 # Of wider elements this is several vectors at once, which the DSP issues together.
                 *outer, inner = sch.split(whole, [None, 8, HVX_BYTES]) if large else [whole]
@@ -59,12 +63,12 @@ def _spread(sch: Schedule, stage: Stage) -> None:
         _parallel(sch, spatial)
 
 
-def _is_dense(stage: Stage) -> bool:
+def _is_dense(nest: Nest) -> bool:
     """Whether each access runs on from the end of one row into the next."""
     return all(
-        stage.stride(access, outer) == stage.stride(access, inner) * stage.size(inner)
-        for outer, inner in itertools.pairwise(stage.spatial)
-        for access in stage.accesses
+        nest.stride(access, outer) == nest.stride(access, inner) * nest.size(inner)
+        for outer, inner in itertools.pairwise(nest.spatial)
+        for access in nest.accesses
     )
 
 
@@ -126,7 +130,7 @@ def _dot(sch: Schedule, block: BlockRV) -> _Dot:
 
 def _tensorize(sch: Schedule, block: BlockRV) -> None:
     copy_out = _stage(sch, block)
-    dot, axes, loop_of = _dot(sch, block), sch.get(block).axes, Stage(sch, block).loops()
+    dot, axes, loop_of = _dot(sch, block), sch.get(block).axes, Nest(sch, block).loops()
     others = [a for a in axes if a.var is not dot.lanes.var and a.var is not dot.depth.var]
     outer = [loop_of[a.var] for a in others if a.kind == "spatial"]
     tile, lanes = sch.split(loop_of[dot.lanes.var], [None, LANES])

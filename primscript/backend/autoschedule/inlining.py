@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from primscript.backend.autoschedule.stage import Stage, attempt, is_costly
+from primscript.backend.autoschedule.nest import Nest, is_costly
+from primscript.backend.autoschedule.steps import attempt
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find, walk
@@ -15,21 +16,21 @@ _MOST_NODES = 400  # so that a long chain does not grow without end
 
 
 def inline_elementwise(
-    sch: Schedule, scope: BlockRV, reuses: Callable[[Stage], bool] = lambda stage: False
+    sch: Schedule, scope: BlockRV, reuses: Callable[[Nest], bool] = lambda nest: False
 ) -> None:
     """`reuses` says which readers take each element many times, and so should find it ready."""
     for handle in sch.get_child_blocks(scope):
-        stage = Stage(sch, handle)
+        nest = Nest(sch, handle)
         with attempt(sch):
-            readers = sch.get_consumers(handle) if stage.is_elementwise and len(stage.stores) == 1 else []
-            if readers and _pays(stage, [Stage(sch, reader) for reader in readers], reuses):
+            readers = sch.get_consumers(handle) if nest.is_elementwise and len(nest.stores) == 1 else []
+            if readers and _pays(nest, [Nest(sch, reader) for reader in readers], reuses):
                 sch.compute_inline(handle)
 
 
-def only_moves(stage: Stage) -> bool:
+def only_moves(nest: Nest) -> bool:
     """Whether it copies from evenly spaced places, or fills with a constant."""
-    body = stage.block.body
-    even = all(not index.height and not index.volatile for load in stage.loads for index in load.polys or ())
+    body = nest.block.body
+    even = all(not index.height and not index.volatile for load in nest.loads for index in load.polys or ())
     return (
         isinstance(body, S.BufferStore)
         and isinstance(body.value, E.BufferLoad | E.IntImm | E.FloatImm)
@@ -37,21 +38,21 @@ def only_moves(stage: Stage) -> bool:
     )
 
 
-def _pays(stage: Stage, readers: list[Stage], reuses: Callable[[Stage], bool]) -> bool:
-    if only_moves(stage):
+def _pays(nest: Nest, readers: list[Nest], reuses: Callable[[Nest], bool]) -> bool:
+    if only_moves(nest):
         return True
-    buffer = stage.stores[0].buffer
-    nodes = list(walk(stage.block.body))
+    buffer = nest.stores[0].buffer
+    nodes = list(walk(nest.block.body))
     if any(reuses(reader) or not reader.is_regular for reader in readers) or len(nodes) > _MOST_NODES:
         return False
     reads = [reader.points() for reader in readers for load in reader.loads if load.buffer is buffer]
-    if sum(reads) <= stage.points():
+    if sum(reads) <= nest.points():
         return True
-    large = {load.buffer for load in stage.loads if all(stage.stride(load, axis) for axis in stage.spatial)}
+    large = {load.buffer for load in nest.loads if all(nest.stride(load, axis) for axis in nest.spatial)}
     cheap = (
-        stage.operations <= _CHEAP_OPERATIONS
+        nest.operations <= _CHEAP_OPERATIONS
         and not any(map(is_costly, nodes))
-        and not find(stage.block.body, E.Select)
+        and not find(nest.block.body, E.Select)
     )
-    windows = any(reader.reduce and reader.points() > stage.points() for reader in readers)
+    windows = any(reader.reduce and reader.points() > nest.points() for reader in readers)
     return cheap and len(large) < 2 and len(reads) <= 3 and not windows

@@ -8,16 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from primscript.backend.autoschedule.stage import estimate
+from primscript.backend.autoschedule.sizes import estimate
 from primscript.ir.arith import Analyzer
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.expr import int_value
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.stmt import Allocate, find_statements
-from primscript.ir.passes.lower_init import lower_init
+from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.place_buffers import place_buffers
-from primscript.ir.passes.remove_blocks import remove_blocks
-from primscript.ir.passes.resolve_views import resolve_views
 
 _GROWTH = 8  # times the kernel's own buffers
 _HARMLESS_BYTES = 16 << 20
@@ -32,9 +30,7 @@ def takes_too_much_memory(written: PrimFunc, scheduled: PrimFunc) -> bool:
             _bytes(b) > max(allowed, _HARMLESS_BYTES * bool(int_value(b.size))) for b in _allocated(func)
         )
 
-    return too_large(scheduled) and too_large(
-        place_buffers(remove_blocks(lower_init(resolve_views(scheduled))))
-    )
+    return too_large(scheduled) and too_large(place_buffers(lower_blocks(scheduled)))
 
 
 def _allocated(func: PrimFunc) -> Iterable[Buffer]:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 
 from primscript.backend.autoschedule import products
-from primscript.backend.autoschedule.stage import Stage
+from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Unit
 from primscript.ir.schedule import BlockRV, LoopRV
@@ -38,7 +38,7 @@ class ProductTiler:
         wide = set(products.factors_of(self.summed)[tile.wide].axes)
         batch = [unit.axes[own] for own in self.summed.spatial if own is not tile.n and own in wide]
         shared = [loops[axis] for axis in batch if axis in loops]
-        rows = self.tiler.arranged(unit.stage, loops, m, n, *batch)
+        rows = self.tiler.arranged(unit.nest, loops, m, n, *batch)
         strips, row = sch.split(loops[m], [None, tile.rows]) if m in loops else (None, None)
         rows += [strips] if strips else []
         chunk = self.chunk() if packer is None else None
@@ -117,7 +117,7 @@ class ProductTiler:
         return chunks
 
     def pack(self, handle: BlockRV, loop: LoopRV, packer: Tiler | None) -> None:
-        summed, tile, pack = self.summed, self.tile, Stage(self.sch, handle)
+        summed, tile, pack = self.summed, self.tile, Nest(self.sch, handle)
         load = next(load for load in summed.loads if load.buffer is pack.stores[0].buffer)
         places = {index: at for at, index in enumerate(load.indices or ())}
         if packer is None:

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from primscript.backend.autoschedule.choices import Choices
-from primscript.backend.autoschedule.stage import Stage
-from primscript.backend.llvm.machine import LINE_BYTES, Machine
+from primscript.backend.autoschedule.nest import Nest
+from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.ir.analysis.access import Access
 from primscript.ir.core import expr as E
 from primscript.ir.core.node import find
@@ -39,6 +39,12 @@ class Tile:
     width: int
     packs: bool
 
+    def name(self, nest: Nest) -> str:
+        """As a tuning record stores it, with the positions of its axes."""
+        positions = {axis: at for at, axis in enumerate(nest.extents)}
+        how = "packed" if self.packs else "in place"
+        return f"{self.rows}x{self.width} on axes {positions[self.m]},{positions[self.n]} {how}"
+
 
 class Factor(NamedTuple):
     expr: E.PrimExpr
@@ -59,47 +65,51 @@ class Factor(NamedTuple):
         return self.plain is not None and any(len(index.vars) > 1 for index in self.plain.polys or ())
 
 
-def factors_of(stage: Stage) -> list[Factor]:
+def factors_of(nest: Nest) -> list[Factor]:
     """The two factors of a sum of products, or else none."""
-    is_sum = stage.is_regular and stage.block.init is not None and stage.reduce
-    pair = (factors(stage.block) if is_sum else None) or ()
+    is_sum = nest.is_regular and nest.block.init is not None and nest.reduce
+    pair = (factors(nest.block) if is_sum else None) or ()
     used = [set(find(expr, E.Var)) for expr in pair]
     loaded = [set(find(expr, E.BufferLoad)) for expr in pair]
     return [
         Factor(
             expr,
-            [load for load in stage.loads if load.node in nodes],
-            [axis for axis in stage.extents if axis in ours],
-            [axis for axis in stage.spatial if axis in ours - theirs],
+            [load for load in nest.loads if load.node in nodes],
+            [axis for axis in nest.extents if axis in ours],
+            [axis for axis in nest.spatial if axis in ours - theirs],
         )
         for expr, nodes, ours, theirs in zip(pair, loaded, used, reversed(used), strict=True)
     ]
 
 
-def is_contraction(stage: Stage) -> bool:
-    return min((stage.points(factor.own) for factor in factors_of(stage)), default=0) >= _LEAST_REUSE
+def is_contraction(nest: Nest) -> bool:
+    return min((nest.points(factor.own) for factor in factors_of(nest)), default=0) >= _LEAST_REUSE
 
 
-def choose_tile(stage: Stage, machine: Machine, choices: Choices) -> Tile | None:
-    costs = _Costs(stage, factors_of(stage), machine)
+def choose_tile(nest: Nest, machine: Machine, choices: Choices) -> Tile | None:
+    costs = _Costs(nest, factors_of(nest), machine)
     ranked = sorted(costs.tiles(), key=costs.cycles)
     # Where both extents are tiny, dot products along the reduction beat a mostly empty tile.
-    if not ranked or costs.cycles(ranked[0]) > stage.points() * 0.5:
+    if not ranked or costs.cycles(ranked[0]) > nest.points() * 0.5:
         return None
     # A single strip of rows reads each element of the other operand once, so a large one is best streamed.
-    small, large = sorted(costs.pair, key=lambda factor: stage.points(factor.own))
-    streams = stage.points(small.own) <= _MOST_ROWS and stage.points(large.axes) * 4 > machine.caches[1]
+    small, large = sorted(costs.pair, key=lambda factor: nest.points(factor.own))
+    streams = nest.points(small.own) <= _MOST_ROWS and nest.points(large.axes) * 4 > machine.caches[1]
     if streams and (ranked[0].packs or not large.is_window):
         return None
-    return ranked[choices.pick(f"{stage.name}.tile", 0, range(min(len(ranked), _TUNED_TILES)))]
+    named = {tile.name(nest): tile for tile in ranked}
+    # Tuning tries the best few, but a recorded tile holds wherever it is still possible.
+    key = f"{nest.name}.registers"
+    options = [*list(named)[:_TUNED_TILES], *named.keys() & {choices.values.get(key)}]
+    return named[choices.pick(key, options[0], options)]
 
 
 class _Costs:
     """The tiles that the registers can hold, and about how long each would take."""
 
-    def __init__(self, stage: Stage, pair: list[Factor], machine: Machine) -> None:
-        self.stage, self.pair, self.machine = stage, pair, machine
-        self.lanes = machine.vector_bits // 8 // max(stage.stores[0].buffer.dtype.itemsize, 4)
+    def __init__(self, nest: Nest, pair: list[Factor], machine: Machine) -> None:
+        self.nest, self.pair, self.machine = nest, pair, machine
+        self.lanes = machine.vector_bits // 8 // max(nest.stores[0].buffer.dtype.itemsize, 4)
 
     def tiles(self) -> Iterator[Tile]:
         for wide in (1, 0):
@@ -109,85 +119,83 @@ class _Costs:
                     most = min(
                         (self.machine.vector_registers - vectors - 1) // vectors,
                         _MOST_ROWS,
-                        self.stage.size(m),
+                        self.nest.size(m),
                     )
                     for rows in range(most, most // 2, -1):
                         yield Tile(wide, m, n, rows, vectors * self.lanes, packs)
 
     def is_near(self, factor: Factor, n: E.Var) -> bool:
         """Whether a panel of the factor is whole vectors as it lies, and would stay in the second cache."""
-        stage, load = self.stage, factor.plain
-        if load is None or stage.stride(load, n) != 1 or not stage.fixed_size(n):
+        nest, load = self.nest, factor.plain
+        if load is None or nest.stride(load, n) != 1 or not nest.fixed_size(n):
             return False
-        if not factor.is_window and stage.points([n, *stage.reduce]) * 4 > self.machine.caches[2] // 2:
+        if not factor.is_window and nest.points([n, *nest.reduce]) * 4 > self.machine.caches[2] // 2:
             return False  # the sum would wait for memory at each step
-        far = [axis for axis in stage.reduce if abs(stage.stride(load, axis)) > self.lanes]
-        step = abs(stage.stride(load, max(far, key=stage.size))) * load.buffer.dtype.itemsize if far else 1
+        far = [axis for axis in nest.reduce if abs(nest.stride(load, axis)) > self.lanes]
+        step = abs(nest.stride(load, max(far, key=nest.size))) * load.buffer.dtype.itemsize if far else 1
         # Rows a multiple of a large power of two apart can use only some of the cache's sets.
-        return stage.points(far) * max(step & -step, 4 * LINE_BYTES) <= self.machine.caches[1]
+        return nest.points(far) * max(step & -step, 4 * LINE_BYTES) <= self.machine.caches[1]
 
     def cycles(self, tile: Tile) -> float:
-        stage, vectors = self.stage, tile.width // self.lanes
-        panels, rest = divmod(stage.size(tile.n), tile.width)
+        nest, vectors = self.nest, tile.width // self.lanes
+        panels, rest = divmod(nest.size(tile.n), tile.width)
         # A packed operand is padded. Otherwise the last panel takes ever narrower vectors.
         last = vectors if rest and tile.packs else rest // self.lanes + (rest % self.lanes).bit_count()
-        others = stage.points(axis for axis in stage.spatial if axis is not tile.m and axis is not tile.n)
+        others = nest.points(axis for axis in nest.spatial if axis is not tile.m and axis is not tile.n)
         computing = others * (panels * self.panel(tile, vectors) + self.panel(tile, last))
         wide, narrow = self.pair[tile.wide], self.pair[1 - tile.wide]
-        staging = self.copy(narrow, stage.reduce) if _needs_staging(stage, narrow) else 0
+        staging = self.copy(narrow, nest.reduce) if _needs_staging(nest, narrow) else 0
         return staging + (computing + self.copy(wide, [tile.n]) if tile.packs else computing * _UNPACKED)
 
     def panel(self, tile: Tile, vectors: int) -> float:
         def step(rows: int) -> float:
             return max(rows * vectors, _IN_FLIGHT) / 2 + (rows + 2 * vectors) / 12 if rows * vectors else 0
 
-        stage = self.stage
-        whole, ragged = divmod(stage.size(tile.m), tile.rows)
-        along_n, along_m = (stage.stride(stage.stores[0], axis) == 1 for axis in (tile.n, tile.m))
-        storing = stage.size(tile.m) * vectors * (2 if along_n else (2 if along_m else 6) * self.lanes)
-        return stage.points(stage.reduce) * (whole * step(tile.rows) + step(ragged)) + storing
+        nest = self.nest
+        whole, ragged = divmod(nest.size(tile.m), tile.rows)
+        along_n, along_m = (nest.stride(nest.stores[0], axis) == 1 for axis in (tile.n, tile.m))
+        storing = nest.size(tile.m) * vectors * (2 if along_n else (2 if along_m else 6) * self.lanes)
+        return nest.points(nest.reduce) * (whole * step(tile.rows) + step(ragged)) + storing
 
     def copy(self, factor: Factor, along: list[E.Var]) -> float:
         """To lay a factor out with one of the axes `along` last."""
-        smooth = any(all(abs(self.stage.stride(load, axis)) <= 1 for load in factor.loads) for axis in along)
-        return self.stage.points(factor.axes) * (0.5 if smooth else 1.2)
+        smooth = any(all(abs(self.nest.stride(load, axis)) <= 1 for load in factor.loads) for axis in along)
+        return self.nest.points(factor.axes) * (0.5 if smooth else 1.2)
 
 
-def turn_small_factor(stage: Stage) -> bool:
+def turn_small_factor(nest: Nest) -> bool:
     """For dot products: if only the larger factor lies along the sum, copy the other so that it does too."""
-    pair = factors_of(stage)
+    pair = factors_of(nest)
     for index, (small, large) in enumerate(zip(pair, reversed(pair), strict=True)):
-        if small.plain and large.plain and stage.points(large.own) >= 8 * stage.points(small.own):
-            own, other = (stage.stride(load, stage.reduce[-1]) for load in (small.plain, large.plain))
-            if other == 1 and own > 1 and stage.size(stage.reduce[-1]) >= 32:
-                stage.sch.stage_factor(stage.handle, index)
+        if small.plain and large.plain and nest.points(large.own) >= 8 * nest.points(small.own):
+            own, other = (nest.stride(load, nest.reduce[-1]) for load in (small.plain, large.plain))
+            if other == 1 and own > 1 and nest.size(nest.reduce[-1]) >= 32:
+                nest.sch.stage_factor(nest.handle, index)
                 return True
     return False
 
 
-def prepare(stage: Stage, tile: Tile) -> BlockRV | None:
+def prepare(nest: Nest, tile: Tile) -> BlockRV | None:
     """Give the contraction a packed operand, padded to whole tiles. Returns the block that packs, if any."""
-    sch, handle = stage.sch, stage.handle
-    if _needs_staging(stage, factors_of(stage)[1 - tile.wide]):
+    sch, handle = nest.sch, nest.handle
+    if _needs_staging(nest, factors_of(nest)[1 - tile.wide]):
         sch.stage_factor(handle, 1 - tile.wide)
     if not tile.packs:
         return None
     pack = sch.stage_factor(handle, tile.wide)
-    if (stage.fixed_size(tile.n) or 1) % tile.width:
-        sch.pad_einsum(handle, [tile.width if axis.var is tile.n else 1 for axis in stage.block.axes])
+    if (nest.fixed_size(tile.n) or 1) % tile.width:
+        sch.pad_einsum(handle, [tile.width if axis.var is tile.n else 1 for axis in nest.block.axes])
         (padded,) = sch.get_consumers(pack)
         sch.compute_inline(pack)
         return padded
     return pack
 
 
-def _needs_staging(stage: Stage, factor: Factor) -> bool:
+def _needs_staging(nest: Nest, factor: Factor) -> bool:
     """Whether the broadcast operand is worth computing first: it takes work, or lies across the sum."""
     if (load := factor.plain) is None:
         return True
-    return (
-        min(abs(stage.stride(load, axis)) for axis in stage.reduce) > 16 and stage.points(stage.reduce) > 64
-    )
+    return min(abs(nest.stride(load, axis)) for axis in nest.reduce) > 16 and nest.points(nest.reduce) > 64
 
 
 def lay_out_panels(sch: Schedule, pack: BlockRV, dimension: int, summed: list[int], width: int) -> None:
@@ -205,7 +213,7 @@ def lay_out_panels(sch: Schedule, pack: BlockRV, dimension: int, summed: list[in
     sch.transform_layout(pack, ("write", 0), panels)
 
 
-def lay_out_lanes(summed: Stage, lanes: E.Var) -> None:
+def lay_out_lanes(summed: Nest, lanes: E.Var) -> None:
     """Store a reduction's accumulators with the vector axis last, so that they can be registers."""
     indices = summed.stores[0].polys or []
     at = next(at for at, index in enumerate(indices) if lanes in index.vars)
@@ -213,7 +221,7 @@ def lay_out_lanes(summed: Stage, lanes: E.Var) -> None:
         summed.sch.transform_layout(summed.handle, ("write", 0), lambda *i: (*i[:at], *i[at + 1 :], i[at]))
 
 
-def schedule_packing(pack: Stage, n: E.Var, width: int, lanes: int) -> list[LoopRV]:
+def schedule_packing(pack: Nest, n: E.Var, width: int, lanes: int) -> list[LoopRV]:
     """Copy in the order that suits the source. Returns the outer loops."""
     sch, loops = pack.sch, pack.loops()
     others = [loop for axis, loop in loops.items() if axis is not n]

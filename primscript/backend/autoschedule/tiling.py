@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 from primscript.backend.autoschedule import products
 from primscript.backend.autoschedule.choices import Choices
-from primscript.backend.autoschedule.stage import SYMBOLIC_SIZE, Stage, attempt, estimate
+from primscript.backend.autoschedule.nest import Nest
+from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate
+from primscript.backend.autoschedule.steps import attempt
 from primscript.backend.autoschedule.units import Unit
-from primscript.backend.llvm.machine import LINE_BYTES, Machine
+from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
@@ -42,8 +44,8 @@ class Tiler:
     def is_worth_threads(self, work: int) -> bool:
         return self.threads > 1 and work >= _THREAD_WORK
 
-    def lanes(self, stage: Stage) -> int:
-        return max(self.machine.vector_bits // 8 // stage.itemsize, 2)
+    def lanes(self, nest: Nest) -> int:
+        return max(self.machine.vector_bits // 8 // nest.itemsize, 2)
 
     def extent(self, loop: LoopRV) -> int | None:
         return E.int_value(self.sch.get(loop).extent)
@@ -66,36 +68,36 @@ class Tiler:
         """How many iterations there surely are: a symbolic loop may have just one."""
         return math.prod(self.extent(loop) or 1 for loop in loops)
 
-    def arranged(self, stage: Stage, loops: Loops, *last: E.Var | None) -> list[LoopRV]:
+    def arranged(self, nest: Nest, loops: Loops, *last: E.Var | None) -> list[LoopRV]:
         """The loops of the axes that are not reduced, in the output's order, without the `last` ones."""
-        known = {*stage.spatial, *stage.reduce}
-        axes = [*(axis for axis in loops if axis not in known), *stage.spatial]
+        known = {*nest.spatial, *nest.reduce}
+        axes = [*(axis for axis in loops if axis not in known), *nest.spatial]
         return [loops[axis] for axis in axes if axis in loops and axis not in set(last)]
 
     # Elementwise blocks
 
     def elementwise(self, unit: Unit, loops: Loops) -> None:
-        sch, stage, axis = self.sch, unit.stage, unit.vector_axis
+        sch, nest, axis = self.sch, unit.nest, unit.vector_axis
         if axis is None or axis not in loops:
             return
-        across = self.transposed_axis(stage, loops, axis)
+        across = self.transposed_axis(nest, loops, axis)
         if across is not None:
             self.transpose(unit, loops, axis, across)
             return
-        outer, inner = self.arranged(stage, loops, axis), loops[axis]
+        outer, inner = self.arranged(nest, loops, axis), loops[axis]
         sch.reorder(*outer, inner)
-        length = stage.size(axis)
+        length = nest.size(axis)
         # Short rows that follow each other in memory are one long row.
-        for before in reversed([other for other in stage.spatial if other is not axis and other in loops]):
-            joined = all(stage.stride(a, before) == stage.stride(a, axis) * length for a in stage.accesses)
+        for before in reversed([other for other in nest.spatial if other is not axis and other in loops]):
+            joined = all(nest.stride(a, before) == nest.stride(a, axis) * length for a in nest.accesses)
             if (
-                length >= 8 * self.lanes(stage)
+                length >= 8 * self.lanes(nest)
                 or not joined
                 or not self.extent(inner)
-                or find(stage.block, E.Select)
+                or find(nest.block, E.Select)
             ):
                 break
-            inner, length = sch.fuse(outer.pop(), inner), length * stage.size(before)
+            inner, length = sch.fuse(outer.pop(), inner), length * nest.size(before)
         if (
             self.is_worth_threads(unit.work if self.extent(inner) else _THREAD_WORK)
             and self.count(outer) < 4 * self.threads
@@ -106,46 +108,46 @@ class Tiler:
             if (self.extent(inner) is None and not outer) or (length >= 2 * chunk and self.extent(inner)):
                 chunks, inner = sch.split(inner, [None, chunk])
                 outer.append(chunks)
-        guarded = any(axis in guard.vars for load in stage.loads for guard in load.context.guards)
-        if guarded and self.size(inner) > 16 * self.lanes(stage):
+        guarded = any(axis in guard.vars for load in nest.loads for guard in load.context.guards)
+        if guarded and self.size(inner) > 16 * self.lanes(nest):
             # Lowering can then give the strips that are wholly on one side of a border unguarded code.
-            inner = sch.split(inner, [None, 4 * self.lanes(stage)])[1]
+            inner = sch.split(inner, [None, 4 * self.lanes(nest)])[1]
         sch.vectorize(inner)
         self.share(outer, unit.work if all(map(self.extent, outer)) else max(unit.work, _THREAD_WORK))
 
-    def transposed_axis(self, stage: Stage, loops: Loops, axis: E.Var) -> E.Var | None:
+    def transposed_axis(self, nest: Nest, loops: Loops, axis: E.Var) -> E.Var | None:
         """The axis along which a load is in order, if it jumps along the vector axis."""
-        for load in stage.loads:
-            for other in stage.spatial if abs(stage.stride(load, axis)) > 4 else ():
+        for load in nest.loads:
+            for other in nest.spatial if abs(nest.stride(load, axis)) > 4 else ():
                 if (
                     other in loops
-                    and stage.stride(load, other) == 1
-                    and min(self.size(loops[other]), stage.size(axis)) >= 8
+                    and nest.stride(load, other) == 1
+                    and min(self.size(loops[other]), nest.size(axis)) >= 8
                 ):
                     return other
         return None
 
     def transpose(self, unit: Unit, loops: Loops, axis: E.Var, across: E.Var) -> None:
         """Read a few rows from end to end, and turn small tiles of them in registers into whole lines."""
-        sch, stage = self.sch, unit.stage
-        line = min(max(LINE_BYTES // stage.itemsize, 8), 16)
+        sch, nest = self.sch, unit.nest
+        line = min(max(LINE_BYTES // nest.itemsize, 8), 16)
         # A task owns a band of the output, so that threads do not share the lines at its tiles' edges.
         tiles = -(-self.size(loops[across]) // 8)
         count = -(-tiles // (_BAND_TILES * self.threads)) * self.threads
         bands, rows, row = sch.split(loops[across], [None, -(-tiles // count), 8])
         columns, column = sch.split(
-            loops[axis], [None, self.choices.pick(f"{stage.name}.tile", line, (8, 16, 32))]
+            loops[axis], [None, self.choices.pick(f"{nest.name}.tile", line, (8, 16, 32))]
         )
-        outer = [*self.arranged(stage, loops, axis, across), bands]
+        outer = [*self.arranged(nest, loops, axis, across), bands]
         sch.reorder(*outer, columns, rows, row, column)
         sch.vectorize(column)
-        load = next(x for x in stage.loads if stage.stride(x, across) == 1 and abs(stage.stride(x, axis)) > 4)
-        alone = sum(other.buffer is load.buffer for other in stage.loads) == 1 and not load.context.guards
-        if alone and stage.operations <= _UNROLLED_STEPS and self.extent(bands) and self.extent(columns):
+        load = next(x for x in nest.loads if nest.stride(x, across) == 1 and abs(nest.stride(x, axis)) > 4)
+        alone = sum(other.buffer is load.buffer for other in nest.loads) == 1 and not load.context.guards
+        if alone and nest.operations <= _UNROLLED_STEPS and self.extent(bands) and self.extent(columns):
             with attempt(sch):
-                copy = sch.cache_read(stage.handle, load.buffer, "local", [stage.handle])
+                copy = sch.cache_read(nest.handle, load.buffer, "local", [nest.handle])
                 sch.compute_at(copy, rows)
-                *lines, lane = sch.get_loops(copy)[len(sch.get_loops(stage.handle)) - 2 :]
+                *lines, lane = sch.get_loops(copy)[len(sch.get_loops(nest.handle)) - 2 :]
                 sch.vectorize(lane)
                 for loop in (*lines[-1:], row):
                     sch.unroll(loop)
@@ -153,14 +155,14 @@ class Tiler:
 
     # Reductions
 
-    def jammed_axis(self, stage: Stage, loops: Loops, vector: E.Var | None) -> E.Var | None:
+    def jammed_axis(self, nest: Nest, loops: Loops, vector: E.Var | None) -> E.Var | None:
         """A spatial axis whose neighbouring values share loads, so that a few are best done together."""
         shared: dict[E.Var, int] = {}
-        for load in stage.loads:
-            size = estimate(stage.known.poly(load.buffer.size))
-            for axis in stage.spatial if vector is not None and stage.stride(load, vector) else ():
-                window = any(_overlaps(stage, index, axis) for index in load.polys or ())
-                if axis in loops and axis is not vector and (window or not stage.stride(load, axis)):
+        for load in nest.loads:
+            size = estimate(nest.known.poly(load.buffer.size))
+            for axis in nest.spatial if vector is not None and nest.stride(load, vector) else ():
+                window = any(_overlaps(nest, index, axis) for index in load.polys or ())
+                if axis in loops and axis is not vector and (window or not nest.stride(load, axis)):
                     shared[axis] = max(shared.get(axis, 0), size)
         return max(shared, key=shared.__getitem__, default=None)
 
@@ -173,44 +175,42 @@ class Tiler:
 
     def row_reduction(self, unit: Unit, loops: Loops) -> None:
         """Sum along the vectors, into several at once, and then across their lanes."""
-        sch, stage, axis = self.sch, unit.stage, unit.vector_axis
-        found, lanes = reduction_of(stage.block), self.lanes(stage)
+        sch, nest, axis = self.sch, unit.nest, unit.vector_axis
+        found, lanes = reduction_of(nest.block), self.lanes(nest)
         # Lanes would change which of two equal candidates a reduction such as argmax keeps.
         regroups = found is not None and len(found.places) == 1
-        if axis is None or axis not in set(stage.reduce) or not regroups or not self.fills(stage, axis):
-            self.share(self.arranged(stage, loops), unit.work)
+        if axis is None or axis not in set(nest.reduce) or not regroups or not self.fills(nest, axis):
+            self.share(self.arranged(nest, loops), unit.work)
             return
         # Short rows that come from memory stream best one after another, as the prefetcher expects.
-        streams = stage.size(axis) < 256 and stage.points() * stage.itemsize > self.machine.caches[2]
-        jammed = None if streams else self.jammed_axis(stage, loops, axis)
-        outer, rows, count = self.arranged(stage, loops, jammed), [], 1
+        streams = nest.size(axis) < 256 and nest.points() * nest.itemsize > self.machine.caches[2]
+        jammed = None if streams else self.jammed_axis(nest, loops, axis)
+        outer, rows, count = self.arranged(nest, loops, jammed), [], 1
         if jammed is not None:
-            strips, row, count = self.jam(loops[jammed], stage.name, 4)
+            strips, row, count = self.jam(loops[jammed], nest.name, 4)
             outer, rows = [*outer, strips], [row]
-        sch.reorder(
-            *outer, *rows, *(loops[other] for other in stage.reduce if other is not axis), loops[axis]
-        )
+        sch.reorder(*outer, *rows, *(loops[other] for other in nest.reduce if other is not axis), loops[axis])
         most = 2 if self.beside_products else 8
-        vectors = next((n for n in (4, 2) if stage.size(axis) >= 4 * n * lanes and n * count <= most), 1)
-        vectors = self.choices.pick(f"{stage.name}.accumulators", vectors, (1, 2, 4, 8))
+        vectors = next((n for n in (4, 2) if nest.size(axis) >= 4 * n * lanes and n * count <= most), 1)
+        vectors = self.choices.pick(f"{nest.name}.accumulators", vectors, (1, 2, 4, 8))
         rest = self.spread(loops[axis], vectors * lanes, outer, jammed)
         sch.unroll(
             self.spread(rest, lanes, outer, None) if vectors > 1 and vectors * lanes > _SERIAL_LANES else rest
         )
         self.share(outer, unit.work)
 
-    def fills(self, stage: Stage, axis: E.Var) -> bool:
+    def fills(self, nest: Nest, axis: E.Var) -> bool:
         """Whether a reduction is long enough for vectors to repay the sum across their lanes."""
-        lanes = self.lanes(stage)
-        return stage.size(axis) >= 2 * lanes or (
-            stage.size(axis) >= lanes and stage.points(stage.reduce) >= 4 * lanes
+        lanes = self.lanes(nest)
+        return nest.size(axis) >= 2 * lanes or (
+            nest.size(axis) >= lanes and nest.points(nest.reduce) >= 4 * lanes
         )
 
     def spread(self, loop: LoopRV, width: int, outer: list[LoopRV], jammed: E.Var | None) -> LoopRV:
         """Sum into `width` lanes first. Returns the loop that is left, which runs over them."""
         sch, steps = self.sch, self.extent(loop)
         rest = sch.split(loop, [None, width])[1]
-        partial = Stage(sch, sch.rfactor(rest, -1))
+        partial = Nest(sch, sch.rfactor(rest, -1))
         if outer and not any(loop.key is outer[-1].key for loop in sch.get_loops(partial.handle)):
             sch.compute_at(partial.handle, outer[-1], preserve_unit_loops=True)
         loops = partial.loops()
@@ -225,15 +225,15 @@ class Tiler:
 
     def window(self, unit: Unit, loops: Loops) -> None:
         """Sum across the vectors, with a strip of the output as the accumulators."""
-        sch, stage, summed, axis = self.sch, unit.stage, unit.summed, unit.vector_axis
+        sch, nest, summed, axis = self.sch, unit.nest, unit.summed, unit.vector_axis
         assert summed is not None and axis is not None
         own = {theirs: ours for ours, theirs in unit.axes.items()}
         # Far-apart rows stream best when each is read whole, into accumulators that stay in the first cache.
-        streams = summed.points(summed.reduce) > 32 and stage.size(axis) > 16 * self.lanes(summed)
+        streams = summed.points(summed.reduce) > 32 and nest.size(axis) > 16 * self.lanes(summed)
         jammed = self.jammed_axis(summed, {own[a]: loop for a, loop in loops.items() if a in own}, own[axis])
-        outer, rows, count = self.arranged(stage, loops, axis, unit.axes.get(jammed)), [], 1  # type: ignore[arg-type]
+        outer, rows, count = self.arranged(nest, loops, axis, unit.axes.get(jammed)), [], 1  # type: ignore[arg-type]
         if jammed is not None:
-            strips, row, count = self.jam(loops[unit.axes[jammed]], stage.name, 8 if streams else 2)
+            strips, row, count = self.jam(loops[unit.axes[jammed]], nest.name, 8 if streams else 2)
             outer, rows = [*outer, strips], [row]
         strip, lane = sch.split(loops[axis], [None, self.strip_width(unit, streams, count)])
         sch.reorder(*outer, strip, *rows, lane)
@@ -257,21 +257,21 @@ class Tiler:
 
     def strip_width(self, unit: Unit, streams: bool, rows: int) -> int:
         """As many columns as the registers, or else the first cache, can accumulate."""
-        stage, axis, summed = unit.stage, unit.vector_axis, unit.summed
+        nest, axis, summed = unit.nest, unit.vector_axis, unit.summed
         assert summed is not None and axis is not None and summed.vector_axis is not None
-        lanes, length = self.lanes(summed), stage.size(axis)
+        lanes, length = self.lanes(summed), nest.size(axis)
         most = self.machine.caches[0] // 2 // summed.itemsize if streams else min(8 * lanes, 128)
         if any(abs(summed.stride(load, summed.vector_axis)) > 4 for load in summed.loads):
             most = 2 * lanes  # lanes are loaded one by one, which more accumulators would not hide
         most = max(most // rows // lanes, 1) * lanes
         strips = -(-length // most)
-        if streams and stage.points() // length // rows < self.threads:
+        if streams and nest.points() // length // rows < self.threads:
             strips += -strips % self.threads
         width = length if strips == 1 else -(-length // (strips * lanes)) * lanes
-        width = width if stage.fixed_size(axis) else min(most, 512 if streams else 4 * lanes)
-        return self.choices.pick(f"{stage.name}.width", width, (n * lanes for n in (2, 4, 8)))
+        width = width if nest.fixed_size(axis) else min(most, 512 if streams else 4 * lanes)
+        return self.choices.pick(f"{nest.name}.width", width, (n * lanes for n in (2, 4, 8)))
 
-    def attach(self, summed: Stage, loop: LoopRV) -> Loops:
+    def attach(self, summed: Nest, loop: LoopRV) -> Loops:
         self.sch.compute_at(summed.handle, loop, preserve_unit_loops=True)
         return summed.loops()
 
@@ -282,20 +282,20 @@ class Tiler:
 
     # Anything else
 
-    def loosely(self, stage: Stage) -> Tiler:
+    def loosely(self, nest: Nest) -> Tiler:
         """Use whichever loops turn out to be independent. Returns the tiler for the block's inside."""
         sch = self.sch
-        loops = sch.get_loops(stage.handle)
-        nested = S.find_statements(stage.block, S.For)
-        simple = not nested and not S.find_statements(stage.block, S.While)
-        vector = self.in_order_loop(stage) if simple else None
+        loops = sch.get_loops(nest.handle)
+        nested = S.find_statements(nest.block, S.For)
+        simple = not nested and not S.find_statements(nest.block, S.While)
+        vector = self.in_order_loop(nest) if simple else None
         if vector is not None:
             with attempt(sch):
                 order = [loop for loop in loops if loop.key is not vector.key]
                 sch.reorder(*order, vector)
                 sch.vectorize(vector)
                 loops = order
-        work = stage.points() * stage.operations * _repeats(stage.block.body) * (8 if not simple else 1)
+        work = nest.points() * nest.operations * _repeats(nest.block.body) * (8 if not simple else 1)
         for at, size in enumerate(list(map(self.size, loops))):
             few = self.count(loops[at : at + 1]) < 4 * self.threads
             for count in (
@@ -309,20 +309,20 @@ class Tiler:
             work //= max(size, 1)
         return self
 
-    def in_order_loop(self, stage: Stage) -> LoopRV | None:
+    def in_order_loop(self, nest: Nest) -> LoopRV | None:
         """The loop along which every access is in order or stands still."""
-        loops = stage.loops()
-        for axis in reversed(stage.spatial):
-            strides = [stage.stride(access, axis) for access in stage.accesses if access.polys is not None]
-            if axis in loops and stage.size(axis) >= 4 and 1 in strides and set(strides) <= {0, 1}:
+        loops = nest.loops()
+        for axis in reversed(nest.spatial):
+            strides = [nest.stride(access, axis) for access in nest.accesses if access.polys is not None]
+            if axis in loops and nest.size(axis) >= 4 and 1 in strides and set(strides) <= {0, 1}:
                 return loops[axis]
         return None
 
 
-def _overlaps(stage: Stage, index: Poly, axis: E.Var) -> bool:
+def _overlaps(nest: Nest, index: Poly, axis: E.Var) -> bool:
     """Whether the windows that neighbouring values of the axis reduce over have elements in common."""
     step = index.stride(axis)
-    return step is not None and 0 < abs(estimate(step)) < stage.points(index.vars & set(stage.reduce))
+    return step is not None and 0 < abs(estimate(step)) < nest.points(index.vars & set(nest.reduce))
 
 
 def _repeats(stmt: S.Stmt) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.products import Tile
-from primscript.backend.autoschedule.stage import Stage
 from primscript.ir.core.expr import Var
 from primscript.ir.schedule import BlockRV
 
@@ -18,30 +18,30 @@ _TILES_OF_ROWS = 8  # register tiles that share one pass over a packed operand
 class Unit:
     """A block, and perhaps a reduction that is done in registers just ahead of each of its tiles."""
 
-    stage: Stage
-    summed: Stage | None = None
+    nest: Nest
+    summed: Nest | None = None
     tile: Tile | None = None
     pack: BlockRV | None = None
     axes: dict[Var, Var] = field(default_factory=dict)  # the block's axis for each of the reduction's
 
     @property
-    def stages(self) -> list[Stage]:
-        return [self.stage] if self.summed is None else [self.stage, self.summed]
+    def nests(self) -> list[Nest]:
+        return [self.nest] if self.summed is None else [self.nest, self.summed]
 
     @property
     def vector_axis(self) -> Var | None:
         if self.summed is None:
-            return self.stage.vector_axis
+            return self.nest.vector_axis
         own = self.tile.n if self.tile else self.summed.vector_axis
         return None if own is None else self.axes[own]
 
     @property
     def work(self) -> int:
         """About how many instructions it takes, on single elements."""
-        return sum(stage.points() * stage.operations for stage in self.stages)
+        return sum(nest.points() * nest.operations for nest in self.nests)
 
 
-def plain_axes(consumer: Stage, producer: Stage, exact: bool = True) -> dict[Var, Var]:
+def plain_axes(consumer: Nest, producer: Nest, exact: bool = True) -> dict[Var, Var]:
     """For each axis of the consumer that always picks the same axis of the producer, that axis.
 
     If not `exact`, it may be off by a little, as in a stencil.
@@ -95,14 +95,14 @@ class _Grouper:
     def __init__(self, root: Unit, tasks: int, cache: int) -> None:
         self.root, self.tasks, self.cache = root, tasks, cache
         self.units = [root]
-        self.rows = [axis for axis in root.stage.spatial if axis is not root.vector_axis]
+        self.rows = [axis for axis in root.nest.spatial if axis is not root.vector_axis]
         self.overlapping: set[Var] = set()
         # For each block in the group, its axis for each of the root's.
-        self.maps: dict[object, tuple[Stage, dict[Var, Var]]] = {}
+        self.maps: dict[object, tuple[Nest, dict[Var, Var]]] = {}
         self.note(root, {axis: axis for axis in self.rows})
 
     def note(self, unit: Unit, mapping: dict[Var, Var]) -> None:
-        self.maps[unit.stage.block.token] = unit.stage, mapping
+        self.maps[unit.nest.block.token] = unit.nest, mapping
         if unit.summed is not None:
             inner = {outer: own for own, outer in unit.axes.items()}
             self.maps[unit.summed.block.token] = (
@@ -112,15 +112,15 @@ class _Grouper:
 
     def fits(self, unit: Unit) -> bool:
         if unit.summed is None or unit.tile is None:
-            return unit.stage.is_regular
+            return unit.nest.is_regular
         return unit.summed.points([unit.tile.n, *unit.summed.reduce]) * unit.summed.itemsize <= self.cache
 
     def aligned(self, unit: Unit, exact: bool) -> dict[Var, Var]:
-        sch = unit.stage.sch
-        readers = [self.maps.get(sch.get(reader).token) for reader in sch.get_consumers(unit.stage.handle)]
+        sch = unit.nest.sch
+        readers = [self.maps.get(sch.get(reader).token) for reader in sch.get_consumers(unit.nest.handle)]
         found = []
         for reader in readers:
-            own = {} if reader is None else plain_axes(reader[0], unit.stage, exact)
+            own = {} if reader is None else plain_axes(reader[0], unit.nest, exact)
             found.append({row: own[axis] for row, axis in reader[1].items() if axis in own} if reader else {})
         shared = (
             {row: a for row, a in found[0].items() if all(other.get(row) is a for other in found)}
@@ -130,8 +130,8 @@ class _Grouper:
         return {row: axis for row, axis in shared.items() if axis is not unit.vector_axis}
 
     def takes(self, unit: Unit) -> bool:
-        outputs = {store.buffer for store in unit.stage.stores}
-        (kernel,) = unit.stage.sch.mod.kernels().values()
+        outputs = {store.buffer for store in unit.nest.stores}
+        (kernel,) = unit.nest.sch.mod.kernels().values()
         if not (self.fits(unit) and self.fits(self.root)) or not outputs.isdisjoint(kernel.buffers):
             return False
         exact = self.aligned(unit, exact=True)
@@ -141,8 +141,8 @@ class _Grouper:
                 : next((at for at, row in enumerate(self.rows) if row not in mapping), len(self.rows))
             ]
             loose = [row for row in rows if row not in exact]
-            count = self.root.stage.points(rows) // (_OVERLAPPING_ROWS if loose else 1)
-            if rows and count >= min(self.tasks, self.root.stage.points(self.rows)) and len(loose) < 2:
+            count = self.root.nest.points(rows) // (_OVERLAPPING_ROWS if loose else 1)
+            if rows and count >= min(self.tasks, self.root.nest.points(self.rows)) and len(loose) < 2:
                 self.rows = (
                     rows
                     if not loose
@@ -164,9 +164,9 @@ class _Grouper:
         tile = _OVERLAPPING_ROWS if last in self.overlapping else 1
         if heights:
             step = math.lcm(*heights)
-            wanted = min(max(heights) * _TILES_OF_ROWS, self.root.stage.points(self.rows) // self.tasks)
+            wanted = min(max(heights) * _TILES_OF_ROWS, self.root.nest.points(self.rows) // self.tasks)
             tile = step * max(wanted // step, 1)
         plain = [unit for unit in self.units if unit.summed is None and tile > 1 and not self.overlapping]
         return Group(
-            self.units, self.rows, tile, {unit: self.maps[unit.stage.block.token][1][last] for unit in plain}
+            self.units, self.rows, tile, {unit: self.maps[unit.nest.block.token][1][last] for unit in plain}
         )

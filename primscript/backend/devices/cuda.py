@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.devices.driver import Gpu, Launch, Launcher, binding, choose, simulating
-from primscript.backend.devices.limits import Limits
+from primscript import _store
+from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose, simulating
 from primscript.backend.devices.nvrtc import compile_cuda
+from primscript.backend.targets.gpu import Limits
 from primscript.ir.core.errors import AllocationError, TargetError
 
 if TYPE_CHECKING:
-    from primscript.backend.source.gpu import Source
+    from primscript.backend.runtime.launch import Source
 
 _ADVICE = "install NVIDIA's driver, or set PRIMSCRIPT_SIMULATE=1 to run on the simulator"
 _VECTOR_BYTES = 16
@@ -169,7 +170,10 @@ class CudaDevice(Gpu):
             return float(self.run("cuEventElapsedTime", start, end)) * 1e-3
 
     def load(self, source: Source) -> Launcher:
-        cubin = np.frombuffer(compile_cuda(source.text, self.arch).cubin, np.uint8)
+        code = _store.cached(
+            ["cubin", self.arch, source.text], lambda: compile_cuda(source.text, self.arch).cubin
+        )
+        cubin = np.frombuffer(code, np.uint8)
         module = self.run("cuModuleLoadData", cubin.ctypes.data)
         functions: dict[str, Any] = {}
 

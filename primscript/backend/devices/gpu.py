@@ -1,165 +1,66 @@
-"""Building a module for a GPU: its source needs no device, and its functions run where there is one."""
+"""What the GPU devices have in common, and what a compiled module asks of them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from primscript.backend.devices.driver import Gpu, Launcher
-from primscript.backend.devices.host import HostFunction, Plan
-from primscript.backend.devices.limits import Limits, limits_of
-from primscript.backend.lock import COMPILING
-from primscript.backend.lower_gpu import lower_module
-from primscript.backend.runtime.arguments import OverlapError, Signature
-from primscript.backend.runtime.device import Device, Missing, device
-from primscript.backend.runtime.module import Module
-from primscript.backend.runtime.tensor import Tensor, as_arguments
-from primscript.backend.source.cuda import CudaEmitter
-from primscript.backend.source.gpu import GpuEmitter, Source
-from primscript.backend.source.hip import HipEmitter
-from primscript.backend.source.metal import MetalEmitter
-from primscript.backend.source.opencl import OpenClEmitter
-from primscript.backend.source.wgsl import VulkanEmitter, WebGpuEmitter
-from primscript.ir.core.dtype import float_bits
+from primscript import _settings
+from primscript.backend.runtime.device import Device
+from primscript.backend.targets.gpu import Limits
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import int_value
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import replace, substitute
-from primscript.ir.core.target import Target
-from primscript.ir.passes.gpu.split import DEVICE_KERNEL
 
-# For each kind, its emitter and the name of its source format.
-_LANGUAGES: dict[str, tuple[type[GpuEmitter], str]] = {
-    "cuda": (CudaEmitter, "cuda"),
-    "rocm": (HipEmitter, "hip"),
-    "opencl": (OpenClEmitter, "cl"),
-    "metal": (MetalEmitter, "metal"),
-    "vulkan": (VulkanEmitter, "wgsl"),
-    "webgpu": (WebGpuEmitter, "wgsl"),
-}
-_MOST_PLANS = 256  # for each function
+if TYPE_CHECKING:
+    from primscript.backend.runtime.launch import Kernel, Source
 
 
-def build(module: IRModule, target: Target, checked: bool) -> Module:
-    return GpuModule(module, target, checked)
+class Launch(NamedTuple):
+    """One run of a kernel. No extent is zero."""
+
+    kernel: Kernel
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    dynamic_bytes: tuple[int, ...]
+    args: Sequence[Any]  # for each buffer its memory, and then for each scalar a NumPy one
 
 
-class GpuModule(Module):
-    def __init__(self, program: IRModule, target: Target, checked: bool) -> None:
-        lowered, limits = lower_module(program, target, checked).kernels(), limits_of(target)
-        kernels = [func for func in lowered.values() if DEVICE_KERNEL in func.attrs]
-        self.code = code = _Code(_LANGUAGES[target.kind][0]().emit(kernels), target.kind)
-        code.check(limits)
-        # Loading now makes what the driver refuses an error of `compile`.
-        if isinstance(first := device(target.kind), Gpu):
-            code.on(first)
-        functions = {
-            name: _Function(code, program, host, target)
-            for name, host in lowered.items()
-            if DEVICE_KERNEL not in host.attrs
-        }
-        super().__init__(program, target, functions, checked)
-
-    def sources(self) -> Mapping[str, Callable[[], str]]:
-        text = self.code.source.text
-        formats = {_LANGUAGES[self.target.kind][1]: lambda: text}
-        if self.target.kind == "cuda":
-            from primscript.backend.devices import nvrtc
-
-            formats["ptx"] = lambda: nvrtc.compile_cuda(text, str(self.target.attrs.get("arch", "sm_80"))).ptx
-        return formats
+Launcher = Callable[[Launch], None]
 
 
-class _Code:
-    """A module's source, loaded on each device that has run it."""
+class Gpu(Device):
+    description: str
+    limits: Limits | None = None  # the hardware's own, which may be below the target's
 
-    def __init__(self, source: Source, kind: str) -> None:
-        self.source, self.kind = source, kind
-        self.launchers: dict[int, tuple[Gpu, Launcher]] = {}
+    def load(self, source: Source) -> Launcher:
+        """Compile for this device. The launcher holds the code, which is freed with it."""
+        raise NotImplementedError
 
-    def check(self, limits: Limits) -> None:
-        """Refuse each launch that is too large whatever the sizes are."""
-        for name, kernel in self.source.kernels.items():
-            grid, block = (
-                [int_value(extent) or 1 for extent in part] for part in (kernel.grid, kernel.block)
-            )
-            limits.check(
-                name, grid, block, kernel.static_bytes, sum(int_value(n) or 0 for n in kernel.dynamic_bytes)
-            )
+    def temporary(self, nbytes: int) -> Any:
+        """Memory that only the launches of the present call use."""
+        return self.allocate(nbytes)
 
-    def on(self, place: Device) -> tuple[Gpu, Launcher]:
-        if id(place) not in self.launchers:
-            if not isinstance(place, Gpu):
-                assert isinstance(place, Missing)
-                raise TargetError(place.reason)
-            if place.limits:
-                self.check(place.limits)
-            with COMPILING:
-                self.launchers[id(place)] = place, place.load(self.source)
-        return self.launchers[id(place)]
+    @property
+    def device_name(self) -> str:
+        return self.description
 
 
-class _Function:
-    def __init__(self, code: _Code, program: IRModule, host: PrimFunc, target: Target) -> None:
-        self.code, self.program, self.target = code, program, target
-        self.func: PrimFunc = program[host.name]
-        self.signature = Signature(self.func.with_attr("tir.noalias", host.noalias), program)
-        self.host = HostFunction(host, code.source.kernels, limits_of(target))
-        self.in_place: dict[tuple[int, ...], Callable[..., Any]] = {}
-        self.plans: dict[tuple[object, ...], tuple[Plan, Gpu, Launcher]] = {}
-
-    def __call__(self, *given: Any) -> Any:
-        args = as_arguments(given, self.signature.written)
-        try:
-            return self._call(args)
-        except OverlapError:
-            if self.func.noalias:
-                raise
-        return self._call_in_place(args)
-
-    def _call(self, args: list[Any]) -> Any:
-        key = tuple(map(_likeness, args))
-        if planned := self.plans.get(key):
-            plan, place, launch = planned
-            self.signature.check_apart(args)
-            return plan.run(args, place, launch)
-        places = (arg.device for arg in args if isinstance(arg, Tensor) and arg.device.kind == self.code.kind)
-        place, launch = self.code.on(next(places, None) or device(self.code.kind))
-        values = self.signature.bind(args, place)
-        if None in key or not self.host.can_plan:
-            return self.host.run(values, place, launch)
-        if len(self.plans) >= _MOST_PLANS:
-            self.plans.clear()
-        plan = self.host.plan(values, place)
-        self.plans[key] = plan, place, launch
-        return plan.run(args, place, launch)
-
-    def _call_in_place(self, args: list[Any]) -> Any:
-        """The default schedule took the arrays to be apart, so make one that knows which are the same."""
-        keys = [
-            (arg.device.address(arg.memory) or id(arg.memory), arg.shape, arg.dtype)
-            if isinstance(arg, Tensor)
-            else at
-            for at, arg in enumerate(args)
-        ]
-        firsts = tuple(map(keys.index, keys))
-        kept = sorted(set(firsts))
-        if firsts not in self.in_place:
-            params = self.func.params
-            merged = replace(self.func, params=tuple(params[at] for at in kept))
-            merged = substitute(
-                merged, {params[at]: params[first] for at, first in enumerate(firsts) if at != first}
-            )
-            if len(kept) == len(args) or len(merged.sizes) < len(self.func.sizes):
-                raise OverlapError(f"the arguments of `{self.func.name}` overlap; on a GPU, pass a copy")
-            program = replace(self.program, functions=self.program.functions | {merged.name: merged})
-            with COMPILING:
-                self.in_place[firsts] = build(program, self.target, False)[merged.name]
-        return self.in_place[firsts](*(args[at] for at in kept))
+def simulating() -> bool:
+    """Whether `cuda` and `metal` devices are the simulator."""
+    return bool(_settings.number("PRIMSCRIPT_SIMULATE", 0, 0, 1))
 
 
-def _likeness(arg: Any) -> object:
-    """All that the checks and the launches depend on, or None for an unusual argument."""
-    if type(arg) is Tensor:
-        return arg.shape, arg.dtype, id(arg.device)
-    return arg if type(arg) is int else float_bits(arg) if type(arg) is float else None
+def binding(module: str, extra: str) -> Any:
+    """Import the package that drives a device, or say how to install it."""
+    try:
+        return import_module(module)
+    except (ImportError, OSError) as error:
+        raise TargetError(
+            f'{extra} needs `{module}` ({error}); run: pip install "primscript[{extra}]"'
+        ) from None
+
+
+def choose(kind: str, index: int, found: Sequence[Any], advice: str) -> Any:
+    if index >= len(found):
+        raise TargetError(f"there is no {kind}:{index}; {f'{len(found)} found' if found else advice}")
+    return found[index]

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from primscript.backend.devices.driver import Gpu, Launch, Launcher
-from primscript.backend.devices.limits import Limits
+from primscript.backend.devices.gpu import Gpu, Launch, Launcher
 from primscript.backend.interpreter.expressions import Translator
 from primscript.backend.interpreter.threads import Thread
+from primscript.backend.runtime.launch import Kernel
 from primscript.backend.runtime.tensor import Tensor
-from primscript.backend.source.gpu import Kernel
+from primscript.backend.targets.gpu import Limits
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer

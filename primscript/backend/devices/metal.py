@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.devices.driver import Gpu, Launch, Launcher, binding, choose, simulating
-from primscript.backend.devices.limits import Limits
+from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose, simulating
+from primscript.backend.targets.gpu import Limits
 from primscript.ir.core.errors import AllocationError, TargetError
 from primscript.ir.passes.gpu.threads import SHUFFLE
 
 if TYPE_CHECKING:
-    from primscript.backend.source.gpu import Kernel, Source
+    from primscript.backend.runtime.launch import Kernel, Source
 
 _SIMULATE = "set PRIMSCRIPT_SIMULATE=1 to run on the simulator"
 _MOST_IN_FLIGHT = 48  # a queue blocks at 64 command buffers

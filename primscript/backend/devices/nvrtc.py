@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from primscript.backend.devices.driver import binding
+from primscript.backend.devices.gpu import binding
 from primscript.ir.core.errors import TargetError
 
 _INSTALL = 'run: pip install "primscript[cuda]"'

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.devices.driver import Gpu, Launch, Launcher, binding, choose
-from primscript.backend.devices.limits import Limits
+from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
 from primscript.backend.source.wgsl_library import BLOCK_OVERRIDES
+from primscript.backend.targets.gpu import Limits
 from primscript.ir.core.errors import AllocationError, TargetError
 
 if TYPE_CHECKING:
-    from primscript.backend.source.gpu import Kernel, Source
+    from primscript.backend.runtime.launch import Kernel, Source
 
 _FEATURES = {"shader-int64": (r"\b[iu]64\b|\dl[iu]\b", "int64"), "shader-f64": (r"\bf64\b|\dlf\b", "float64")}
 # Some versions of lavapipe end every loop of a thread once it has made about 65,535 iterations in

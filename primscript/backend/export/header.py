@@ -6,7 +6,7 @@ import os
 import re
 
 from primscript.backend.export.manifest import ABI_VERSION, Kernel, Manifest
-from primscript.backend.failure import Failure
+from primscript.backend.runtime.failure import Failure
 from primscript.backend.source.c import CEmitter
 from primscript.backend.source.c_helpers import SLOT, slot_member
 from primscript.backend.source.code import Writer, string_literal

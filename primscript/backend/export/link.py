@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from primscript.backend.llvm.machine import Machine, host
-from primscript.backend.toolchain import c_compiler, lld, run_tool
+from primscript.backend.system.toolchain import c_compiler, lld, run_tool
+from primscript.backend.targets.cpu import Machine, host
 from primscript.ir.core.errors import TargetError
 
 # Threads go on running the library's code, so it must never be unloaded.

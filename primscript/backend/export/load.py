@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import _ctypes
 import ctypes
-import dataclasses
 import functools
 import os
 import struct
 import tempfile
 import weakref
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from primscript.backend.export.manifest import Manifest
-from primscript.backend.llvm.build import flush_first
-from primscript.backend.llvm.entry import native_function
-from primscript.backend.llvm.machine import host
+from primscript.backend.llvm.entry import flush_first, native_function
 from primscript.backend.runtime.module import Module
+from primscript.backend.targets.cpu import host
 from primscript.ir.core.errors import TargetError, TypeMismatchError
 
 _ELF, _MACH_O, _SHARED = b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\3\0"
@@ -69,10 +66,6 @@ class LoadedModule(Module):
 
     def __init__(self, data: bytes, where: str) -> None:
         self.data, self.where, manifest = data, where, Manifest.find(data, where)
-        needed = dataclasses.replace(host(), triple=manifest.triple, features=manifest.features)
-        # C source can be compiled anywhere, so only the system's loader knows what that library needs.
-        if manifest.target.kind == "llvm" and (reason := needed.why_not_here()):
-            raise TargetError(f"cannot load {where}: {reason}")
         if data.startswith(_ELF) and data[16:18] != _SHARED:
             raise TargetError(f"{where} is an object file, for a linker; export a shared library to load it")
         super().__init__(manifest.program, manifest.target, SharedLibrary(data, where).functions(manifest))
@@ -81,7 +74,8 @@ class LoadedModule(Module):
         return LoadedModule, (self.data, self.where)
 
 
-def load_library(path: str | os.PathLike[str]) -> Module:
+def read_library(path: str | os.PathLike[str]) -> tuple[bytes, str]:
+    """Its bytes, and how messages name it."""
     if not isinstance(path, str | os.PathLike):
         raise TypeMismatchError(f"expected the path of a library, but found {type(path).__name__}")
     where = repr(os.fspath(path))
@@ -95,12 +89,7 @@ def load_library(path: str | os.PathLike[str]) -> Module:
         raise TargetError(f"{where} is not a library")
     if data.startswith(_ELF) and len(data) < _stated_size(data):
         raise TargetError(f"{where} is truncated: it ends after {len(data)} bytes")
-    manifest = Manifest.find(data, where)
-    if manifest.target.kind != "hexagon":
-        return LoadedModule(data, where)
-    hexagon = import_module("primscript.backend.devices.hexagon.module")
-    loaded: Module = hexagon.HexagonModule(manifest.program, hexagon.Code(data, manifest), True)
-    return loaded
+    return data, where
 
 
 def _stated_size(data: bytes) -> int:

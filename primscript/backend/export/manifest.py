@@ -6,11 +6,12 @@ It is JSON in the library's data, so it survives `strip`, and is read before any
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
-from primscript.backend.failure import Failure
 from primscript.backend.runtime.arguments import Signature
+from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.module import public_names
 from primscript.backend.source.names import Names
 from primscript.ir.analysis.writes import written_params
@@ -108,6 +109,20 @@ class Manifest:
             )
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise TargetError(f"{where} is damaged: its description cannot be read ({error})") from None
+
+
+@dataclass(frozen=True)
+class Output:
+    """What an export is to be."""
+
+    prefix: str = "kernel"  # of its C names
+    suffix: str = ".so"
+    cc: str | None = None
+    options: Sequence[str] = ()
+
+    @property
+    def manifest_symbol(self) -> str:
+        return f"ps{ABI_VERSION}_{self.prefix}_manifest"
 
 
 def _place(span: Span | None) -> tuple[Any, ...] | None:

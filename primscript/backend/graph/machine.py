@@ -12,6 +12,7 @@ from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.device import device as find_device
 from primscript.backend.runtime.module import Module
 from primscript.backend.runtime.tensor import Tensor
+from primscript.backend.targets import record_of
 from primscript.ir.core.errors import ProgramError, TargetError, TypeMismatchError
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
@@ -24,7 +25,7 @@ class Executable(Module):
         self, program: IRModule, target: Target, checked: bool, planned: IRModule, kernels: Module
     ) -> None:
         self.planned, self.kernels = planned, kernels
-        self.device_kind = "cpu" if target.kind in ("llvm", "c") else str(target.kind)
+        self.device_kind = record_of(target.kind).device
         self._loaded: dict[Device, dict[str, Callable[..., Any]]] = {}
         public = [name for name, function in planned.functions.items() if not function.private]
         functions = {name: kernels.functions.get(name) or self._entry(name) for name in public or planned}

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from primscript.backend.printing import FLOAT_FORMATS
+from primscript.backend.runtime.printing import FLOAT_FORMATS
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.intrinsics import INTRINSICS
 

@@ -11,16 +11,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numpy as np
 
-from primscript.backend import cache
-from primscript.backend.failure import Failure
+from primscript import _store
 from primscript.backend.llvm import jit, pool
-from primscript.backend.llvm.machine import host, machine_for
 from primscript.backend.llvm.steps import Steps
-from primscript.backend.lock import COMPILING
 from primscript.backend.runtime.arguments import Signature
+from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.tensor import Tensor, as_arguments
+from primscript.backend.system.lock import COMPILING
+from primscript.backend.targets.cpu import host, machine_for
 from primscript.ir.core.dtype import VOID
 from primscript.ir.core.errors import TypeMismatchError
 
@@ -52,8 +53,9 @@ def _support() -> tuple[jit.Library, _Method]:
     machine = machine_for("llvm")
     signals, entry = (Path(__file__).with_name(name).read_text() for name in ("signals.ll", "entry.ll"))
     text = pool.pool_text(machine.triple, signals) + entry
-    code = cache.cached(
-        ["support", machine.identity], lambda: jit.object_code(text, machine, effort=jit.Effort.SCALAR)
+    code = _store.cached(
+        ["support", llvmlite.__version__, machine.identity],
+        lambda: jit.object_code(text, machine, effort=jit.Effort.SCALAR),
     )
     library = jit.Library(code, [*pool.SYMBOLS, "ps_enter", "ps_run", "ps_main_thread"])
     ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["ps_set_thread_count"])(host().threads)
@@ -139,3 +141,10 @@ def native_function(
     signature: Signature, address: int, failures: Sequence[Failure], owner: object
 ) -> Callable[..., Any]:
     return NativeKernel(signature, address, failures, owner).function()
+
+
+def flush_first(call: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """The kernel prints through C, so what Python has buffered must come out before it."""
+    if sys.stdout is not None:
+        sys.stdout.flush()
+    return call(*args, **keywords)

@@ -13,8 +13,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from primscript.backend.llvm.machine import NATIVE, Machine
-from primscript.backend.lock import critical_section
+from primscript.backend.system.lock import critical_section
+from primscript.backend.targets.cpu import NATIVE, Machine
 from primscript.ir.core.errors import Error, TargetError
 
 # LLVM calls these where the processor has no instruction. Python is not linked to their library.
@@ -34,13 +34,6 @@ def _initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-
-
-@critical_section
-def ask_host() -> tuple[str, str]:
-    """This processor's name, and the features that it has, as `-mattr` lists them."""
-    features = llvm.get_host_cpu_features()
-    return llvm.get_host_cpu_name(), ",".join(f"+{name}" for name, has in features.items() if has)
 
 
 @functools.lru_cache(maxsize=8)
@@ -151,7 +144,7 @@ def optimised_text(text: str, machine: Machine, imported: Sequence[str] = ()) ->
 
 def isolated_object_code(text: str, machine: Machine, imported: Sequence[str]) -> bytes:
     """`object_code` in another process: LLVM aborts on an instruction that the processor lacks."""
-    from primscript.backend.isolation import Child, CrashError
+    from primscript.backend.system.isolation import Child, CrashError
 
     with contextlib.closing(Child()) as child:
         try:

@@ -4,26 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.llvm.machine import host
+from primscript.backend.targets import devices, record_of
+from primscript.backend.targets.cpu import host
 from primscript.ir.core.errors import AllocationError, TargetError
 from primscript.ir.core.target import Target
 
-DLPACK_TYPES = {
-    "cpu": 1,
-    "cuda": 2,
-    "opencl": 4,
-    "vulkan": 7,
-    "metal": 8,
-    "rocm": 10,
-    "webgpu": 15,
-    "hexagon": 16,
-}
 ALIGNMENT = 64
 
 
@@ -73,7 +63,7 @@ class Device:
         return self.index
 
     def dlpack_device_type(self) -> int:
-        return DLPACK_TYPES[self.kind]
+        return devices()[self.kind].dlpack
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and (self.kind, self.index) == (other.kind, other.index)
@@ -132,18 +122,20 @@ def device(kind: str | int | Target | Device = "cpu", index: int | None = None) 
     if isinstance(kind, Device):
         return kind
     if isinstance(kind, int):
-        kind = {number: name for name, number in DLPACK_TYPES.items()}.get(kind, f"dlpack-{kind}")
+        kind = {record.dlpack: name for name, record in devices().items()}.get(kind, f"dlpack-{kind}")
     if isinstance(kind, str) and kind.rpartition(":")[2].isdecimal() and index is None:
         kind, _, given = kind.rpartition(":")
         index = int(given)
     index = index or 0
     if not isinstance(index, int) or index < 0:
         raise TargetError(f"a device's index is a number from 0, but it is {index!r}")
-    name = "cpu" if kind == "cpu" else str(Target(kind).kind)
-    if name in ("cpu", "llvm", "c"):
+    record = devices()["cpu"] if kind == "cpu" else record_of(Target(kind).kind)
+    if record.device == "cpu":
         return cpu(index)
     try:
-        opened: Device = import_module(f"primscript.backend.devices.{name}").open_device(index)
+        if record.open_device is None:
+            raise TargetError(f"the {record.kind} target only emits source")
+        opened: Device = record.part("open_device")(index)
     except TargetError as error:
-        return Missing(name, index, str(error))
+        return Missing(record.device, index, str(error))
     return opened

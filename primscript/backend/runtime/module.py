@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.tensor import device_of
+from primscript.ir.core import upward
 from primscript.ir.core.errors import TargetError, UnknownKeyError, suggest
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
@@ -54,6 +55,7 @@ class Module:
     ) -> None:
         self.program, self.target, self.checked = program, target, checked
         self.functions = dict(functions)
+        self.rebuild: tuple[Any, ...] = ()  # the call that makes it again, if the driver built it
         self.entry_name = next(iter(functions)) if len(functions) == 1 else "main"
         self.__call__ = self.functions.get(self.entry_name, self._no_entry)
 
@@ -118,15 +120,11 @@ class Module:
 
         C names begin with `prefix`. `cc` is the compiler that links, and `options` are for it.
         """
-        from primscript.backend.export.write import export_program
-
-        export_program(self.program, self.target, file_name, self.checked, prefix, cc, options or ())
+        upward.export_program(self.program, self.target, file_name, self.checked, prefix, cc, options or ())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The program travels and not its code, since the process that loads it may have another CPU.
-        from primscript.backend.compile import compile
-
-        return compile, (self.program, self.target, self.checked)
+        return self.rebuild or (upward.compile, (self.program, self.target, self.checked))
 
     def __repr__(self) -> str:
         return f"<module for {self.target} with {', '.join(self.functions)}>"
@@ -157,10 +155,3 @@ def public_names(program: IRModule) -> list[str]:
     """The kernels that can be called from outside: those that are not private, or else all."""
     kernels = program.kernels()
     return [name for name, func in kernels.items() if not func.private] or list(kernels)
-
-
-def load_module(path: str | os.PathLike[str]) -> Module:
-    """Load what `export_library` wrote."""
-    from primscript.backend.export.load import load_library
-
-    return load_library(path)

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from primscript.backend.runtime import dlpack
-from primscript.backend.runtime.device import DLPACK_TYPES
+from primscript.backend.targets import devices
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 
@@ -40,7 +40,9 @@ def region(layout: tuple[Any, ...], kind: str, index: int) -> dlpack.Region:
     if address == offset * dtype.itemsize and 0 not in shape:  # its storage is at address 0
         raise TypeMismatchError(_NO_MEMORY)
     element = dtype_of(str(dtype).removeprefix("torch."))
-    return dlpack.Region(address, tuple(shape), strides, element, (DLPACK_TYPES[kind], index), False, None)
+    return dlpack.Region(
+        address, tuple(shape), strides, element, (devices()[kind].dlpack, index), False, None
+    )
 
 
 def _check_meaning(torch: Any, value: Any) -> None:

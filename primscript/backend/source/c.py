@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
-from primscript.backend.failure import Failure
+from primscript.backend.runtime.failure import Failure
 from primscript.backend.source import c_helpers
 from primscript.backend.source.code import Code, Level, apply, infix, prefix, string_literal
 from primscript.backend.source.scalars import C_TYPES

@@ -6,8 +6,9 @@ import itertools
 import math
 from typing import ClassVar
 
+from primscript.backend.runtime.launch import WIDE_BYTES, Kernel
 from primscript.backend.source.code import Code, apply, prefix
-from primscript.backend.source.gpu import UINT32, WIDE_BYTES, GpuEmitter, Kernel
+from primscript.backend.source.gpu import UINT32, GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.scalars import C_FUNCTIONS
 from primscript.ir.core import expr as E

@@ -11,7 +11,7 @@ import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
-from primscript.backend.printing import FLOAT_FORMATS
+from primscript.backend.runtime.printing import FLOAT_FORMATS
 from primscript.backend.source.code import Code, Level, apply, infix, prefix, string_literal
 from primscript.backend.source.lanes import Lane, lane_of
 from primscript.backend.source.names import is_identifier

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from dataclasses import replace
+from typing import ClassVar
 
+from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
 from primscript.backend.source.code import Code, Level, apply, infix
 from primscript.backend.source.emitter import Emitter
 from primscript.backend.source.scalars import unsigned_of
+from primscript.ir.analysis.symbols import is_shared
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -19,37 +21,9 @@ from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, walk
 from primscript.ir.passes.gpu.merge import DYNAMIC
-from primscript.ir.passes.gpu.threads import BARRIER, BLOCKS, SHUFFLE, THREADS, is_shared, thread_loops
+from primscript.ir.passes.gpu.threads import BARRIER, BLOCKS, SHUFFLE, THREADS, thread_loops
 
 UINT32 = dtype_of("uint32")
-WIDE_BYTES = 16  # of the widest load, and so the alignment that it needs
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """All that a driver must know to launch a function of the source."""
-
-    func: PrimFunc
-    symbol: str
-    grid: tuple[PrimExpr, ...]
-    block: tuple[PrimExpr, ...]
-    static_bytes: int  # of shared memory
-    dynamic_bytes: tuple[PrimExpr, ...]  # of each shared array that the launch sizes
-    written: frozenset[Buffer]
-    aligned: frozenset[Buffer] = frozenset()  # the parameters that must start at a multiple of `WIDE_BYTES`
-
-    @property
-    def fixed_block(self) -> tuple[int, ...] | None:
-        sizes = tuple(extent.value for extent in self.block if isinstance(extent, E.IntImm))
-        return sizes if len(sizes) == len(self.block) else None
-
-    def calls(self, op: str) -> bool:
-        return any(call.op == op for call in find(self.func.body, E.Call))
-
-
-class Source(NamedTuple):
-    text: str
-    kernels: dict[str, Kernel]
 
 
 class GpuEmitter(Emitter):

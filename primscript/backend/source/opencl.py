@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from primscript.backend.runtime.launch import WIDE_BYTES
 from primscript.backend.source.code import Code, apply
-from primscript.backend.source.gpu import WIDE_BYTES, GpuEmitter
+from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.scalars import C_FUNCTIONS
 from primscript.ir.core import expr as E

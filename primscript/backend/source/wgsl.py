@@ -11,9 +11,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from primscript.backend.runtime.launch import Kernel
 from primscript.backend.source import wgsl_library
 from primscript.backend.source.code import Code, Level, apply, infix
-from primscript.backend.source.gpu import UINT32, GpuEmitter, Kernel
+from primscript.backend.source.gpu import UINT32, GpuEmitter
 from primscript.backend.source.scalars import unsigned_of
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S

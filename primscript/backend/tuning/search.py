@@ -11,9 +11,11 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from primscript.backend.direct import forget
+from primscript.backend.autoschedule import records
+from primscript.backend.autoschedule.choices import Choice
+from primscript.backend.autoschedule.plan import autoschedule
+from primscript.backend.driver.direct import forget
 from primscript.backend.runtime.timing import duration
-from primscript.backend.tuning import records
 from primscript.backend.tuning.samples import check_names, sample_arguments
 from primscript.backend.tuning.trial import Outcome, Task, run_trial
 from primscript.ir.core.errors import ProgramError, TargetError, TypeMismatchError
@@ -41,8 +43,6 @@ def tune(
     scalars or whole arrays by name; other arguments are random. An `executor` is given `workers`
     candidates at a time. Ctrl-C ends the search, and keeps what it has found.
     """
-    from primscript.backend.autoschedule import autoschedule
-
     module, chosen = as_module(program), Target(target)
     if executor is not None and not isinstance(executor, futures.Executor):
         hint = "; pass client.get_executor()" if hasattr(executor, "get_executor") else ""
@@ -81,7 +81,7 @@ class Search:
         self.outcomes: list[Outcome] = []
         self.best: Outcome | None = None
         self.interrupted = False
-        self.tried: set[frozenset[tuple[str, int]]] = {frozenset()}
+        self.tried: set[frozenset[tuple[str, Choice]]] = {frozenset()}
         self.recorded = records.lookup(self.func, task.target)
 
     @property
@@ -164,7 +164,7 @@ class Search:
             self.recorded = best.choices
         return best
 
-    def _next(self, best: Outcome) -> dict[str, int] | None:
+    def _next(self, best: Outcome) -> dict[str, Choice] | None:
         """Choices that have not been tried: the recorded ones, then ever further from the best."""
         for choices in self._neighbours(best):
             if (key := frozenset(choices.items())) not in self.tried:
@@ -172,7 +172,7 @@ class Search:
                 return choices
         return None
 
-    def _neighbours(self, best: Outcome) -> Iterator[dict[str, int]]:
+    def _neighbours(self, best: Outcome) -> Iterator[dict[str, Choice]]:
         yield self.recorded or {}
         space = {name: choice for name, choice in best.space.items() if set(choice[1]) - {choice[0]}}
         for attempt in range(1000 if space else 0):

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from primscript.backend.compile import compile
-from primscript.backend.isolation import Child, CrashError
+from primscript.backend.autoschedule.choices import Choice, Choices
+from primscript.backend.autoschedule.plan import plan
+from primscript.backend.driver.compile import compile
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.device import device
 from primscript.backend.runtime.tensor import Tensor, as_array
 from primscript.backend.runtime.timing import measure
+from primscript.backend.system.isolation import Child, CrashError
 from primscript.backend.tuning.samples import on_device, sample_arguments
 from primscript.ir.core.errors import Error
 from primscript.ir.core.expr import FuncCall
@@ -25,19 +27,16 @@ from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import find, replace
 from primscript.ir.core.target import Target
 
-Space = dict[str, tuple[int, Sequence[int]]]  # each choice's default and options
-Planner = Callable[[PrimFunc, Target, dict[str, int]], tuple[PrimFunc, Space]]
+Space = dict[str, tuple[Choice, Sequence[Choice]]]  # each choice's default and options
+Planner = Callable[[PrimFunc, Target, dict[str, Choice]], tuple[PrimFunc, Space]]
 # A schedule may reorder a sum, so floats agree only to within these, by their bytes.
 _TOLERANCES = {2: 3e-2, 4: 1e-3, 8: 1e-9}
 _IDLE_SECONDS = 5
 
 
-def plan_with(func: PrimFunc, target: Target, values: dict[str, int]) -> tuple[PrimFunc, Space]:
-    from primscript.backend.autoschedule import Choices, plan
-
+def plan_with(func: PrimFunc, target: Target, values: dict[str, Choice]) -> tuple[PrimFunc, Space]:
     choices = Choices(values)
-    (scheduled,) = plan(func, target, choices).mod.kernels().values()
-    return scheduled, dict(choices.asked)
+    return plan(func, target, choices), dict(choices.asked)
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
-    choices: dict[str, int]
+    choices: dict[str, Choice]
     seconds: float = math.inf
     ratio: float = math.inf  # to the default schedule's time, taken in turn with it on the same machine
     space: Space = field(default_factory=dict)
@@ -82,7 +81,7 @@ class _Bench:
         self.default, self.space = self.build({})
         self.expected = self.results(self.default)
 
-    def build(self, choices: dict[str, int]) -> tuple[Callable[..., Any], Space]:
+    def build(self, choices: dict[str, Choice]) -> tuple[Callable[..., Any], Space]:
         task = self.task
         scheduled, space = task.planner(task.module[task.name], task.target, choices)
         module = IRModule(task.module.functions | {task.name: scheduled})
@@ -119,7 +118,7 @@ def _agree(got: Any, expected: Any) -> bool:
     return bool(np.allclose(got.astype(np.float64), wide, tolerance, tolerance * typical, equal_nan=True))
 
 
-def _attempt(task: Task, choices: dict[str, int], to_beat: float) -> Outcome:
+def _attempt(task: Task, choices: dict[str, Choice], to_beat: float) -> Outcome:
     bench = _bench_for(task)
     if not choices:
         return Outcome({}, measure(bench.default, bench.args, bench.device, 1, 3, 5).min, 1.0, bench.space)
@@ -139,7 +138,7 @@ _idle: dict[Child, threading.Timer] = {}
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-def run_trial(task: Task, choices: dict[str, int], to_beat: float, seconds: int) -> Outcome:
+def run_trial(task: Task, choices: dict[str, Choice], to_beat: float, seconds: int) -> Outcome:
     """What an executor runs. The process is kept a while for the next trial, as it is slow to start."""
     try:
         child, timer = _idle.popitem()

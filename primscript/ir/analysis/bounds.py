@@ -10,6 +10,7 @@ from typing import NamedTuple
 from primscript.ir.analysis.access import Context
 from primscript.ir.analysis.witness import Condition, find_point, plain, unknowns_of
 from primscript.ir.arith import Analyzer, Atom, Poly
+from primscript.ir.arith.poly import as_condition
 from primscript.ir.arith.region import merge_ragged_splits, sweep
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -17,7 +18,6 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import BoundsError
 from primscript.ir.core.span import Span
-from primscript.ir.passes.split_guards import as_condition
 
 _GUARDS_TRIED = 4
 _CHOICES_FOLLOWED = 4
@@ -192,3 +192,16 @@ def _growth(poly: Poly) -> tuple[int, int, list[Atom]]:
             leaves += [leaf for part in parts for leaf in part[2]]
         total, highest = total + weight, max(highest, degree)
     return total, highest, leaves
+
+
+def is_inside(known: Analyzer, load: E.BufferLoad) -> bool:
+    """Whether a load is in bounds whatever conditions are around it."""
+    for index, size in zip(load.indices, load.buffer.shape, strict=True):
+        ends = (
+            (index.base, index.base + index.stride * (index.lanes - 1))
+            if isinstance(index, E.Ramp)
+            else (index,)
+        )
+        if not all(end.dtype.lanes == 1 and known.within(known.poly(end), known.poly(size)) for end in ends):
+            return False
+    return True

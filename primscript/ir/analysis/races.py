@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.dependence import Conflict, agreed_loops, pairs
-from primscript.ir.analysis.symbols import symbols
+from primscript.ir.analysis.symbols import shares, symbols
 from primscript.ir.analysis.witness import Condition, Point, Unknown, find_point, plain, unknowns_of
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core.buffer import Buffer
@@ -22,7 +22,6 @@ from primscript.ir.core.errors import RaceError
 from primscript.ir.core.expr import EQ, NE, Atomic, BufferLoad, FloorMod, Var
 from primscript.ir.core.node import find, walk
 from primscript.ir.core.stmt import Bind, BufferStore, For, ForKind, find_statements
-from primscript.ir.passes.place_buffers import shares
 
 _MOST_PAIRS = 24  # for each buffer and loop
 

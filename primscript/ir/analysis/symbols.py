@@ -39,3 +39,21 @@ def definitions(root: S.Stmt) -> set[Var | Buffer]:
     """Everything that is defined under `root`."""
     found = (item.loop_var if isinstance(item, S.For) else defined(item) for item in S.walk_statements(root))
     return {symbol for symbol in found if symbol is not None} | {let.var for let in find(root, E.Let)}
+
+
+def is_shared(buffer: Buffer) -> bool:
+    return buffer.storage_scope.startswith("shared")
+
+
+def shares(loop: S.For, buffer: Buffer) -> bool:
+    """Whether the loop's iterations are threads that all see one copy of the buffer."""
+    if buffer.storage_scope == "warp":
+        return loop.thread == "threadIdx.x"
+    return is_shared(buffer) and loop.thread.startswith(("threadIdx", "vthread"))
+
+
+def jumps_out(body: S.Stmt, kind: type | tuple[type, ...] = (S.Break, S.Continue)) -> bool:
+    """Whether a loop's body has a `break` or `continue` of that loop."""
+    if isinstance(body, S.For | S.While):
+        return False
+    return isinstance(body, kind) or any(jumps_out(part, kind) for part in S.bodies(body))

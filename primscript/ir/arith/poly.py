@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
-from primscript.ir.core.dtype import DType
+from primscript.ir.core.dtype import INT64, DType
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import is_effect
 from primscript.ir.core.node import Node, Role, children, post_order
@@ -324,3 +324,13 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
 
 def product(factors: Iterable[Poly]) -> Poly:
     return functools.reduce(Poly.__mul__, factors, ONE)
+
+
+def as_condition(fact: Poly) -> PrimExpr:
+    """`fact >= 0`, with its negative terms on the other side."""
+    return ops.le(*(side.to_expr(INT64) for side in sides(fact)))
+
+
+def sides(fact: Poly) -> tuple[Poly, Poly]:
+    below = Poly({monomial: -c for monomial, c in fact if c < 0})
+    return below, fact + below

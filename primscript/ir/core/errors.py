@@ -72,6 +72,19 @@ class AllocationError(Error, MemoryError):
     """A buffer that could not be allocated while a kernel ran."""
 
 
+class AutoscheduleWarning(RuntimeWarning):
+    """A fault in the compiler, after which a kernel runs as written."""
+
+    @staticmethod
+    def about(kernel: str, error: Exception) -> AutoscheduleWarning:
+        cause = error.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        warning = AutoscheduleWarning(
+            f"scheduling `{kernel}` failed, so its loops run as written; please report this: {cause}"
+        )
+        warning.__cause__ = error
+        return warning
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """The end of a message that offers the closest choice, or nothing if none is close."""
     close = difflib.get_close_matches(name, [c for c in choices if not c.startswith("_")], n=1)

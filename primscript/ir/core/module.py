@@ -87,9 +87,8 @@ class PrimFunc(BaseFunc):
 
     def specialize(self, param_map: Mapping[Any, Any]) -> PrimFunc:
         """A copy with some scalars, sizes or buffer shapes fixed. Keys are parameters or names."""
-        from primscript.ir.passes.specialize import specialize  # which is built on this module
-
-        return specialize(self, param_map)
+        special: PrimFunc = upward.specialize(self, param_map)
+        return special
 
     def __call__(self, *args: Any) -> Any:
         """Schedule for the arrays' device, compile once, and run."""

@@ -61,14 +61,14 @@ class Node:
 
     def script(self, dialect: str = "classic", **tvm_options: object) -> str:
         """The node as script text, in the dialect "classic", "typed" or "tvm". TVM's options are ignored."""
-        return upward.print_script(self, dialect)
+        return str(upward.print_script(self, dialect))
 
     def show(self, dialect: str = "classic", **tvm_options: object) -> None:
         """Print the script, highlighted in a terminal or a notebook."""
         upward.show(self, dialect)
 
     def _repr_html_(self) -> str:
-        return upward.html(self)
+        return str(upward.html(self))
 
     def same_as(self, other: object) -> bool:
         return self is other

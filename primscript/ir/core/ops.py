@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from primscript.ir.core import expr as E
+from primscript.ir.core import upward
 from primscript.ir.core.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import FloatImm, IntImm, PrimExpr, Var, int_value
@@ -325,9 +326,8 @@ def distance(start: PrimExpr, stop: PrimExpr) -> PrimExpr:
     """`stop - start`, with common terms cancelled."""
     if int_value(start) == 0:
         return stop
-    from primscript.ir.arith import simplify  # which is built on this module
-
-    return simplify(sub(stop, start))
+    simplest: PrimExpr = upward.simplify(sub(stop, start))
+    return simplest
 
 
 def product(factors: Iterable[PrimExpr]) -> PrimExpr:

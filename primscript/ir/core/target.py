@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from primscript.ir.core.errors import TargetError, suggest
+from primscript.ir.core import upward
+from primscript.ir.core.errors import TargetError
 
-KINDS = ("llvm", "c", "cuda", "opencl", "vulkan", "webgpu", "metal", "rocm", "hexagon")
-GPU_KINDS = ("cuda", "opencl", "vulkan", "webgpu", "metal", "rocm")
 _OPTIONS = {"mattr", "mcpu", "mtriple", "thread_warp_size"}
 _OPTIONS |= {"max_num_threads", "max_shared_memory_per_block", "max_threads_per_block"}
 _VENDORS = {"nvidia": "cuda", "apple": "metal"}  # of tags such as "nvidia/geforce-rtx-3090"
@@ -31,9 +30,7 @@ class Target:
     def __init__(self, target: str | Mapping[str, Any] | Target = "llvm", host: Any = None) -> None:
         options = _options(target)
         kind = str(options.pop("kind", ""))
-        if kind not in KINDS:
-            hint = suggest(kind, KINDS) or f"; the targets are {', '.join(KINDS)}"
-            raise TargetError(f"unknown target {kind!r}{hint}")
+        upward.record_of(kind)  # which refuses an unknown one
         for name in options.keys() - _OPTIONS:
             # TVM has many options that mean nothing here, so only a near miss is taken for a mistake.
             for meant in difflib.get_close_matches(str(name), _OPTIONS, 1, 0.85):
@@ -45,7 +42,7 @@ class Target:
 
     @property
     def is_gpu(self) -> bool:
-        return self.kind in GPU_KINDS
+        return bool(upward.record_of(self.kind).is_gpu)
 
     def __enter__(self) -> Target:
         """Inside the `with`, this is the target of calls that name none."""

@@ -1,4 +1,4 @@
-"""The only calls from `ir` up into `script` and `backend`. Each loads its module on first use."""
+"""The only calls that go up the layers. Each name's module is loaded on first use."""
 
 from __future__ import annotations
 
@@ -6,37 +6,29 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-
-def _load(module: str, name: str) -> Any:
-    return getattr(import_module(f"primscript.{module}"), name)
-
-
-def print_script(item: object, dialect: str = "classic") -> str:
-    return str(_load("script.printer", "print_script")(item, dialect))
-
-
-def print_marked(item: object, marked: tuple[object, ...]) -> str:
-    """The script, with carets under the last node of the path `marked` that can be shown."""
-    return str(_load("script.printer", "print_marked")(item, marked))
-
-
-def show(item: object, dialect: str) -> None:
-    _load("script.printer.display", "show")(item, dialect)
-
-
-def html(item: object) -> str:
-    return str(_load("script.printer.display", "html")(item))
-
-
-def show_difference(before: object, after: object) -> None:
-    _load("script.printer.display", "show_difference")(before, after)
+_HOMES = {
+    # Methods and properties of nodes
+    "print_script": "script.printer",
+    "print_marked": "script.printer",
+    "show": "script.printer.display",
+    "html": "script.printer.display",
+    "show_difference": "script.printer.display",
+    "simplify": "ir.arith",
+    "specialize": "ir.passes.specialize",
+    "direct_caller": "backend.driver.direct",
+    "record_of": "backend.targets",
+    # `Schedule(verify=True)`, and folding the constants of a graph
+    "interpret": "backend.interpreter",
+    "run_once": "backend.driver.direct",
+    # Methods of a built module
+    "compile": "backend.driver.compile",
+    "export_program": "backend.driver.export",
+    "load_module": "backend.driver.export",
+}
 
 
-def direct_caller(kernel: object) -> Callable[..., Any]:
-    """What `kernel(*arrays)` runs."""
-    caller: Callable[..., Any] = _load("backend.direct", "direct_caller")(kernel)
-    return caller
-
-
-def interpret(program: object) -> Any:
-    return _load("backend.interpreter", "interpret")(program)
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name not in _HOMES:
+        raise AttributeError(name)
+    function: Callable[..., Any] = getattr(import_module(f"primscript.{_HOMES[name]}"), name)
+    return function

@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from primscript.ir.analysis.symbols import is_shared
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -22,7 +23,6 @@ from primscript.ir.core.intrinsics import INTRINSICS, call, reinterpret
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, replace, rewrite, substitute, walk
 from primscript.ir.core.stmt import Allocate, Bind, Stmt, seq
-from primscript.ir.passes.gpu.threads import is_shared
 from primscript.ir.passes.walker import Walker
 
 _DIGITS = {32: 24, 64: 53}  # of a float, by its width

@@ -16,6 +16,7 @@ from typing import Any
 
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.analyzer import is_index
+from primscript.ir.arith.poly import as_condition
 from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -25,7 +26,6 @@ from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, rewrite
 from primscript.ir.core.span import Span
-from primscript.ir.passes.split_guards import as_condition
 from primscript.ir.passes.walker import Walker
 
 _LEAST, _GREATEST = INT32.int_range

@@ -9,6 +9,7 @@ One test of `stop` and `index` ahead of the loop then does for every iteration.
 
 from __future__ import annotations
 
+from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -16,7 +17,6 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, find, replace, substitute, walk
-from primscript.ir.passes.simplify import is_inside
 from primscript.ir.passes.walker import Walker
 
 

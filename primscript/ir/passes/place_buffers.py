@@ -18,6 +18,7 @@ from typing import Any
 from primscript.ir.analysis.access import Access, footprint, hull
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import carried, distinct
+from primscript.ir.analysis.symbols import shares
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -26,7 +27,6 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, replace, rewrite, substitute, walk
-from primscript.ir.passes.gpu.threads import is_shared
 from primscript.ir.passes.remove_blocks import ALIGNMENT_KEY
 from primscript.ir.passes.walker import Walker
 
@@ -50,13 +50,6 @@ def _with_steady_shapes(body: S.Stmt) -> S.Stmt:
                 mapping = {stmt: S.seq(*binds, replace(stmt, buffer=fixed)), stmt.buffer: fixed}
                 return _with_steady_shapes(substitute(body, mapping))
     return body
-
-
-def shares(loop: S.For, buffer: Buffer) -> bool:
-    """Whether the loop's iterations are threads that all see one copy of the buffer."""
-    if buffer.storage_scope == "warp":
-        return loop.thread == "threadIdx.x"
-    return is_shared(buffer) and loop.thread.startswith(("threadIdx", "vthread"))
 
 
 class _Pass(Walker):

@@ -11,6 +11,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from primscript.ir.analysis.bounds import is_inside
+from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -23,26 +25,6 @@ from primscript.ir.passes.walker import Walker
 
 def simplify(func: PrimFunc) -> PrimFunc:
     return Simplifier().run(func)
-
-
-def is_inside(known: Analyzer, load: E.BufferLoad) -> bool:
-    """Whether a load is in bounds whatever conditions are around it."""
-    for index, size in zip(load.indices, load.buffer.shape, strict=True):
-        ends = (
-            (index.base, index.base + index.stride * (index.lanes - 1))
-            if isinstance(index, E.Ramp)
-            else (index,)
-        )
-        if not all(end.dtype.lanes == 1 and known.within(known.poly(end), known.poly(size)) for end in ends):
-            return False
-    return True
-
-
-def jumps_out(body: S.Stmt, kind: type | tuple[type, ...] = (S.Break, S.Continue)) -> bool:
-    """Whether a loop's body has a `break` or `continue` of that loop."""
-    if isinstance(body, S.For | S.While):
-        return False
-    return isinstance(body, kind) or any(jumps_out(part, kind) for part in S.bodies(body))
 
 
 class Simplifier(Walker):

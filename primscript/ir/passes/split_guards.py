@@ -17,6 +17,7 @@ from collections.abc import Collection
 
 from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.arith import Analyzer, Poly
+from primscript.ir.arith.poly import as_condition, sides
 from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -46,16 +47,6 @@ def split_guards_in_threads(func: PrimFunc) -> PrimFunc:
     return _WithinThreads().run(func)
 
 
-def as_condition(fact: Poly) -> E.PrimExpr:
-    """`fact >= 0`, with its negative terms on the other side."""
-    return ops.le(*(side.to_expr(INT64) for side in _sides(fact)))
-
-
-def _sides(fact: Poly) -> tuple[Poly, Poly]:
-    below = Poly({monomial: -c for monomial, c in fact if c < 0})
-    return below, fact + below
-
-
 def _fits(known: Analyzer, poly: Poly, dtype: DType) -> bool:
     """Whether it can be computed without wrapping. `k + 1` cannot, if `k` may be the greatest integer."""
     return known.fits(poly, dtype) and known.can_compute(poly, dtype)
@@ -63,7 +54,7 @@ def _fits(known: Analyzer, poly: Poly, dtype: DType) -> bool:
 
 def _can_test(known: Analyzer, fact: Poly) -> bool:
     """Whether both sides of `as_condition(fact)` can be computed."""
-    return all(_fits(known, side, INT64) for side in _sides(fact))
+    return all(_fits(known, side, INT64) for side in sides(fact))
 
 
 class _Hoister(Walker):

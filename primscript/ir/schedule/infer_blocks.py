@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.dependence import carried
 from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.analysis.regions import with_regions
+from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -22,7 +24,6 @@ from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.lower_init import lower_init
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.remove_blocks import remove_blocks
-from primscript.ir.passes.simplify import is_inside, jumps_out
 from primscript.ir.schedule.dataflow import uses
 from primscript.ir.schedule.distribute import Irregular, Piece, distribute
 from primscript.ir.schedule.single_writer import single_writers, standard_nest

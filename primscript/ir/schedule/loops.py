@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
+from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.analysis.verify import THREADS
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
@@ -16,7 +17,6 @@ from primscript.ir.core.errors import ScheduleError, suggest
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.lower_init import loop_variables
-from primscript.ir.passes.simplify import jumps_out
 from primscript.ir.schedule.legality import require_concurrent, require_reorderable, still_concurrent
 from primscript.ir.schedule.site import Kernel, Site, renewed
 

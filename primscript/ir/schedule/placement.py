@@ -10,6 +10,7 @@ from primscript.ir.analysis.access import Access, Box, Footprint, footprint, hul
 from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import agreed_loops, carried
 from primscript.ir.analysis.reduction import reduction_of
+from primscript.ir.analysis.symbols import shares
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import leaf
@@ -23,7 +24,6 @@ from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import Node, replace, walk
 from primscript.ir.passes.lower_init import loop_variables, why_init_must_stay
-from primscript.ir.passes.place_buffers import shares
 from primscript.ir.schedule.dataflow import (
     Dataflow,
     covers_axes,

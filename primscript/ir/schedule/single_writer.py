@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from primscript.ir.analysis.access import Access, footprint
+from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import agreed_loops, pairs
 from primscript.ir.analysis.reduction import plain_stores, reduction_of
@@ -14,7 +15,6 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute
-from primscript.ir.passes.simplify import is_inside
 from primscript.ir.schedule.dataflow import uses
 from primscript.ir.schedule.site import renewed
 

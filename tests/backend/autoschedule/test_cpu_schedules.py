@@ -1,7 +1,6 @@
 """Default schedules for the CPU: right on every kind of kernel, and of the shape that makes them fast."""
 
 import dataclasses
-import json
 import re
 
 import numpy as np
@@ -10,15 +9,12 @@ import pytest
 import primscript
 from benchmarks import kernels
 from benchmarks.peers import with_numpy
-from primscript.backend import autoschedule as rules
-from primscript.backend.llvm.machine import machine_for
-from primscript.ir import assert_structural_equal
+from primscript.backend import targets
+from primscript.backend.targets.cpu import machine_for
 from primscript.ir.core.expr import Mul
 from primscript.ir.core.node import find
 from primscript.ir.core.ops import size_symbol
 from primscript.ir.core.stmt import Allocate, find_statements
-from primscript.tir import Schedule
-from primscript.tir.schedule import Trace
 from tests.support.programs import random_pipeline, random_statements
 from tests.support.scripts import arguments, parse, roundtrip, run
 
@@ -27,7 +23,7 @@ from tests.support.scripts import arguments, parse, roundtrip, run
 def four_threads(monkeypatch):
     """The rules, though not the pool, see the same machine wherever the tests run."""
     monkeypatch.setattr(
-        rules,
+        targets,
         "machine_for",
         lambda target: dataclasses.replace(
             machine_for(target), threads=4, caches=(32 << 10, 512 << 10, 8 << 20)
@@ -115,12 +111,8 @@ def test_intermediates_take_little_memory(name, sizes, most):
     assert sum({int(a.buffer.size) for a in find_statements(lowered.body, Allocate)}) <= most
 
 
-def test_the_result_prints_and_its_trace_replays():
-    func = kernels.matmul_bias_gelu(50, 40, 70).with_attr("tir.noalias", True)
-    planned, again = rules.plan(func), Schedule(func)
-    Trace.apply_json_to_schedule(json.dumps(planned.trace.as_json()), again)
-    assert_structural_equal(planned.mod, again.mod)
-    roundtrip(planned.mod)
+def test_the_result_prints():
+    roundtrip(primscript.autoschedule(kernels.matmul_bias_gelu(50, 40, 70)))
 
 
 @pytest.mark.parametrize(

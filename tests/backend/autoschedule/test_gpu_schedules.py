@@ -7,7 +7,8 @@ import primscript
 from benchmarks import kernels
 from benchmarks.peers import with_numpy
 from primscript import te, topi
-from primscript.backend.autoschedule import Choices, plan
+from primscript.backend.autoschedule.choices import Choices
+from primscript.backend.autoschedule.plan import plan
 from primscript.backend.devices import nvrtc
 from primscript.ir.core import stmt as S
 from primscript.ir.passes.gpu.threads import thread_loops
@@ -145,5 +146,5 @@ def test_every_tuning_choice_gives_the_same_result(monkeypatch):
     a, b, c = inputs_for(func)
     for pick in (min, max):
         choices = Choices({name: pick(options) for name, (_, options) in asked.asked.items()})
-        built = primscript.compile(plan(func, "opencl", choices).mod, "opencl")
+        built = primscript.compile(plan(func, "opencl", choices), "opencl")
         assert_same(run_on(device, built, [a, b, c]), (None, [a, b, a @ b]))

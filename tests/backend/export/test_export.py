@@ -7,7 +7,7 @@ import pytest
 
 import primscript
 from primscript.backend.export import manifest
-from primscript.backend.llvm.machine import host
+from primscript.backend.targets.cpu import host
 from primscript.cli import main
 from primscript.runtime import load_module
 from tests.support.native import call, kernel, needs, needs_cc, needs_hexagon, output_of

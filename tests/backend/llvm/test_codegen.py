@@ -8,7 +8,7 @@ import pytest
 
 import primscript
 from primscript.backend.llvm.codegen import calls, emit_module
-from primscript.backend.llvm.machine import machine_for
+from primscript.backend.targets.cpu import machine_for
 from primscript.ir.core.dtype import SCALARS, dtype_of
 from primscript.ir.core.intrinsics import INTRINSICS
 from primscript.script import from_source

@@ -7,7 +7,7 @@ import pytest
 
 import primscript as ps
 from primscript.backend.llvm import jit
-from primscript.backend.llvm.machine import host, machine_for
+from primscript.backend.targets.cpu import ask_host, host, machine_for
 from primscript.script import tir as T
 
 X86, ARM = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gnu"
@@ -47,7 +47,7 @@ def test_plain_loops_get_the_machines_vectors(target, bits, registers, instructi
 
 
 def test_the_host_is_what_llvm_sees():
-    seen = {name.removeprefix("+") for name in jit.ask_host()[1].split(",")}
+    seen = {name.removeprefix("+") for name in ask_host()[1].split(",")}
     for feature in ("avx", "avx2", "fma", "f16c", "avx512f", "avx512vnni", "sse4.1", "dotprod"):
         assert (feature in host().features) == (feature in seen)
 

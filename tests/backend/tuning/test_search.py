@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import primscript as ps
-from primscript.backend.tuning import records, search
+from primscript.backend.autoschedule import records
+from primscript.backend.tuning import search
 from primscript.backend.tuning.trial import Outcome, Task, run_trial
 from primscript.ir.core.module import as_module
 from primscript.script import tir as T
@@ -99,31 +100,38 @@ def test_an_earlier_record_is_measured_first(monkeypatch, ratio, kept):
 def test_records_are_data_and_damage_is_passed_over():
     records.save(flip, LLVM, {"x": 1}, 1.0)
     good = json.loads(records.path().read_text())
-    changes = [{"version": 2, "choices": {"x": 2}}, {"choices": {"x": "exit()"}}, {"choices": 1}, {"key": []}]
+    changes = [
+        {"version": 3, "choices": {"x": 2}},
+        {"choices": {"x": ["exit()"]}},
+        {"choices": 1},
+        {"key": []},
+    ]
     with records.path().open("ab") as file:
         file.write("\n".join(json.dumps(good | change) for change in changes).encode())
         file.write(b"\n\xff\n3\n" + b"[" * 100_000 + b'\n{"version": 1, "ke')
     records.save(matmul, LLVM, {"y": 2}, 1.0)
     renamed = flip.with_attr({"global_symbol": "other", "tir.noalias": True})
-    with pytest.warns(UserWarning, match="8 of the tuning records .* line 2 has version 2"):
+    with pytest.warns(UserWarning, match="8 of the tuning records .* line 2 has version 3"):
         assert records.lookup(renamed, LLVM) == {"x": 1}
     assert records.lookup(matmul, LLVM) == {"y": 2}
     assert records.lookup(flip, "llvm -num-cores=77") is records.lookup(flip, "cuda") is None
 
 
 def test_autoschedule_and_direct_calls_follow_the_records():
-    from primscript.backend.llvm.build import build
+    from primscript.backend.driver.build import build
+    from primscript.backend.driver.request import Request
     from primscript.backend.tuning.trial import plan_with
 
     default, space = plan_with(matmul, LLVM, {})
     changes = ({name: value} for name, (_, options) in space.items() for value in options)
     choices = next(c for c in changes if not ps.ir.structural_equal(plan_with(matmul, LLVM, c)[0], default))
-    before = build(as_module(matmul), LLVM, scheduled=True).compiled.code
+    request = Request(as_module(matmul), LLVM, scheduled=True)
+    before = build(request).compiled.code
     records.save(matmul, LLVM, choices, 1.0)
     ps.ir.assert_structural_equal(
         ps.autoschedule(matmul).body, plan_with(matmul, LLVM, choices)[0].body, True
     )
-    assert build(as_module(matmul), LLVM, scheduled=True).compiled.code != before
+    assert build(request).compiled.code != before
 
 
 def test_tuning_on_a_dask_cluster():

@@ -10,9 +10,10 @@ import primscript
 from primscript.ir import assert_structural_equal
 from primscript.ir.core.expr import Call
 from primscript.ir.core.node import find
+from primscript.ir.core.vectors import VectorUnit
 from primscript.ir.passes.fast_math import EXPANSIONS, expand_math
 from primscript.ir.passes.fast_math.power import CHEAP_EXPONENTS
-from primscript.ir.passes.vectorize import VectorUnit, vectorize
+from primscript.ir.passes.vectorize import vectorize
 from primscript.script import from_source
 from primscript.script import tir as T
 from tests.support.accuracy import BOUNDS, arguments, call_text, exact, kernel, worst_error

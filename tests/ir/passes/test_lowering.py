@@ -6,6 +6,7 @@ import primscript
 from primscript.ir import assert_structural_equal
 from primscript.ir.core.errors import LimitError
 from primscript.ir.core.stmt import Allocate, find_statements
+from primscript.ir.core.vectors import VectorUnit
 from primscript.ir.passes.expand_arithmetic import expand_arithmetic
 from primscript.ir.passes.fast_math import expand_math
 from primscript.ir.passes.flatten_buffers import flatten_buffers
@@ -16,7 +17,7 @@ from primscript.ir.passes.resolve_views import resolve_views
 from primscript.ir.passes.simplify import simplify
 from primscript.ir.passes.split_guards import split_guards
 from primscript.ir.passes.unroll import unroll
-from primscript.ir.passes.vectorize import VectorUnit, vectorize
+from primscript.ir.passes.vectorize import vectorize
 from tests.support.programs import random_program
 from tests.support.scripts import parse, roundtrip
 

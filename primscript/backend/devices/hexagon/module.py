@@ -16,9 +16,10 @@ from primscript.backend.devices.hexagon.emulator import Counts
 from primscript.backend.devices.hexagon.session import HexagonDevice, Session, open_device
 from primscript.backend.export.manifest import Manifest
 from primscript.backend.runtime.device import Device
-from primscript.backend.runtime.module import Module, load_module
+from primscript.backend.runtime.module import Module
 from primscript.backend.runtime.tensor import Tensor
 from primscript.backend.runtime.timing import BenchmarkResult
+from primscript.ir.core import upward
 from primscript.ir.core.dtype import HANDLE, VOID
 from primscript.ir.core.errors import TargetError, TypeMismatchError
 from primscript.ir.core.expr import Var
@@ -103,7 +104,7 @@ def _slot(param: Any, value: Any) -> bytes:
 
 
 def bound_module(module: Any, session: Session) -> HexagonModule:
-    found = load_module(module) if isinstance(module, str | os.PathLike) else module
+    found = upward.load_module(module) if isinstance(module, str | os.PathLike) else module
     if not isinstance(found, HexagonModule):
         what = f"one for {found.target.kind}" if isinstance(found, Module) else type(found).__name__
         raise TypeMismatchError(

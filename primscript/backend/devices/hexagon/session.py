@@ -21,8 +21,8 @@ from primscript import _settings
 from primscript.backend.devices.hexagon import tools
 from primscript.backend.devices.hexagon.arena import Arena, Block
 from primscript.backend.devices.hexagon.emulator import CALL, LOAD, START, Counts, Emulator
-from primscript.backend.lock import COMPILING
 from primscript.backend.runtime.device import Device
+from primscript.backend.system.lock import COMPILING
 from primscript.ir.core.errors import ProgramError, TargetError
 
 if TYPE_CHECKING:

@@ -8,10 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from primscript.backend import cache
-from primscript.backend.devices.hexagon.formulas import formulas_source
-from primscript.backend.targets import hexagon_options
-from primscript.backend.toolchain import clang, find_tool, lld, run_tool
+from primscript import _store
+from primscript.backend.system.toolchain import clang, find_tool, lld, run_tool
+from primscript.backend.targets.hexagon import hexagon_options
 from primscript.ir.core.target import Target
 
 PAGE = 1 << 16
@@ -62,10 +61,12 @@ def require() -> None:
 def runner() -> bytes:
     """The program that the emulator runs."""
     key = ["hexagon runner", *clang(), *(source.read_text() for source in _RUNNER_SOURCES)]
-    return cache.cached(key, _build_runner)
+    return _store.cached(key, _build_runner)
 
 
 def _build_runner() -> bytes:
+    from primscript.backend.devices.hexagon.formulas import formulas_source  # a warm start needs no emitter
+
     with tempfile.TemporaryDirectory(prefix="primscript-") as folder:
         sources = [*_RUNNER_SOURCES, Path(folder, "formulas.c")]
         sources[-1].write_text(formulas_source())

@@ -18,10 +18,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.devices.driver import Gpu, Launch, Launcher, choose
+from primscript import _store
+from primscript.backend.devices.gpu import Gpu, Launch, Launcher, choose
 from primscript.backend.runtime.device import CPU
-from primscript.backend.source.gpu import WIDE_BYTES, Kernel, Source
-from primscript.backend.toolchain import cxx_compiler, run_tool
+from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
+from primscript.backend.system.toolchain import cxx_compiler, run_tool, stamp
 from primscript.ir.core.errors import BoundsError, RaceError, TargetError
 from primscript.ir.core.expr import Atomic, Var
 from primscript.ir.core.node import find
@@ -62,19 +63,30 @@ class Simulator(Gpu):
         data[:] = memory[: data.size]
 
     def load(self, source: Source) -> Launcher:
-        folder = tempfile.TemporaryDirectory(prefix="primscript-simulator-")
-        root = Path(folder.name)
-        for header in ("cuda_fp16.h", "metal_stdlib"):
-            (root / header).touch()
         entries = "".join(
             f"  [](auto args) {{ {self._call(kernel)}; }},\n" for kernel in source.kernels.values()
         )
-        table = f"ps::Entry ps::entries[] = {{\n{entries}  nullptr}};\n"
-        (root / "kernels.cpp").write_text(source.text + table, encoding="utf-8")
-        command = [*self.compiler, *_FLAGS.split(), "-include", HEADERS / f"{self.kind}.hpp", "kernels.cpp"]
-        run_tool(command, f"compile the {self.kind} source for the simulator", folder=folder.name)
+        text = f"{source.text}ps::Entry ps::entries[] = {{\n{entries}  nullptr}};\n"
+        program = _store.cached([self.kind, *stamp(self.compiler), text], lambda: self._compile(text))
+        folder = tempfile.TemporaryDirectory(prefix="primscript-simulator-")
+        Path(folder.name, "kernels").write_bytes(program)
+        Path(folder.name, "kernels").chmod(0o700)
         numbers = {kernel.symbol: number for number, kernel in enumerate(source.kernels.values())}
         return lambda run: _launch(Path(folder.name) / "kernels", numbers[run.kernel.symbol], run)
+
+    def _compile(self, text: str) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="primscript-simulator-") as folder:
+            for name, content in (("cuda_fp16.h", ""), ("metal_stdlib", ""), ("kernels.cpp", text)):
+                Path(folder, name).write_text(content, encoding="utf-8")
+            command = [
+                *self.compiler,
+                *_FLAGS.split(),
+                "-include",
+                HEADERS / f"{self.kind}.hpp",
+                "kernels.cpp",
+            ]
+            run_tool(command, f"compile the {self.kind} source for the simulator", folder=folder)
+            return Path(folder, "kernels").read_bytes()
 
     def _call(self, kernel: Kernel) -> str:
         args = [

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from primscript.backend.failure import Failure
 from primscript.backend.llvm.codegen.statements import emit_kernel
 from primscript.backend.llvm.codegen.writer import ModuleWriter
-from primscript.backend.llvm.machine import Machine
+from primscript.backend.runtime.failure import Failure
+from primscript.backend.targets.cpu import Machine
 from primscript.ir.core.module import IRModule
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Generator
 
-from primscript.backend.failure import Failure
 from primscript.backend.llvm.codegen.conversions import ConversionWriter
 from primscript.backend.llvm.codegen.expressions import Steps
 from primscript.backend.llvm.codegen.writer import Value, constant, overload, value_type, vector
-from primscript.backend.printing import FLOAT_FORMATS
+from primscript.backend.runtime.failure import Failure
+from primscript.backend.runtime.printing import FLOAT_FORMATS
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import FLOAT64, INT64, dtype_of

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import Any
 
-from primscript.backend.failure import Failure
 from primscript.backend.llvm.codegen.memory import MemoryWriter, Place
 from primscript.backend.llvm.codegen.writer import (
     ModuleWriter,
@@ -15,6 +14,7 @@ from primscript.backend.llvm.codegen.writer import (
     overload,
     value_type,
 )
+from primscript.backend.runtime.failure import Failure
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import INT64, DType
@@ -51,7 +51,7 @@ class ExpressionWriter(MemoryWriter):
     def __init__(self, module: ModuleWriter) -> None:
         super().__init__(module)
         self.names: dict[Node, Value] = {}  # variables, and the pointers of buffers
-        self.prefetches: dict[E.BufferLoad, E.PrimExpr] = {}
+        self.prefetches: dict[object, E.PrimExpr] = {}  # for a buffer, how far ahead
         self.shared: dict[Node, Value] = {}  # what the current statement has already computed
 
     def fail_unless(self, test: Value, failure: Failure, *values: Value) -> None:
@@ -221,8 +221,8 @@ class ExpressionWriter(MemoryWriter):
             plain = E.BufferLoad(expr.buffer, expr.indices)
             return (yield from self.choose((yield expr.predicate), plain, ops.const(0, expr.dtype)))
         place = yield from self.place(expr, expr.dtype)
-        if expr in self.prefetches:
-            self.prefetch(place, (yield self.prefetches[expr]))
+        if expr.buffer in self.prefetches and isinstance(expr.indices[0], E.Ramp):
+            self.prefetch(place, (yield self.prefetches[expr.buffer]))
         return self.load(place)
 
     def Address(self, expr: E.Address | E.Atomic) -> Steps:

@@ -14,7 +14,7 @@ from primscript.backend.llvm.codegen.writer import (
     value_type,
     vector,
 )
-from primscript.backend.llvm.machine import LINE_BYTES
+from primscript.backend.targets.cpu import LINE_BYTES
 from primscript.ir.core.dtype import DType
 
 # Up to this stride, loading the whole stretch and dropping lanes beats loading lane by lane.

@@ -8,15 +8,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from primscript.backend.failure import Failure
 from primscript.backend.llvm.codegen.calls import CallWriter
 from primscript.backend.llvm.codegen.expressions import Steps
 from primscript.backend.llvm.codegen.memory import Place
-from primscript.backend.llvm.codegen.prefetch import prefetched_loads
-from primscript.backend.llvm.codegen.streams import exceeds_cache, streamed_stores
 from primscript.backend.llvm.codegen.writer import ModuleWriter, Value, constant, memory_type, value_type
-from primscript.ir.analysis.symbols import definitions
+from primscript.backend.lower.prefetch import PREFETCH
+from primscript.backend.lower.streams import STREAM
+from primscript.backend.runtime.failure import Failure
+from primscript.ir.analysis.symbols import definitions, jumps_out
 from primscript.ir.core import expr as E
+from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import HANDLE, INT64, DType
@@ -24,7 +25,6 @@ from primscript.ir.core.errors import AllocationError, KernelAssertionError
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, replace, walk
 from primscript.ir.passes.insert_polls import Poll, insert_polls
-from primscript.ir.passes.simplify import jumps_out
 
 STACK_BYTES = 64 << 10  # of arrays, for each function; the rest go on the heap
 _INLINED_LINES = 60
@@ -44,8 +44,6 @@ def emit_kernel(module: ModuleWriter, func: PrimFunc) -> None:
     kernel = StatementWriter(module, func.noalias and _pointers_are_separate(func))
     values = [kernel.fresh(value_type(dtype)) for dtype in dtypes]
     kernel.names.update(zip(params, values, strict=True))
-    kernel.streams = streamed_stores(func, module.machine)
-    kernel.prefetches = prefetched_loads(func)
     kernel.body(insert_polls(func.body, module.lowered))
     kernel.define(f"{symbol}.body", values, _RESULT)
 
@@ -75,7 +73,7 @@ class StatementWriter(CallWriter):
         self.loops: list[_Loop] = []
         self.stack: dict[Buffer, Value] = {}
         self.stack_bytes = 0
-        self.streams: dict[S.Stmt, int] = {}
+        self.has_streamed = False
 
     def define(self, symbol: str, params: Sequence[Value], *more: Value) -> None:
         self.fence()
@@ -89,7 +87,7 @@ class StatementWriter(CallWriter):
 
     def fence(self) -> None:
         """Streamed stores are not ordered with others, so they must land before anyone is told."""
-        if self.streams:
+        if self.has_streamed:
             self.call("void", "llvm.x86.sse.sfence")
 
     def call_own(self, symbol: str, *args: Value) -> Value:
@@ -177,13 +175,20 @@ class StatementWriter(CallWriter):
             self.body(S.when(stmt.predicate, replace(stmt, predicate=None)))
         else:
             value = self.value(stmt.value)
-            place = self.run(self.place(stmt, stmt.value.dtype))
-            if alignment := self.streams.get(stmt):
-                self.stream(
-                    place, value, alignment, self.value(exceeds_cache(stmt.buffer, self.module.machine))
-                )
-            else:
-                self.store(place, value)
+            self.store(self.run(self.place(stmt, stmt.value.dtype)), value)
+
+    def AttrStmt(self, stmt: S.AttrStmt) -> None:
+        store, outer = stmt.body, self.prefetches
+        if stmt.attr_key == STREAM and isinstance(store, S.BufferStore) and store.value.dtype.lanes > 1:
+            value, (alignment, wanted) = self.value(store.value), stmt.value
+            place = self.run(self.place(store, store.value.dtype))
+            self.stream(place, value, alignment, self.value(ops.as_expr(wanted)))
+            self.has_streamed = True
+            return
+        if stmt.attr_key == PREFETCH:
+            self.prefetches = outer | {stmt.subject: ops.cast(stmt.value, INT64)}
+        self.body(stmt.body)
+        self.prefetches = outer
 
     def Allocate(self, stmt: S.Allocate) -> None:
         buffer = stmt.buffer
@@ -285,7 +290,6 @@ class StatementWriter(CallWriter):
     def parallel(self, loop: S.For, start: Value, stop: Value) -> None:
         """Outline the body, and hand the pool a closure with the values that it uses."""
         used: list[Node] = [getattr(item, "buffer", item) for item in walk(loop.body)]
-        used += walk(tuple(stmt.buffer for stmt in self.streams if isinstance(stmt, S.BufferStore)))
         own = definitions(loop)  # an earlier copy of the loop may have left names for these
         free = {item: self.names[item] for item in used if item in self.names and item not in own}
         captured = [_ERROR, start, *dict.fromkeys(free.values())]
@@ -314,7 +318,6 @@ def _emit_task(
     params = {value: inner.fresh(value.type) for value in captured[2:]}
     inner.names.update({item: params[value] for item, value in free.items()})
     begin, end = inner.fresh(value_type(dtype)), inner.fresh(value_type(dtype))
-    inner.streams, inner.prefetches = outer.streams, outer.prefetches
     chunk = replace(loop, start=E.Var("begin", dtype), stop=E.Var("end", dtype), kind=S.ForKind.SERIAL)
     inner.names.update({chunk.start: begin, chunk.stop: end})
     inner.body(insert_polls(chunk, outer.module.lowered))

@@ -7,8 +7,8 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from primscript.backend.failure import Failure
-from primscript.backend.llvm.machine import Machine
+from primscript.backend.runtime.failure import Failure
+from primscript.backend.targets.cpu import Machine
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.module import IRModule
 

@@ -26,7 +26,7 @@ from primscript.ir.graph.mutation import find_mutations
 from primscript.ir.graph.passes.legalize import as_kernel_call
 from primscript.ir.graph.passes.rewriting import map_blocks, map_graphs
 
-_SMALL = 1024  # elements: fewer are quicker to interpret than to compile, and cost nothing to store
+_SMALL = 1024  # elements: so few cost nothing to store
 
 
 def fold_constants(module: IRModule) -> IRModule:
@@ -89,8 +89,7 @@ def _run(call: KernelCall) -> G.Expr | None:
         return None
     outputs = [np.empty(shape, info.dtype.numpy()) for shape, info in zip(shapes, call.results, strict=True)]
     kernel: PrimFunc = replace(call.kernel, private=False)
-    run = upward.interpret(kernel) if given + made <= 2 * _SMALL else kernel
-    run(*map(_plain, call.inputs), *outputs, *map(_plain, call.sizes))
+    upward.run_once(kernel, *map(_plain, call.inputs), *outputs, *map(_plain, call.sizes))
     constants = [G.Constant(output) for output in outputs]
     return G.as_value(constants) if isinstance(call.info, TupleStructInfo) else constants[0]
 

@@ -13,7 +13,7 @@ first. A loop that cannot be made of threads without changing the result becomes
 from __future__ import annotations
 
 from primscript.ir.analysis.access import Access
-from primscript.ir.analysis.symbols import definitions, header, symbols
+from primscript.ir.analysis.symbols import definitions, header, is_shared, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -35,7 +35,6 @@ from primscript.ir.passes.gpu.threads import (
     Host,
     bound_loop,
     is_barrier,
-    is_shared,
     is_thread_loop,
     map_launches,
     private_buffers,

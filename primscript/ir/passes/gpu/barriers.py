@@ -12,7 +12,7 @@ Every thread must reach a barrier, so an `if` that only some threads enter is sp
 from __future__ import annotations
 
 from primscript.ir.analysis.access import Access, Footprint
-from primscript.ir.analysis.symbols import contains, definitions, header
+from primscript.ir.analysis.symbols import contains, definitions, header, is_shared, jumps_out
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -31,13 +31,11 @@ from primscript.ir.passes.gpu.threads import (
     Host,
     barrier,
     is_barrier,
-    is_shared,
     is_thread_loop,
     map_launches,
     thread_loops,
     unbound,
 )
-from primscript.ir.passes.simplify import jumps_out
 
 # The accesses since the last barrier, each with the loop that has gone round since it, if any.
 Pending = dict[tuple[Access, Var | None], None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
-from primscript.ir.analysis.symbols import contains, defined, header, symbols
+from primscript.ir.analysis.symbols import contains, defined, header, jumps_out, symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -15,7 +15,6 @@ from primscript.ir.core.intrinsics import is_effect, is_volatile
 from primscript.ir.core.node import find, replace, rewrite, walk
 from primscript.ir.passes.gpu.exits import jumps_of
 from primscript.ir.passes.gpu.threads import BARRIER, is_thread_loop, private_buffers
-from primscript.ir.passes.simplify import jumps_out
 
 
 class Varying:

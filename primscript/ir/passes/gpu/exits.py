@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer
 from primscript.ir.core.dtype import BOOL
 from primscript.ir.core.node import replace, substitute, walk
-from primscript.ir.passes.simplify import jumps_out
 
 
 def jumps_of(loop: S.For | S.While) -> list[S.Stmt]:

@@ -10,7 +10,7 @@ A launch cannot raise or return, so it leaves a code in device memory for the ho
 
 from __future__ import annotations
 
-from primscript.ir.analysis.symbols import contains, defined, header, symbols
+from primscript.ir.analysis.symbols import contains, defined, header, jumps_out, symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -31,7 +31,6 @@ from primscript.ir.passes.gpu.threads import (
     thread_loops,
     unbound,
 )
-from primscript.ir.passes.simplify import jumps_out
 
 _BLOCK = 128
 

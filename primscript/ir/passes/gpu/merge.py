@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from primscript.ir.analysis.symbols import contains, definitions, symbols
+from primscript.ir.analysis.symbols import contains, definitions, is_shared, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -32,7 +32,6 @@ from primscript.ir.passes.gpu.threads import (
     barrier,
     bound_loop,
     is_barrier,
-    is_shared,
     is_thread_loop,
     map_launches,
     thread_loops,

@@ -13,15 +13,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from primscript.ir.analysis.symbols import contains, definitions, header, symbols
+from primscript.ir.analysis.symbols import contains, definitions, header, is_shared, jumps_out, symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, substitute, walk
-from primscript.ir.passes.gpu.threads import is_barrier, is_shared
-from primscript.ir.passes.simplify import jumps_out
+from primscript.ir.passes.gpu.threads import is_barrier
 
 PREFETCH = "prefetch"
 

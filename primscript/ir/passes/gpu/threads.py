@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeGuard
 
 from primscript.ir.analysis.access import Footprint, footprint
-from primscript.ir.analysis.symbols import symbols
+from primscript.ir.analysis.symbols import is_shared, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
@@ -48,10 +48,6 @@ def bound_loop(thread: str, var: Var, extent: PrimExpr | int, body: S.Stmt) -> S
 def unbound(loop: S.For, kind: S.ForKind = S.ForKind.SERIAL) -> S.For:
     """The same loop in one thread, which is always a valid way to run it."""
     return replace(loop, kind=kind, thread="")
-
-
-def is_shared(buffer: Buffer) -> bool:
-    return buffer.storage_scope.startswith("shared")
 
 
 def barrier(scope: str) -> S.Stmt:

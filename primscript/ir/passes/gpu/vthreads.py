@@ -16,7 +16,7 @@ import itertools
 
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.dependence import carried
-from primscript.ir.analysis.symbols import contains, header
+from primscript.ir.analysis.symbols import contains, header, is_shared, jumps_out
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -32,14 +32,12 @@ from primscript.ir.passes.gpu.predicate import Predicator
 from primscript.ir.passes.gpu.threads import (
     Host,
     is_barrier,
-    is_shared,
     is_thread_loop,
     map_launches,
     private_buffers,
     unbound,
     widen,
 )
-from primscript.ir.passes.simplify import jumps_out
 
 _MOST_UNROLLED = 64
 

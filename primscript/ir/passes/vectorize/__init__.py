@@ -7,7 +7,7 @@ A long or symbolic loop becomes a loop of vectors and a tail. A condition that d
 lanes becomes a mask. A loop that cannot be expressed so stays serial, which is always right.
 """
 
-from primscript.ir.passes.vectorize.loops import VectorUnit, vectorize
+from primscript.ir.passes.vectorize.loops import vectorize
 from primscript.ir.passes.vectorize.variance import has_vector_form
 
-__all__ = ["VectorUnit", "has_vector_form", "vectorize"]
+__all__ = ["has_vector_form", "vectorize"]

@@ -13,6 +13,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from primscript.ir.analysis.bounds import is_inside
+from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.core import expr as E
@@ -20,7 +22,6 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer
 from primscript.ir.core.node import find, replace, substitute, walk
-from primscript.ir.passes.simplify import is_inside, jumps_out
 from primscript.ir.passes.vectorize.values import Mask, NoVectorForm, Values, has_loops
 from primscript.ir.passes.vectorize.variance import is_supported
 

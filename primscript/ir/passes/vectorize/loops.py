@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
-
+from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace
-from primscript.ir.passes.simplify import Simplifier, jumps_out
+from primscript.ir.core.vectors import VectorUnit
+from primscript.ir.passes.fast_math import EXPANSIONS
+from primscript.ir.passes.simplify import Simplifier
 from primscript.ir.passes.vectorize.control import Lanes
 from primscript.ir.passes.vectorize.values import NoVectorForm, has_loops, working_bits
 from primscript.ir.passes.walker import Walker
-
-
-@dataclass(frozen=True)
-class VectorUnit:
-    """What a target's vectors can do."""
-
-    bits: int = 128  # that a long loop handles at a time
-    most_lanes: int = 64  # a loop up to this long becomes straight-line vectors
-    masks: bool = False  # loads and stores can skip lanes
-    widths: tuple[int, ...] = (2, 4, 8, 16, 32, 64, 128)  # the numbers of lanes that a vector may have
-    chained: Collection[str] = ()  # the functions that become inline polynomials
 
 
 def vectorize(func: PrimFunc, unit: VectorUnit) -> PrimFunc:
@@ -95,7 +84,8 @@ class _Loops(Walker):
         lanes = self.unit.bits // max(min(stored, default=32), 8)
         # A math function is a long chain of steps that wait for each other, so more chains must overlap.
         if (
-            any(call.op in self.unit.chained for call in find(loop.body, E.Call))
+            self.unit.chains
+            and any(call.op in EXPANSIONS for call in find(loop.body, E.Call))
             and (extent or 1 << 30) >= 8 * lanes
         ):
             lanes *= 2

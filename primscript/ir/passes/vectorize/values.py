@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import Any
 
+from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -13,7 +14,6 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import BOOL, dtype_of
 from primscript.ir.core.intrinsics import call
 from primscript.ir.core.node import Node, children, descend, replace
-from primscript.ir.passes.simplify import is_inside
 from primscript.ir.passes.vectorize.variance import Variance
 
 Mask = E.PrimExpr | None  # the lanes that are active; None is all of them

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from primscript import _settings
+from primscript.backend.system.lock import critical_section
 from primscript.ir.core.errors import TargetError, suggest
 from primscript.ir.core.target import Target
 
@@ -173,8 +174,6 @@ def _processor() -> tuple[str, frozenset[str]]:
     if flags := info.get("flags", info.get("Features", "")).split():
         model = " ".join(info.get(key, "") for key in ("model name", "cpu family", "model", "CPU part"))
         return model.strip(), frozenset(_LINUX_SPELLINGS.get(f, f.replace("_", "")) for f in flags)
-    from primscript.backend.llvm.jit import ask_host
-
     model, features = ask_host()
     return model, _changed(frozenset({"neon"} if _arch(platform.machine()) == "aarch64" else ()), features)
 
@@ -195,3 +194,12 @@ def _threads() -> int:
     if quota.isdecimal():
         cores = min(cores, math.ceil(int(quota) / int(period)))
     return _settings.number("PRIMSCRIPT_NUM_THREADS", min(cores, MOST_THREADS), 1, MOST_THREADS)
+
+
+@critical_section
+def ask_host() -> tuple[str, str]:
+    """This processor's name, and the features that it has, as `-mattr` lists them."""
+    import llvmlite.binding as llvm
+
+    features = llvm.get_host_cpu_features()
+    return llvm.get_host_cpu_name(), ",".join(f"+{name}" for name, has in features.items() if has)

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from primscript import _settings
-from primscript.backend.compile import compile
-from primscript.backend.lock import COMPILING
+from primscript.backend.driver.build import build
+from primscript.backend.driver.compile import compile
+from primscript.backend.driver.native import NativeModule
+from primscript.backend.driver.request import Request
 from primscript.backend.runtime.arguments import OverlapError, Signature
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.tensor import Tensor, as_arguments, device_of
+from primscript.backend.system.lock import COMPILING
+from primscript.backend.targets import devices
 from primscript.ir.core.module import PrimFunc, as_module
 from primscript.ir.core.node import set_field
 from primscript.ir.core.target import Target
+
+_FEW_ELEMENTS = 2048  # are quicker to interpret than to compile for
 
 
 def direct_caller(kernel: PrimFunc) -> Callable[..., Any]:
@@ -24,6 +29,14 @@ def direct_caller(kernel: PrimFunc) -> Callable[..., Any]:
 def forget(kernel: PrimFunc) -> None:
     """Make the next direct call choose its code again."""
     set_field(kernel, "caller", None)
+
+
+def run_once(kernel: PrimFunc, *args: Any) -> None:
+    """Call a kernel that will not be called again."""
+    from primscript.backend.interpreter import interpret
+
+    is_small = sum(getattr(arg, "size", 1) for arg in args) <= _FEW_ELEMENTS
+    (interpret(kernel) if is_small else kernel)(*args)
 
 
 class _Caller:
@@ -56,17 +69,10 @@ class _Caller:
         target = _target_for(self.kernel, device)
         if _settings.interpreting():
             return compile(self.kernel, "llvm") if device == CPU else _interpreted_copies(self.kernel, device)
-        if target.is_gpu or not scheduled:  # for a GPU, `compile` both schedules and minds overlap
+        if target.is_gpu or not scheduled:  # a GPU's functions are scheduled anyway, and mind overlap
             return compile(self.kernel, target)
-        module = as_module(self.kernel.with_attr("tir.noalias", True))
-        if device != CPU:
-            return compile(
-                import_module("primscript.backend.autoschedule").autoschedule(module, target), target
-            )
-        from primscript.backend.llvm.build import build
-
-        built = build(module, target, scheduled=True)
-        if built.kernels and not built.compiled.prints:
+        built = build(Request(as_module(self.kernel.with_attr("tir.noalias", True)), target, scheduled=True))
+        if isinstance(built, NativeModule) and built.kernels and not built.compiled.prints:
             # From now on calls go straight to native code, and come here only if it refuses them.
             set_field(self.kernel, "caller", built.kernels[built.entry_name].entry(self))
         return built
@@ -74,7 +80,7 @@ class _Caller:
 
 def _target_for(kernel: PrimFunc, device: Device) -> Target:
     """The kernel's own target, with its options, if that is for this device."""
-    kind = "llvm" if device == CPU else device.kind
+    kind = devices()[device.kind].kind
     own = Target(kernel.attrs.get("target", kind))
     return own if own.kind == kind else Target(kind)
 

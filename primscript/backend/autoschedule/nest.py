@@ -2,37 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
+from primscript.backend.autoschedule.sizes import estimate
+from primscript.backend.autoschedule.strides import stride
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.reduction import plain_stores
-from primscript.ir.arith import Analyzer, Atom, Poly
+from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
-from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.node import find, walk
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 from primscript.ir.schedule.dataflow import in_domain
 
-SYMBOLIC_SIZE = 500  # what a size that is only known at run time is taken to be
-FAR = 1 << 30  # the stride of an index that does not step evenly
 _CHEAP_CALLS = ("abs", "fma", "floor", "ceil", "trunc", "reinterpret", "likely", "isnan", "copysign")
 _CALL_COST = 16
-
-
-def estimate(poly: Poly) -> int:
-    """A typical value."""
-
-    def atom_size(atom: Atom) -> int:
-        if not atom.height:
-            return SYMBOLIC_SIZE
-        a, b = estimate(atom.a), estimate(atom.b)
-        return {"div": a // (b or 1), "mod": b, "min": min(a, b), "max": max(a, b)}[atom.op]
-
-    return sum(coefficient * math.prod(map(atom_size, monomial)) for monomial, coefficient in poly)
 
 
 def is_costly(item: object) -> bool:
@@ -41,26 +27,7 @@ def is_costly(item: object) -> bool:
     return isinstance(item, E.Div) and item.dtype.is_float
 
 
-@contextlib.contextmanager
-def attempt(sch: Schedule) -> Iterator[None]:
-    """Take the steps inside, or if one is refused, none of them."""
-    before = sch.copy()
-    try:
-        yield
-    except ScheduleError:
-        vars(sch).update(vars(before))
-
-
-def succeeds(sch: Schedule, rule: Callable[..., object], *args: object) -> bool:
-    """Apply `rule(*args)`, unless it gives False or one of its steps is refused."""
-    with attempt(sch):
-        if rule(*args) is False:
-            raise ScheduleError("the rule does not fit")
-        return True
-    return False
-
-
-class Stage:
+class Nest:
     """A block as it is now. Its axes are named by their variables, which steps on loops keep."""
 
     def __init__(self, sch: Schedule, handle: BlockRV) -> None:
@@ -122,12 +89,7 @@ class Stage:
         return math.prod(map(self.size, self.extents if axes is None else axes))
 
     def stride(self, access: Access, axis: E.Var) -> int:
-        """About how many elements the access moves when the axis grows by one."""
-        offset = Poly.of(0)
-        for index, stride in zip(access.polys or (), access.buffer.element_strides(), strict=False):
-            offset += index * self.known.poly(stride)
-        step = self.known.rejoin(offset).stride(axis)
-        return FAR if step is None or step.volatile else estimate(step)
+        return stride(access, axis)
 
     @functools.cached_property
     def operations(self) -> int:
@@ -165,9 +127,9 @@ class Stage:
         return found
 
 
-def free_stages(sch: Schedule, scope: BlockRV) -> list[Stage]:
+def free_nests(sch: Schedule, scope: BlockRV) -> list[Nest]:
     """The blocks that nobody has scheduled, each alone under a loop for each axis."""
-    stages = []
+    nests = []
     for handle in sch.get_child_blocks(scope):
         block, loops = sch.get(handle), [sch.get(loop) for loop in sch.get_loops(handle)]
         plain = all(
@@ -176,5 +138,5 @@ def free_stages(sch: Schedule, scope: BlockRV) -> list[Stage]:
         )
         own = {axis.value for axis in block.axes} == {header.loop_var for header in loops}
         if plain and own and all(inner.kind == S.ForKind.SERIAL for inner in S.find_statements(block, S.For)):
-            stages.append(Stage(sch, handle))
-    return stages
+            nests.append(Nest(sch, handle))
+    return nests

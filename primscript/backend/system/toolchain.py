@@ -45,6 +45,11 @@ def lld() -> list[str]:
     return find_tool("PRIMSCRIPT_LLD", [f"ld.lld{version}" for version in _VERSIONS], "lld-19")
 
 
+def stamp(command: Sequence[str]) -> list[str]:
+    """Words for a cache key, which change when the tool is upgraded."""
+    return [*command, str(os.stat(shutil.which(command[0]) or command[0]).st_mtime_ns)]
+
+
 def run_tool(command: Sequence[object], task: str, source: str = "", folder: str | None = None) -> str:
     """What the command prints, given `source` as its input. `task` is as in "compile the kernel"."""
     words, seconds = list(map(str, command)), _settings.number("PRIMSCRIPT_TOOL_TIMEOUT", 600, 1, 10**6)

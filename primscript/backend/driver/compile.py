@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any
 
-from primscript import _settings
-from primscript.backend.lock import COMPILING
-from primscript.backend.runtime.module import Module, public_names
+from primscript.backend.driver import build as driver
+from primscript.backend.driver.request import Request
+from primscript.backend.runtime.module import Module
+from primscript.backend.system.lock import COMPILING
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.node import replace
@@ -17,7 +17,6 @@ from primscript.ir.core.target import Target
 
 TargetLike = Target | str | Mapping[str, Any] | None
 Pipeline = Callable[[IRModule], IRModule] | str | None
-_BUILDERS = {"llvm": "llvm.build", "c": "devices.c", "hexagon": "devices.hexagon"}
 
 
 def compile(
@@ -37,16 +36,7 @@ def compile(
     module = _module_of(program)
     for pipeline in (relax_pipeline, tir_pipeline):
         module = as_module(pipeline(module)) if callable(pipeline) else module
-    chosen = _target_of(module, target)
-    if len(module.kernels()) < len(module.functions):
-        home = "graph"
-    else:
-        home = _BUILDERS.get(chosen.kind, "devices.gpu")
-    with COMPILING:
-        if home in ("llvm.build", "devices.c") and _settings.interpreting():
-            return _interpreted(module, chosen, checked)
-        built: Module = _backend(home).build(module, chosen, bool(checked))
-    return built
+    return driver.build(Request(module, _target_of(module, target), bool(checked)))
 
 
 def build(
@@ -84,13 +74,7 @@ def lower(
     module = _module_of(inputs, args, name or ("main" if args else None), binds)
     chosen = _target_of(module, target, "cuda" if _binds_threads(module) else "llvm")
     with COMPILING:
-        lowering = _backend("lower_gpu" if chosen.is_gpu else "lower")
-        lowered: IRModule = lowering.lower_module(module, chosen, checked)
-    return lowered
-
-
-def _backend(name: str) -> Any:
-    return import_module(f"primscript.backend.{name}")
+        return Request(module, chosen, checked).lowered()
 
 
 def _module_of(program: Any, args: Any = None, name: str | None = None, binds: Any = None) -> IRModule:
@@ -127,8 +111,3 @@ def _target_of(module: IRModule, target: TargetLike, default: str = "llvm") -> T
         named = (func.attrs.get("target") for func in module.functions.values())
         target = next(filter(None, named), Target.current() or default)
     return Target(target)
-
-
-def _interpreted(module: IRModule, target: Target, checked: bool) -> Module:
-    interpreted = _backend("interpreter").interpret(module)
-    return Module(module, target, {name: interpreted[name] for name in public_names(module)}, checked)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from primscript.backend.compile import Pipeline, TargetLike, compile
+from primscript.backend.driver.compile import Pipeline, TargetLike, compile
 from primscript.backend.runtime.module import Module
 from primscript.ir.graph.passes.bind_params import bind_params
 

@@ -11,21 +11,22 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from primscript import _settings, _store
-from primscript.backend.llvm.machine import machine_for
+from primscript.backend.autoschedule.choices import Choice
+from primscript.backend.targets import describe
 from primscript.ir.core.equality import fingerprint
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace
 from primscript.ir.core.target import Target
 
-VERSION = 1
+VERSION = 2
 
 
 def path() -> Path:
     return _settings.path("PRIMSCRIPT_RECORDS") or _store.folder() / "tuning.jsonl"
 
 
-def lookup(func: PrimFunc, target: Target | str) -> dict[str, int] | None:
+def lookup(func: PrimFunc, target: Target | str) -> dict[str, Choice] | None:
     """The choices last recorded for this kernel, whatever its names, on this machine."""
     file = path()
     try:
@@ -37,7 +38,7 @@ def lookup(func: PrimFunc, target: Target | str) -> dict[str, int] | None:
     return None if choices is None else dict(choices)
 
 
-def save(func: PrimFunc, target: Target, choices: Mapping[str, int], seconds: float) -> None:
+def save(func: PrimFunc, target: Target, choices: Mapping[str, Choice], seconds: float) -> None:
     record = {"version": VERSION, "kernel": func.name, "target": str(target), "key": _key(func, target)}
     line = json.dumps(record | {"choices": dict(choices), "seconds": seconds})
     try:
@@ -51,15 +52,15 @@ def save(func: PrimFunc, target: Target, choices: Mapping[str, int], seconds: fl
 
 
 def _key(func: PrimFunc, target: Target) -> str:
-    machine = machine_for(target).identity if target.kind == "llvm" else ""
+    machine = found.identity if (found := describe(target).machine) else ""
     program = fingerprint(replace(func, attrs={}, private=False))
     return hashlib.sha256(f"{program} {target} {machine}".encode()).hexdigest()[:32]
 
 
 @functools.lru_cache(maxsize=1)
-def _read(file: Path, *stamp: int) -> dict[str, dict[str, int]]:
+def _read(file: Path, *stamp: int) -> dict[str, dict[str, Choice]]:
     """A line that cannot be used stays in the file, and a warning names the first."""
-    records: dict[str, dict[str, int]] = {}
+    records: dict[str, dict[str, Choice]] = {}
     faults = []
     for number, line in enumerate(file.read_bytes().splitlines(), 1):
         try:
@@ -72,15 +73,24 @@ def _read(file: Path, *stamp: int) -> dict[str, dict[str, int]]:
     return records
 
 
-def _entry(line: bytes) -> tuple[str, dict[str, int]]:
+def _entry(line: bytes) -> tuple[str, dict[str, Choice]]:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):
         record = None
     match record:
-        case {"version": int(version)} if version != VERSION:
-            raise ValueError(f"has version {version}, and this primscript reads version {VERSION}")
-        case {"version": int(), "key": str(key), "choices": dict(choices)}:
-            if all(type(value) is int for value in choices.values()):
-                return key, choices
+        case {"version": int(version)} if version not in (1, VERSION):
+            raise ValueError(f"has version {version}, and this primscript reads up to {VERSION}")
+        case {"version": int(version), "key": str(key), "choices": dict(choices)}:
+            if all(type(value) in (int, str) for value in choices.values()):
+                return key, _migrated(choices) if version == 1 else choices
     raise ValueError("is damaged; delete it")
+
+
+def _migrated(choices: dict[str, Choice]) -> dict[str, Choice]:
+    """Version 1 stored values too, but a register tile as its rank by a cost that has since changed.
+
+    The other choices were made for that tile, so only its name is kept, for `explain` to report.
+    """
+    ranks = {name: value for name, value in choices.items() if name.endswith(".tile") and value in range(8)}
+    return {f"{name} (version 1)": rank for name, rank in ranks.items()} or choices

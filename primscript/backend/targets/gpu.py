@@ -15,13 +15,15 @@ _INT_MAX = (1 << 31) - 1
 
 @dataclass(frozen=True)
 class Limits:
-    owner: str  # whose limits they are, for messages
+    owner: str = ""  # whose limits they are, for messages
     threads: int = 1024  # in one block
     block: tuple[int, ...] = (1024, 1024, 64)
     grid: tuple[int, ...] = (_INT_MAX, _INT_MAX, _INT_MAX)
     shared_bytes: int = 32 * _KIB  # of a size that the source states
     launch_bytes: int = 0  # with those that the launch sizes; 0 if it cannot
     warp_size: int = 1  # 1 where there are no shuffles
+    sure_threads: int = 256  # some drivers allow a kernel fewer than their device's limit
+    fixed_static: bool = False  # no option can raise `shared_bytes`
 
     def check(
         self, kernel: str, grid: Sequence[int], block: Sequence[int], static: int, dynamic: int
@@ -45,31 +47,32 @@ class Limits:
                 raise TargetError(f"`{kernel}` needs {amount} {what}, but {self.owner} allows {most}")
 
 
-_WGSL = Limits("", grid=(65535, 65535, 65535))
-_DEFAULTS = {
-    # Every NVIDIA GPU since sm_80 lets a block have 99 KiB; the device is asked again at the launch.
-    "cuda": Limits(
-        "", grid=(_INT_MAX, 65535, 65535), shared_bytes=48 * _KIB, launch_bytes=99 * _KIB, warp_size=32
-    ),
-    "rocm": Limits(
-        "", block=(1024, 1024, 1024), shared_bytes=64 * _KIB, launch_bytes=64 * _KIB, warp_size=64
-    ),
-    "metal": Limits("", block=(1024, 1024, 1024), launch_bytes=32 * _KIB, warp_size=32),
-    "opencl": Limits("", shared_bytes=48 * _KIB, launch_bytes=48 * _KIB),
-    "vulkan": _WGSL,
-    "webgpu": _WGSL,
-}
+# Every NVIDIA GPU since sm_80 lets a block have 99 KiB; the device is asked again at the launch.
+CUDA = Limits(
+    grid=(_INT_MAX, 65535, 65535),
+    shared_bytes=48 * _KIB,
+    launch_bytes=99 * _KIB,
+    warp_size=32,
+    sure_threads=1024,
+    fixed_static=True,
+)
+ROCM = Limits(
+    block=(1024, 1024, 1024), shared_bytes=64 * _KIB, launch_bytes=64 * _KIB, warp_size=64, sure_threads=1024
+)
+METAL = Limits(block=(1024, 1024, 1024), launch_bytes=32 * _KIB, warp_size=32)
+OPENCL = Limits(shared_bytes=48 * _KIB, launch_bytes=48 * _KIB)
+WGSL = Limits(grid=(65535, 65535, 65535))
 
 
-def limits_of(target: Target) -> Limits:
-    limits = replace(_DEFAULTS[target.kind], owner=f"the {target.kind} target")
+def with_options(limits: Limits, target: Target) -> Limits:
+    limits = replace(limits, owner=f"the {target.kind} target")
     if str(target.attrs.get("mcpu", "")).startswith("gfx1"):  # RDNA's wavefronts are half as wide
         limits = replace(limits, warp_size=32)
     threads = _option(target, "max_num_threads", _option(target, "max_threads_per_block", limits.threads))
     if threads > limits.threads:
         limits = replace(limits, block=(threads, threads, threads))
     if shared := _option(target, "max_shared_memory_per_block", 0):
-        static = min(shared, limits.shared_bytes) if target.kind == "cuda" else shared
+        static = min(shared, limits.shared_bytes) if limits.fixed_static else shared
         limits = replace(limits, shared_bytes=static, launch_bytes=limits.launch_bytes and shared)
     warp_size = min(_option(target, "thread_warp_size", limits.warp_size), limits.warp_size)
     if warp_size & warp_size - 1:

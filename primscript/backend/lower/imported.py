@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from primscript.backend.llvm.machine import NATIVE, Machine
+from primscript.backend.targets.cpu import NATIVE, Machine
 from primscript.ir.core import stmt as S
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.module import PrimFunc
@@ -37,7 +37,7 @@ def gather_imports(func: PrimFunc) -> PrimFunc:
 
 def c_as_llvm(source: str, options: Sequence[str] = (), compiler: str | None = None) -> str:
     """C as LLVM assembly that can be inlined: optimised, and with no processor of its own."""
-    from primscript.backend.toolchain import clang, run_tool  # a warm start needs no `subprocess`
+    from primscript.backend.system.toolchain import clang, run_tool  # a warm start needs no `subprocess`
 
     flags = ["-x", "c", "-S", "-emit-llvm", "-O2", "-fPIC", "-Werror=implicit-function-declaration"]
     command = [*([compiler] if compiler else clang()), *flags, *options, "-o", "-", "-"]

@@ -8,13 +8,10 @@ from primscript.ir.core.errors import Error
 from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.check_bounds import BoundsChecker
-from primscript.ir.passes.gpu.reductions import lower_reductions
 from primscript.ir.passes.guard_overflow import guard_overflow
-from primscript.ir.passes.lower_init import lower_init
+from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.name_loads import name_loads
 from primscript.ir.passes.place_buffers import place_buffers
-from primscript.ir.passes.remove_blocks import remove_blocks
-from primscript.ir.passes.resolve_views import resolve_views
 
 
 def check_kernel(func: PrimFunc, checked: bool) -> PrimFunc:
@@ -38,7 +35,7 @@ def find_faults(module: IRModule) -> list[Error]:
     for func in module.kernels().values():
         try:
             verify_well_formed(func)
-            placed = place_buffers(remove_blocks(lower_init(lower_reductions(resolve_views(func)))))
+            placed = place_buffers(lower_blocks(func))
             faults += _faults(BoundsChecker(placed, guarding=False))
         except Error as error:
             error.span = error.span or func.span

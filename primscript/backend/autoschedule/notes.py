@@ -1,0 +1,68 @@
+"""What the rules chose and what they refused, for `explain`. Nothing is kept unless it is listening."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from primscript.ir.core.node import walk
+from primscript.ir.core.span import Span
+
+
+class Note(NamedTuple):
+    span: Span | None
+    text: str
+    is_refusal: bool
+
+
+_notes: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
+
+
+@contextlib.contextmanager
+def listening() -> Iterator[list[Note]]:
+    taken: list[Note] = []
+    token = _notes.set(taken)
+    try:
+        yield taken
+    finally:
+        _notes.reset(token)
+
+
+def is_listening() -> bool:
+    return _notes.get() is not None
+
+
+def span_of(subject: object) -> Span | None:
+    """The first place of the user's that is under a node."""
+    return next(filter(None, (getattr(item, "span", None) for item in walk(subject))), None)
+
+
+def chose(subject: object, text: str) -> None:
+    _add(subject, text, False)
+
+
+def refused(subject: object, text: str) -> None:
+    _add(subject, text, True)
+
+
+def _add(subject: object, text: str, is_refusal: bool) -> None:
+    if (taken := _notes.get()) is not None:
+        taken.append(Note(span_of(subject), text, is_refusal))
+
+
+def mark() -> int:
+    return len(_notes.get() or ())
+
+
+def retract(since: int) -> None:
+    """Forget the notes of steps that were undone."""
+    del (_notes.get() or [])[since:]
+
+
+def in_user_names(text: str) -> str:
+    """Without the name of the step, and the suffixes that steps give to loops and buffers."""
+    text = re.sub(r"^\w+: ", "", text)
+    return re.sub(r"(?<=\w)(_(\d|fused|init|update|local|staged|pad|rf|total|body|step))+\b", "", text)

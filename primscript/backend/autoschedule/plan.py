@@ -1,0 +1,45 @@
+"""`autoschedule`: hand each kernel to the rules that its target's record names."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TypeVar
+
+from primscript.backend.autoschedule import notes, records
+from primscript.backend.autoschedule.choices import Choices
+from primscript.backend.autoschedule.sizes import TYPICAL_SIZES, assuming
+from primscript.backend.targets import describe
+from primscript.ir.core.errors import AutoscheduleWarning
+from primscript.ir.core.module import IRModule, PrimFunc, as_module
+from primscript.ir.core.node import replace
+from primscript.ir.core.target import Target
+
+Program = TypeVar("Program", PrimFunc, IRModule)
+
+
+def autoschedule(program: Program, target: Target | str = "llvm") -> Program:
+    """The same program, scheduled for the target. Loops that are already scheduled are left as they are.
+
+    The result may add the terms of a sum in another order, and its arrays must not overlap.
+    """
+    if isinstance(program, PrimFunc):
+        return plan(program, target)  # type: ignore[return-value]
+    return as_module(program).map_kernels(lambda kernel: plan(kernel, target))
+
+
+def plan(func: PrimFunc, target: Target | str = "llvm", choices: Choices | None = None) -> PrimFunc:
+    """With no `choices`, those that `tune` recorded are used."""
+    record = describe(target := Target(target))
+    choices = Choices(records.lookup(func, target) or {}) if choices is None else choices
+    apart = func.with_attr("tir.noalias", True)
+    try:
+        with assuming(dict(zip(func.sizes, func.attrs.get(TYPICAL_SIZES, ()), strict=False))):
+            scheduled: PrimFunc = record.part("rules")(apart, record, choices)
+    except Exception as error:
+        warnings.warn(AutoscheduleWarning.about(func.name, error), stacklevel=1)
+        return apart
+    if stale := [name for name in choices.values if name not in choices.taken]:
+        notes.refused(
+            func, f"the tuning record's {', '.join(stale)} no longer applies; run `primscript tune` again"
+        )
+    return replace(scheduled, name=func.name)

@@ -1,0 +1,37 @@
+"""Typical values for sizes that are known only at run time. They steer choices, and prove nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+
+from primscript.ir.arith import Atom, Poly
+from primscript.ir.core.expr import Var
+
+SYMBOLIC_SIZE = 500  # what a size is taken to be if nothing more is known
+TYPICAL_SIZES = "typical_sizes"  # the attribute in which a call's version gives one for each size
+_typical: ContextVar[Mapping[Var, int] | None] = ContextVar("typical", default=None)
+
+
+@contextlib.contextmanager
+def assuming(values: Mapping[Var, int]) -> Iterator[None]:
+    token = _typical.set({**(_typical.get() or {}), **values})
+    try:
+        yield
+    finally:
+        _typical.reset(token)
+
+
+def estimate(poly: Poly, unknown: int = SYMBOLIC_SIZE) -> int:
+    """A typical value."""
+    typical = _typical.get() or {}
+
+    def atom_size(atom: Atom) -> int:
+        if not atom.height:
+            return typical.get(atom.expr, unknown) if isinstance(atom.expr, Var) else unknown
+        a, b = estimate(atom.a, unknown), estimate(atom.b, unknown)
+        return {"div": a // (b or 1), "mod": b, "min": min(a, b), "max": max(a, b)}[atom.op]
+
+    return sum(coefficient * math.prod(map(atom_size, monomial)) for monomial, coefficient in poly)

@@ -1,0 +1,35 @@
+"""The one way from a request to a loaded module."""
+
+from __future__ import annotations
+
+import functools
+
+from primscript import _settings
+from primscript.backend.driver import cache
+from primscript.backend.driver.request import Request
+from primscript.backend.runtime.module import Module, public_names
+from primscript.backend.system.lock import COMPILING
+
+
+def build(request: Request) -> Module:
+    program = request.program
+    with COMPILING:
+        if len(program.kernels()) < len(program.functions):
+            from primscript.backend.driver.graph import build_graph  # which loads the graph operators
+
+            built: Module = build_graph(request, build)
+        elif request.record.device == "cpu" and _settings.interpreting():
+            built = _interpreted(request)
+        else:
+            builder = request.record.part("builder")
+            built = builder.load(request, cache.code(request, functools.partial(builder.emit, request)))
+    built.rebuild = build, (request,)
+    return built
+
+
+def _interpreted(request: Request) -> Module:
+    from primscript.backend.interpreter import interpret
+
+    interpreted = interpret(request.program)
+    functions = {name: interpreted[name] for name in public_names(request.program)}
+    return Module(request.program, request.target, functions, request.checked)
