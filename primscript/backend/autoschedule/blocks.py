@@ -1,0 +1,175 @@
+"""The rules for a CPU, in the order that they apply to the blocks of a scope."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from primscript.backend.autoschedule import products
+from primscript.backend.autoschedule.inlining import inline_elementwise
+from primscript.backend.autoschedule.nest import Nest, free_nests
+from primscript.backend.autoschedule.product_tiling import ProductTiler
+from primscript.backend.autoschedule.steps import attempt, succeeds
+from primscript.backend.autoschedule.tiling import Loops, Tiler
+from primscript.backend.autoschedule.units import Group, Unit, group_by_rows, plain_axes
+from primscript.ir.analysis.reduction import reduction_of
+from primscript.ir.schedule import BlockRV, LoopRV, Schedule
+
+_FEW_OUTPUTS = 8192  # below this, threads do better to share a long reduction than its outputs
+
+
+def schedule_blocks(sch: Schedule, tiler: Tiler) -> None:
+    _schedule_scope(tiler, sch.get_sblock("root"))
+
+
+def _schedule_scope(tiler: Tiler, scope: BlockRV) -> None:
+    sch = tiler.sch
+    if len(free_nests(sch, scope)) == len(sch.get_child_blocks(scope)):
+        inline_elementwise(sch, scope, products.is_contraction)
+    for nest in free_nests(sch, scope):
+        with attempt(sch):
+            _share_reduction(tiler, nest)
+    units = _units(tiler, scope)
+    for group in group_by_rows(units, 2 * tiler.threads, tiler.machine.caches[1]):
+        fused = len(group.units) > 1 and succeeds(sch, _schedule_group, tiler, group)
+        for unit in () if fused else group.units:
+            _schedule_alone(tiler, unit)
+
+
+def _share_reduction(tiler: Tiler, nest: Nest) -> None:
+    """Cut a long reduction with few outputs into parts, which are more outputs."""
+    found = reduction_of(nest.block) if nest.is_regular and nest.reduce else None
+    if found is None or len(found.places) > 1 or products.is_contraction(nest):
+        return
+    across = nest.vector_axis in set(nest.reduce)
+    outputs = nest.points(nest.spatial)
+    few = outputs < (2 * tiler.threads if across else _FEW_OUTPUTS)
+    if not (
+        few and tiler.is_worth_threads(nest.points() * nest.operations) and nest.points(nest.reduce) >= 256
+    ):
+        return
+    parts = 4 * tiler.threads
+    axis = next((axis for axis in nest.reduce if nest.size(axis) >= 2 * parts), None)
+    if axis is not None:
+        length = -(-nest.size(axis) // parts)
+        step = 64 if axis is nest.vector_axis else 4
+        length = (
+            -(-length // step) * step if nest.fixed_size(axis) else 16384 if axis is nest.vector_axis else 256
+        )
+        tiler.sch.rfactor(tiler.sch.split(nest.loops()[axis], [None, length])[0], 0)
+
+
+def _units(tiler: Tiler, scope: BlockRV) -> list[Unit]:
+    """Pair each reduction that is done in registers with the block that takes its result."""
+    sch = tiler.sch
+    paired: dict[object, Unit] = {}
+    for nest in free_nests(sch, scope):
+        with attempt(sch):
+            unit = _register_unit(tiler, nest, paired)
+            if unit is not None:
+                paired[unit.nest.block.token] = unit
+    inner = {
+        sch.get(h).token
+        for unit in paired.values()
+        if unit.summed
+        for h in (unit.summed.handle, unit.pack)
+        if h
+    }
+    units = []
+    for nest in free_nests(sch, scope):
+        if nest.block.token not in inner:
+            units.append(paired.get(nest.block.token) or Unit(nest))
+            units[-1].nest = nest
+    return units
+
+
+def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit | None:
+    sch = tiler.sch
+    if not (nest.is_regular and nest.reduce and nest.block.init is not None and len(nest.stores) == 1):
+        return None
+    nest = Nest(sch, nest.handle)
+    tile = products.choose_tile(nest, tiler.machine, tiler.choices) if products.is_contraction(nest) else None
+    if tile is None and (products.turn_small_factor(nest) or nest.vector_axis not in set(nest.spatial)):
+        return None
+    pack = None if tile is None else products.prepare(nest, tile)
+    for source in sch.get_producers(pack) if pack else ():
+        if (
+            Nest(sch, source).is_elementwise
+            and len(sch.get_consumers(source)) == 1
+            and sch.get(source).token not in taken
+        ):
+            with attempt(sch):
+                sch.compute_inline(source)
+    summed = Nest(sch, nest.handle)
+    after = _epilogue(summed, taken) or Nest(sch, sch.cache_write(nest.handle, 0, "local"))
+    if summed.stores[0].buffer is not nest.stores[0].buffer and (further := _epilogue(after, taken)):
+        sch.compute_inline(after.handle)  # the copy out of the padded result
+        after = Nest(sch, further.handle)
+    summed = Nest(sch, nest.handle)
+    return Unit(after, summed, tile, pack, {own: outer for outer, own in plain_axes(after, summed).items()})
+
+
+def _epilogue(nest: Nest, taken: dict[object, Unit]) -> Nest | None:
+    """The elementwise block that alone reads this one's result, point for point."""
+    sch = nest.sch
+    (kernel,) = sch.mod.kernels().values()
+    readers = sch.get_consumers(nest.handle)
+    if len(readers) != 1 or nest.stores[0].buffer in kernel.buffers or sch.get(readers[0]).token in taken:
+        return None
+    reader = Nest(sch, readers[0])
+    alone = len(sch.get_loops(reader.handle)) == len(reader.block.axes)
+    axes = plain_axes(reader, nest) if reader.is_elementwise and alone else {}
+    one_to_one = len(set(axes.values())) == len(axes) == len(nest.spatial) == len(reader.spatial)
+    return reader if axes and one_to_one else None
+
+
+def _tile(tiler: Tiler, unit: Unit, loops: Loops, packer: Tiler | None = None) -> None:
+    if unit.tile is not None:
+        ProductTiler(tiler, unit).schedule(loops, packer)
+    elif unit.summed is not None:
+        tiler.window(unit, loops)
+    elif unit.nest.reduce:
+        tiler.row_reduction(unit, loops)
+    else:
+        tiler.elementwise(unit, loops)
+
+
+def _schedule_alone(tiler: Tiler, unit: Unit) -> None:
+    if unit.nest.is_regular and succeeds(tiler.sch, _tile, tiler, unit, unit.nest.loops()):
+        return
+    for nest in unit.nests:
+        inside = tiler.loosely(nest)
+        if not nest.is_regular:
+            _schedule_scope(inside, nest.handle)
+
+
+def _schedule_group(tiler: Tiler, group: Group) -> None:
+    sch, root = tiler.sch, group.units[0]
+    loops = root.nest.loops()
+    rows = [loops.pop(axis) for axis in group.rows]
+    if group.tile > 1:
+        height = tiler.choices.pick(f"{root.nest.name}.rows", group.tile, (group.tile * n for n in (2, 4)))
+        rows[-1], loops[group.rows[-1]] = sch.split(rows[-1], [None, height])
+    sch.reorder(*rows, *loops.values())
+    row = sch.fuse(*rows) if len(rows) > 1 else rows[0]
+    products_too = any(unit.tile for unit in group.units)
+    inside, waiting = dataclasses.replace(tiler, threads=1, beside_products=products_too), []
+    one_row: dict[object, LoopRV] = {}  # for each block that goes through a tile row by row, that loop
+    for unit in group.units:
+        token, axis = unit.nest.block.token, group.row_axes.get(unit)
+        if unit is not root:
+            readers = {one_row.get(sch.get(reader).token) for reader in sch.get_consumers(unit.nest.handle)}
+            if axis is not None and len(readers) == 1 and (shared := readers.pop()):
+                one_row[token] = shared
+            sch.compute_at(unit.nest.handle, one_row.get(token, row), preserve_unit_loops=True)
+            loops = unit.nest.loops()
+        if axis is not None and token not in one_row:
+            one_row[token] = loops.pop(axis)
+            sch.reorder(one_row[token], *loops.values())
+        if unit.summed is None:
+            waiting.append((unit, loops))  # so that its producers still find it in one piece
+        else:
+            _tile(inside, unit, loops, packer=tiler)
+    for unit, loops in waiting:
+        _tile(inside, unit, loops)
+    if tiler.is_worth_threads(sum(unit.work for unit in group.units)):
+        sch.parallel(row)
