@@ -65,6 +65,8 @@ def _collect(stmt: S.Stmt, loop: S.For | None, outputs: set[Buffer], found: dict
         or loop is None
     ):
         return
+    if isinstance(stmt.value, E.Shuffle):  # LLVM interleaves well only straight into a store
+        return
     index, dtype = stmt.indices[0], stmt.value.dtype
     if isinstance(index, E.Ramp) and E.int_value(index.stride) == 1 and not dtype.is_bool:
         if (

@@ -113,7 +113,16 @@ class CallWriter(ConversionWriter):
     _call_pure_extern, _call_llvm_pure_intrin = _call_extern, _call_llvm_intrin
 
     def _any_lane(self, expr: E.Call) -> Steps:
-        return self.any_lane((yield expr.args[0]), expr.args[0].dtype.lanes)
+        test, lanes = expr.args[0], expr.args[0].dtype.lanes
+        if not (isinstance(test, E.LT) and test.a.dtype.kind == "int" and _is_zero(test.b)):
+            return self.any_lane((yield test), lanes)
+        # Sign bits are joined into one register first, which is cheaper than packing them.
+        bits = yield test.a
+        while lanes % 2 == 0 and lanes * test.a.dtype.bits > self.module.machine.vector_bits:
+            lanes //= 2
+            low, high = (self.shuffle(bits, None, range(at, at + lanes)) for at in (0, lanes))
+            bits = self.emit(low.type, f"or {low}, {high.name}")
+        return self.any_lane(self.emit(vector("i1", lanes), f"icmp slt {bits}, zeroinitializer"), lanes)
 
     def _lane_mask(self, expr: E.Call) -> Steps:
         test, kind = (yield expr.args[0]), value_type(expr.dtype)
@@ -192,6 +201,10 @@ class CallWriter(ConversionWriter):
 METHODS = frozenset(
     name[1:] for name in vars(CallWriter) if name.startswith("_") and not name.startswith("__")
 )
+
+
+def _is_zero(expr: E.PrimExpr) -> bool:
+    return isinstance(expr, E.Broadcast) and E.int_value(expr.value) == 0
 
 
 def _name_in(expr: E.Call) -> str:

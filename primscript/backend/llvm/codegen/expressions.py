@@ -17,7 +17,8 @@ from primscript.backend.llvm.codegen.writer import (
 from primscript.backend.runtime.failure import Failure
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
-from primscript.ir.core.dtype import INT64, DType
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.dtype import INT32, INT64, DType
 from primscript.ir.core.node import Node, descend
 
 Steps = Generator[E.PrimExpr, Value, Value]
@@ -135,12 +136,7 @@ class ExpressionWriter(MemoryWriter):
             pieces = (self.shuffle(value, None, range(start, start + 8)) for value in (a, b))
             pairs = [self.emit("<16 x i16>", f"bitcast {piece} to <16 x i16>") for piece in pieces]
             parts.append(self.call("<8 x i32>", "llvm.x86.avx2.pmadd.wd", *pairs))
-        while len(parts) > 1:
-            joined = range(2 * lanes // len(parts))
-            parts = [
-                self.shuffle(low, high, joined) for low, high in zip(parts[::2], parts[1::2], strict=True)
-            ]
-        return parts[0]
+        return self.shuffle(*self.halves(parts, 8), range(lanes))
 
     def Not(self, expr: E.Not) -> Steps:
         value = yield expr.a
@@ -190,12 +186,9 @@ class ExpressionWriter(MemoryWriter):
 
     def Shuffle(self, expr: E.Shuffle) -> Steps:
         values = yield from self.each(expr.vectors)
-        if (
-            len(expr.indices) > 1 < expr.vectors[0].dtype.lanes
-            and len(values) <= 2
-            and values[0].type == values[-1].type
-        ):
-            return self.shuffle(values[0], values[-1], expr.indices)
+        width = expr.vectors[0].dtype.lanes
+        if len(expr.indices) > 1 < width and all(value.type == values[0].type for value in values):
+            return self.shuffle(*self.halves(values, width), expr.indices)
         lanes = [
             (value, n)
             for value, part in zip(values, expr.vectors, strict=True)
@@ -209,12 +202,32 @@ class ExpressionWriter(MemoryWriter):
         if not access.indices:
             return Place(self.names[access.buffer], dtype, None)
         (index,) = access.indices
-        stride = (
-            E.int_value(index.stride) if isinstance(index, E.Ramp) else 1 if index.dtype.lanes == 1 else None
+        stride: int | Value | None = 1 if index.dtype.lanes == 1 else None
+        if isinstance(index, E.Ramp) and isinstance(index.stride, E.IntImm):
+            index, stride = index.base, index.stride.value
+        elif isinstance(index, E.Ramp) and mask is None and index.dtype.scalar == INT64:
+            index, stride = index.base, (yield index.stride)
+        base, index = yield from self.narrowed(access.buffer, index, mask is None)
+        return Place(base, dtype, (yield index), stride, mask)
+
+    def narrowed(
+        self, buffer: Buffer, index: E.PrimExpr, may_move: bool
+    ) -> Generator[E.PrimExpr, Value, tuple[Value, E.PrimExpr]]:
+        """A pointer and an index from it. Where a vector of indices fits in 32 bits, it is computed so."""
+        base = self.names[buffer]
+        if index.dtype.lanes == 1:
+            return base, ops.cast(index, INT64)
+        if INT32.holds(E.int_value(buffer.size) or 1 << 31):
+            return base, ops.cast(index, INT32)
+        if may_move and isinstance(index, E.Add) and index.dtype.scalar == INT64:
+            for shared, own in ((index.a, index.b), (index.b, index.a)):
+                if isinstance(shared, E.Broadcast):
+                    base, index = self.pointer(base, buffer.dtype, (yield shared.value)), own
+                    break
+        is_widened = (
+            isinstance(index, E.Cast) and index.value.dtype.scalar == INT32 and index.dtype.bits == 64
         )
-        index = index.base if isinstance(index, E.Ramp) and stride is not None else index
-        position = self.convert((yield index), index.dtype, INT64.with_lanes(index.dtype.lanes))
-        return Place(self.names[access.buffer], dtype, position, stride, mask)
+        return base, index.value if is_widened else ops.cast(index, INT64)
 
     def BufferLoad(self, expr: E.BufferLoad) -> Steps:
         if expr.predicate is not None and expr.dtype.lanes == 1:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from primscript.backend.llvm.codegen.writer import (
@@ -27,7 +29,7 @@ class Place(NamedTuple):
     base: Value
     dtype: DType
     offset: Value | None
-    stride: int | None = 1
+    stride: int | Value | None = 1
     mask: Value | None = None
 
 
@@ -36,6 +38,13 @@ class MemoryWriter(FunctionWriter):
         element = a.type.split(" x ")[1].rstrip(">")
         other = Value(a.type, "poison") if b is None else b
         return self.emit(f"<{len(lanes)} x {element}>", f"shufflevector {a}, {other}, {lane_numbers(lanes)}")
+
+    def halves(self, parts: Sequence[Value], width: int) -> tuple[Value, Value | None]:
+        """Vectors of one width laid end to end, as the two operands of a shuffle."""
+        while len(parts) > 2:
+            width *= 2
+            parts = [self.shuffle(a, b, range(width)) for a, b in zip_longest(parts[::2], parts[1::2])]
+        return parts[0], parts[1] if len(parts) > 1 else None
 
     def splat(self, value: Value, lanes: int) -> Value:
         kind = vector(value.type, lanes)
@@ -64,16 +73,37 @@ class MemoryWriter(FunctionWriter):
     def pointer(self, base: Value, dtype: DType, index: Value | None) -> Value:
         if index is None:
             return base
-        kind = index.type.replace("i64", "ptr")
+        kind = re.sub(r"i\d+", "ptr", index.type)
         return self.emit(kind, f"getelementptr {memory_type(dtype.scalar)}, {base}, {index}")
 
     def lane_pointers(self, place: Place) -> Value:
         first = self.pointer(place.base, place.dtype, place.offset)
         if place.stride is None:
             return first
+        assert isinstance(place.stride, int)
         return self.pointer(
             first, place.dtype, lane_numbers([n * place.stride for n in range(place.dtype.lanes)], "i64")
         )
+
+    def lane_places(self, place: Place) -> Iterator[Place]:
+        if place.stride is None and place.offset:
+            lanes = range(place.dtype.lanes)
+            yield from (Place(place.base, place.dtype.scalar, self.lane(place.offset, n)) for n in lanes)
+            return
+        step = place.stride if isinstance(place.stride, Value) else Value("i64", str(place.stride))
+        pointer = self.pointer(place.base, place.dtype, place.offset)
+        for _ in range(place.dtype.lanes):
+            yield Place(pointer, place.dtype.scalar, None)
+            pointer = self.pointer(pointer, place.dtype, step)
+
+    def reverse(self, value: Value, lanes: int) -> Value:
+        return self.shuffle(value, None, range(lanes - 1, -1, -1))
+
+    def forwards(self, place: Place) -> Place:
+        """The same elements as a place whose stride is -1, in the order of memory."""
+        first, lanes = self.pointer(place.base, place.dtype, place.offset), place.dtype.lanes
+        mask = place.mask and self.reverse(place.mask, lanes)
+        return Place(first, place.dtype, Value("i64", str(1 - lanes)), 1, mask)
 
     def load(self, place: Place) -> Value:
         dtype = place.dtype
@@ -88,7 +118,9 @@ class MemoryWriter(FunctionWriter):
             if mask is None:
                 return self.emit(kind, f"load {kind}, {pointer}, {align}")
             return self.call(kind, f"llvm.masked.load.{overload(dtype)}.p0", pointer, mask, zeros)
-        if mask is None and stride and abs(stride) <= _WIDE_STRIDE:
+        if stride == -1:
+            return self.reverse(self._load(self.forwards(place), kind, align), lanes)
+        if mask is None and isinstance(stride, int) and 0 < abs(stride) <= _WIDE_STRIDE:
             lowest = min(stride * (lanes - 1), 0)
             pointer = self.pointer(
                 self.pointer(place.base, dtype, place.offset), dtype, Value("i64", str(lowest))
@@ -96,23 +128,37 @@ class MemoryWriter(FunctionWriter):
             stretch = vector(memory_type(dtype.scalar), abs(stride) * (lanes - 1) + 1)
             whole = self.emit(stretch, f"load {stretch}, {pointer}, {align}")
             return self.shuffle(whole, None, [n * stride - lowest for n in range(lanes)])
-        if mask is None and stride is not None:
-            first, one = self.pointer(place.base, dtype, place.offset), dtype.scalar
-            places = (Place(first, one, Value("i64", str(n * stride))) for n in range(lanes))
-            return self.pack([self._load(part, memory_type(one), align) for part in places])
+        gathers = "avx512f" in self.module.machine.features  # before that, loading by lane is as fast
+        if mask is None and not (gathers and stride is None):
+            return self.pack([self._load(at, memory_type(at.dtype), align) for at in self.lane_places(place)])
+        if not gathers:
+            return self.emit(kind, f"select {mask}, {self._load(self.unmasked(place), kind, align)}, {zeros}")
         name = f"llvm.masked.gather.{overload(dtype)}.v{lanes}p0"
         return self.call(kind, name, self.lane_pointers(place), mask or _all_lanes(lanes), zeros)
 
+    def unmasked(self, place: Place) -> Place:
+        """A gather whose idle lanes read a harmless element, where LLVM would branch for each lane."""
+        assert place.mask and place.offset
+        offsets, lanes = place.offset, place.dtype.lanes
+        if isinstance(place.stride, int):
+            steps = lane_numbers([n * place.stride for n in range(lanes)], "i64")
+            offsets = self.emit(steps.type, f"add {self.splat(offsets, lanes)}, {steps.name}")
+        offsets = self.emit(offsets.type, f"select {place.mask}, {offsets}, {offsets.type} zeroinitializer")
+        # With no lane active, the buffer may be empty.
+        spare = self.module.add_constant(Value("i64", "0"), 8)
+        base = self.emit("ptr", f"select {self.any_lane(place.mask, lanes)}, {place.base}, {spare}")
+        return Place(base, place.dtype, offsets, None)
+
     def store(self, place: Place, value: Value) -> None:
+        if place.stride == -1:
+            place, value = self.forwards(place), self.reverse(value, place.dtype.lanes)
+        if place.stride not in (None, 1) and place.mask is None:
+            for lane, at in enumerate(self.lane_places(place)):
+                self.store(at, self.lane(value, lane))
+            return
         dtype, mask = place.dtype, place.mask
         if dtype.is_bool:
             value = self.emit(memory_type(dtype), f"zext {value} to {memory_type(dtype)}")
-        if place.stride is not None and place.stride != 1 and mask is None:
-            first = self.pointer(place.base, dtype, place.offset)
-            for lane in range(dtype.lanes):
-                pointer = self.pointer(first, dtype, Value("i64", str(lane * place.stride)))
-                self.do(f"store {self.lane(value, lane)}, {pointer}, align {dtype.scalar.itemsize}")
-            return
         if place.stride != 1:
             name = f"llvm.masked.scatter.{overload(dtype)}.v{dtype.lanes}p0"
             self.call("void", name, value, self.lane_pointers(place), mask or _all_lanes(dtype.lanes))

@@ -26,7 +26,7 @@ from primscript.ir.passes.vectorize.values import Mask, NoVectorForm, Values, ha
 from primscript.ir.passes.vectorize.variance import is_supported
 
 _COSTLY = 64  # nodes, beside which a test for active lanes is cheap
-_MOST_UNROLLED = 512  # nodes
+_MOST_UNROLLED = 256  # nodes
 
 
 class _Exits(NamedTuple):
@@ -60,6 +60,10 @@ class Lanes(Values):
 
     def named(self, mask: Mask, bits: E.PrimExpr) -> tuple[S.Stmt, E.PrimExpr]:
         """A let of the lanes that are in both, and the mask that it gives."""
+        if mask is None and isinstance(bits, E.Call) and bits.op == "lane_mask":
+            # One comparison stays in LLVM's sight, which makes `if x > m: m = x` one instruction.
+            var = E.Var("mask", bits.args[0].dtype)
+            return S.Bind(var, bits.args[0]), var
         var = E.Var("mask", self.mask_dtype)
         return S.Bind(var, bits if mask is None else self.bits(mask) & bits), self.as_mask(var)
 
@@ -218,14 +222,10 @@ class Lanes(Values):
         return S.seq(self.begin(running, mask), replace(header, body=body))
 
     def kind_of(self, loop: S.For) -> S.ForKind:
-        """A short loop over a private array is unrolled, so that the array can be registers."""
-        count = E.int_value(loop.extent)
-        if count is None or not self.masks:
-            return loop.kind
-        accesses = (item for item in walk(loop.body) if isinstance(item, E.BufferLoad | S.BufferStore))
-        steps = any(a.buffer in self.private and loop.loop_var in set(walk(a.indices)) for a in accesses)
-        inner = (E.int_value(part.extent) or _MOST_UNROLLED for part in S.find_statements(loop, S.For))
-        return S.ForKind.UNROLLED if steps and math.prod(inner) * _work(loop) <= _MOST_UNROLLED else loop.kind
+        """A short loop is unrolled, so that private arrays can be registers and loads can move out."""
+        counts = (E.int_value(part.extent) or _MOST_UNROLLED for part in S.find_statements(loop, S.For))
+        is_short = self.masks and math.prod(counts) * _work(loop) <= _MOST_UNROLLED
+        return S.ForKind.UNROLLED if is_short and loop not in self.variance.divergent else loop.kind
 
     def with_uniform_header(self, loop: S.For) -> S.Stmt:
         """A `for` whose bounds vary, as a loop whose rounds all lanes count alike."""
@@ -234,7 +234,7 @@ class Lanes(Values):
         body = substitute(loop.body, {loop.loop_var: var})
         first, last = self.known.exact(loop.start), self.known.exact(loop.stop)
         if is_index(var) and not (first.volatile or last.volatile):
-            extent, base = (last - first).to_expr(dtype), self.in_first_lane(first).to_expr(dtype)
+            extent, base = (last - first).to_expr(dtype), self.in_lane(first, 0).to_expr(dtype)
             if not self.varies(extent) and self.known.fits(last - first, dtype):  # a sliding window
                 return S.loop(step, extent, S.seq(S.Bind(var, loop.start + step), body))
             # In a triangle, later lanes wait for their start, so that all read the same elements.

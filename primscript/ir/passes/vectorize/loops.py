@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
@@ -12,18 +14,31 @@ from primscript.ir.core.vectors import VectorUnit
 from primscript.ir.passes.fast_math import EXPANSIONS
 from primscript.ir.passes.simplify import Simplifier
 from primscript.ir.passes.vectorize.control import Lanes
-from primscript.ir.passes.vectorize.values import NoVectorForm, has_loops, working_bits
+from primscript.ir.passes.vectorize.interleave import interleave
+from primscript.ir.passes.vectorize.values import NoVectorForm, has_loops, locals_of
 from primscript.ir.passes.walker import Walker
 
 
 def vectorize(func: PrimFunc, unit: VectorUnit) -> PrimFunc:
     wanted = any(loop.kind == S.ForKind.VECTORIZED for loop in S.find_statements(func.body, S.For))
-    return _Loops(unit).run(func) if wanted else func
+    if not wanted:
+        return func
+    known = Analyzer.of(func)
+    # The assertions on entry say which sizes fit in 32 bits.
+    for stmt in takewhile(lambda s: isinstance(s, S.DeclBuffer | S.AssertStmt), S.statements(func.body)):
+        known = known.assume(getattr(stmt, "condition", None))
+    return func.with_body(_Loops(unit, _are_separate(func)).statement(func.body, known))
+
+
+def _are_separate(func: PrimFunc) -> bool:
+    """Whether no two flat buffers share memory."""
+    views = S.find_statements(func.body, S.DeclBuffer)
+    return func.noalias and len(views) == len(func.buffers)
 
 
 class _Loops(Walker):
-    def __init__(self, unit: VectorUnit) -> None:
-        self.unit = unit
+    def __init__(self, unit: VectorUnit, separate: bool) -> None:
+        self.unit, self.separate = unit, separate
 
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
         loop = super().statement(stmt, known)
@@ -66,13 +81,18 @@ class _Loops(Walker):
         body = S.when(loop.loop_var < loop.stop, loop.body) if partial else loop.body
         try:
             whole = replace(whole, body=Simplifier().statement(body, inside))
-            return Lanes(whole, lanes, inside, self.unit.masks).run()
+            body = Lanes(whole, lanes, inside, self.unit.masks).run()
         except NoVectorForm:
             return None
+        return interleave(body, self.separate) if self.unit.masks else body
 
     def nest(self, loop: S.For, known: Analyzer, extent: int | None) -> S.Stmt:
         """A loop around others, whose rounds wait for each other. The chains of a few registers overlap."""
-        wanted = 2 * self.unit.bits // working_bits(loop.body)
+        state = locals_of(loop.body)
+        has_room = sum(E.int_value(local.size) or 1 for local in state) <= 2  # more would spill
+        floats = [local for local in state if local.dtype.is_float]
+        bits = max([32, *(local.dtype.bits for local in floats or state)])
+        wanted = self.unit.bits * (2 if has_room else 1) // bits
         lanes = self.widest(wanted if extent is None else min(wanted, extent))
         if extent == lanes:
             return self.pieces(loop, known, extent)

@@ -11,7 +11,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import BOOL, dtype_of
+from primscript.ir.core.dtype import BOOL, INT32, INT64, dtype_of
 from primscript.ir.core.intrinsics import call
 from primscript.ir.core.node import Node, children, descend, replace
 from primscript.ir.passes.vectorize.variance import Variance
@@ -28,10 +28,8 @@ def has_loops(body: S.Stmt) -> bool:
     return any(isinstance(stmt, S.For | S.While) for stmt in S.walk_statements(body))
 
 
-def working_bits(body: S.Stmt) -> int:
-    """The width of the locals that take the most room in a register. Floats count first."""
-    dtypes = [stmt.buffer.dtype for stmt in S.find_statements(body, S.Allocate)]
-    return max([32, *(dtype.bits for dtype in [d for d in dtypes if d.is_float] or dtypes)])
+def locals_of(body: S.Stmt) -> list[Buffer]:
+    return [stmt.buffer for stmt in S.find_statements(body, S.Allocate)]
 
 
 class Values:
@@ -43,9 +41,11 @@ class Values:
         self.values: dict[Node, E.PrimExpr] = {self.var: ops.ramp(loop.start, 1, lanes)}
         self.private: dict[Buffer, Buffer] = {}  # allocated in the loop, with a copy for each lane
         # LLVM packs and unpacks bools that outlive a basic block. So around loops, masks are kept as
-        # the sign bits of integers that are as wide as the data.
-        lasting = masks and has_loops(loop.body)
-        self.mask_dtype = (dtype_of(f"int{working_bits(loop.body)}") if lasting else BOOL).with_lanes(lanes)
+        # the sign bits of integers that are as wide as the locals.
+        bits = min((max(local.dtype.bits, 32) for local in locals_of(loop.body)), default=32)
+        self.mask_dtype = (dtype_of(f"int{bits}") if masks and has_loops(loop.body) else BOOL).with_lanes(
+            lanes
+        )
 
     def wide(self, value: E.PrimExpr) -> E.PrimExpr:
         return ops.broadcast(value, self.lanes)
@@ -122,7 +122,19 @@ class Values:
         operands = []
         for child in children(expr):
             operands.append((yield child, mask))  # type: ignore[misc]
-        return self.combine(expr, operands, mask)
+        if not self.is_narrow(expr, operands):
+            return self.combine(expr, operands, mask)
+        halved = [ops.cast(o, INT32) if o.dtype.scalar == INT64 else o for o in operands]
+        return ops.cast(self.combine(expr, halved, mask), expr.dtype)
+
+    def is_narrow(self, expr: Any, operands: list[E.PrimExpr]) -> bool:
+        """Whether it works on int64 lanes whose values fit in 32 bits, which are far cheaper."""
+        is_exact = isinstance(expr, E.Binary | E.Cast) or getattr(expr, "op", "") == "check_index"
+        if not (self.masks and is_exact and any(o.dtype == INT64.with_lanes(self.lanes) for o in operands)):
+            return False
+        parts: Any = children(expr) if isinstance(expr, E.Call) else [expr, *children(expr)]
+        spans = (self.known.interval(self.known.exact(part)) for part in parts if part.dtype == INT64)
+        return all(low >= -(1 << 31) and high < 1 << 31 for low, high in spans)
 
     def combine(self, expr: E.PrimExpr, operands: list[E.PrimExpr], mask: Mask) -> E.PrimExpr:
         lanes = max(operand.dtype.lanes for operand in operands) if operands else 1
@@ -131,8 +143,10 @@ class Values:
             return E.Cast(expr.dtype.with_lanes(lanes), wide[0])
         if not isinstance(expr, E.Call):
             return type(expr)(*wide)
-        result = replace(expr, dtype=expr.dtype.with_lanes(lanes), args=tuple(wide))
-        if expr.op != "check_index" or self.required(mask) is None:
+        if expr.op != "check_index":
+            return replace(expr, dtype=expr.dtype.with_lanes(lanes), args=tuple(wide))
+        result = replace(expr, dtype=wide[0].dtype, args=tuple(wide))
+        if self.required(mask) is None:
             return result
         if lanes == 1:
             return self.if_active(result, mask)
@@ -158,6 +172,8 @@ class Values:
             return replace(expr, buffer=buffer)
         (written,) = expr.indices
         index = self.affine(written, mask)
+        if index is None and buffer is expr.buffer and (near := self.shuffled(expr, mask)) is not None:
+            return near
         if index is None:
             index = yield written, mask
         if buffer is not expr.buffer:
@@ -182,10 +198,30 @@ class Values:
         stride = poly.stride(self.var)
         if stride is None or stride == 0:
             return None
-        parts = [part.to_expr(index.dtype) for part in (self.in_first_lane(poly), stride)]
+        parts = [part.to_expr(index.dtype) for part in (self.in_lane(poly, 0), stride)]
         if any(map(self.varies, parts)):
             return None
         return ops.ramp(self.value(parts[0], mask), self.value(parts[1], mask), self.lanes)
 
-    def in_first_lane(self, poly: Poly) -> Poly:
-        return self.known.substitute(poly, {self.var: self.known.poly(self.start)})
+    def shuffled(self, load: E.BufferLoad | E.Address, mask: Mask) -> E.PrimExpr | None:
+        """A load whose lanes lie near each other in a fixed pattern, as those of `A[j // 2]` do."""
+        poly = self.known.poly(load.indices[0])
+        moving = [atom for atom in poly.atoms if self.var in atom.vars]
+        if not (
+            self.masks and isinstance(load, E.BufferLoad) and any(a.op in ("div", "mod") for a in moving)
+        ):
+            return None
+        first, offsets = self.in_lane(poly, 0), []
+        for lane in range(self.lanes):
+            offset = (self.in_lane(poly, lane) - first).constant
+            if offset is None or abs(offset) > 2 * self.lanes:
+                return None
+            offsets.append(offset)
+        lowest, count = (first + min(offsets)).to_expr(load.indices[0].dtype), max(offsets) - min(offsets) + 1
+        if count == 1 or self.varies(lowest) or not (mask is None or is_inside(self.known, load)):
+            return None
+        stretch = replace(load, indices=(ops.ramp(self.value(lowest, mask), 1, count),))
+        return E.Shuffle((stretch,), tuple(offset - min(offsets) for offset in offsets))
+
+    def in_lane(self, poly: Poly, lane: int) -> Poly:
+        return self.known.substitute(poly, {self.var: self.known.poly(self.start) + lane})
