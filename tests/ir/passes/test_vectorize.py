@@ -49,8 +49,7 @@ def arguments(n):
 
 
 def is_in_vectors(func):
-    """Whether the lowered kernel has no scalar copy of the loop."""
-    return "for i in" not in primscript.lower(func, checked=False).script()
+    return "T.Ramp" in primscript.lower(func, checked=False).script()
 
 
 def compare(func, sizes=(0, 1, 32, 45)):

@@ -204,9 +204,9 @@ class ExpressionWriter(MemoryWriter):
         (index,) = access.indices
         stride: int | Value | None = 1 if index.dtype.lanes == 1 else None
         if isinstance(index, E.Ramp) and isinstance(index.stride, E.IntImm):
-            index, stride = index.base, index.stride.value
+            stride, index = index.stride.value, index.base
         elif isinstance(index, E.Ramp) and mask is None and index.dtype.scalar == INT64:
-            index, stride = index.base, (yield index.stride)
+            stride, index = (yield index.stride), index.base
         base, index = yield from self.narrowed(access.buffer, index, mask is None)
         return Place(base, dtype, (yield index), stride, mask)
 
@@ -224,10 +224,9 @@ class ExpressionWriter(MemoryWriter):
                 if isinstance(shared, E.Broadcast):
                     base, index = self.pointer(base, buffer.dtype, (yield shared.value)), own
                     break
-        is_widened = (
-            isinstance(index, E.Cast) and index.value.dtype.scalar == INT32 and index.dtype.bits == 64
-        )
-        return base, index.value if is_widened else ops.cast(index, INT64)
+        if isinstance(index, E.Cast) and (index.value.dtype.scalar, index.dtype.scalar) == (INT32, INT64):
+            return base, index.value
+        return base, ops.cast(index, INT64)
 
     def BufferLoad(self, expr: E.BufferLoad) -> Steps:
         if expr.predicate is not None and expr.dtype.lanes == 1:

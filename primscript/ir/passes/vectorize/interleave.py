@@ -29,7 +29,7 @@ class _Records(NamedTuple):
     fields: int
     lanes: int
 
-    def index(self) -> tuple[E.PrimExpr]:
+    def indices(self) -> tuple[E.PrimExpr]:
         return (ops.ramp(self.start.to_expr(INT64), 1, self.fields * self.lanes),)
 
 
@@ -90,7 +90,7 @@ def _may_overtake(stmt: S.Stmt, records: _Records, fields: set[int], separate: b
     if not isinstance(stmt, S.BufferStore | S.Bind | S.Allocate) or has_effects(stmt):
         return False
 
-    def is_apart(access: E.BufferLoad | S.BufferStore) -> bool:
+    def is_apart(access: Any) -> bool:
         if access.buffer is not records.buffer:
             return separate or access.buffer.is_scalar
         found = _field_of(access)
@@ -108,7 +108,7 @@ def _whole_store(stmts: list[S.Stmt], places: list[int], records: _Records) -> S
         values.append(E.Var("field", store.value.dtype))
         stmts[place] = S.Bind(values[-1], store.value, span=store.span)
     order = (field * records.lanes + lane for lane in range(records.lanes) for field in range(len(places)))
-    return S.BufferStore(records.buffer, E.Shuffle(tuple(values), tuple(order)), records.index())
+    return S.BufferStore(records.buffer, E.Shuffle(tuple(values), tuple(order)), records.indices())
 
 
 def _whole_load(load: Node) -> E.PrimExpr | None:
@@ -118,5 +118,5 @@ def _whole_load(load: Node) -> E.PrimExpr | None:
     records, field = found
     if any(part.content % records.fields for part in (records.start, Analyzer().poly(load.buffer.size))):
         return None
-    whole = replace(load, indices=records.index())
+    whole = replace(load, indices=records.indices())
     return E.Shuffle((whole,), tuple(range(field, whole.dtype.lanes, records.fields)))
