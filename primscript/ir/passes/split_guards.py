@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from primscript.ir.analysis.access import Footprint, footprint
+from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.poly import as_condition, sides
 from primscript.ir.arith.region import sweep
@@ -28,7 +29,7 @@ from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.interior import Interior
-from primscript.ir.passes.simplify import Simplifier, jumps_out
+from primscript.ir.passes.simplify import Simplifier
 from primscript.ir.passes.walker import Walker
 
 _LANE_KINDS = (S.ForKind.VECTORIZED, S.ForKind.UNROLLED)
