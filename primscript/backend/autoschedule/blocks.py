@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 
 from primscript.backend.autoschedule import products
-from primscript.backend.autoschedule.inlining import inline_elementwise
+from primscript.backend.autoschedule.inlining import inline_elementwise, only_moves
 from primscript.backend.autoschedule.nest import Nest, free_nests
 from primscript.backend.autoschedule.product_tiling import ProductTiler
-from primscript.backend.autoschedule.steps import attempt, succeeds
+from primscript.backend.autoschedule.steps import Unsuitable, attempt, kernel_of, succeeds
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Group, Unit, group_by_rows, plain_axes
-from primscript.ir.analysis.reduction import reduction_of
+from primscript.ir.core.expr import Var
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
 _FEW_OUTPUTS = 8192  # below this, threads do better to share a long reduction than its outputs
@@ -37,8 +37,7 @@ def _schedule_scope(tiler: Tiler, scope: BlockRV) -> None:
 
 def _share_reduction(tiler: Tiler, nest: Nest) -> None:
     """Cut a long reduction with few outputs into parts, which are more outputs."""
-    found = reduction_of(nest.block) if nest.is_regular and nest.reduce else None
-    if found is None or len(found.places) > 1 or products.is_contraction(nest):
+    if not (nest.is_regular and nest.may_regroup) or len(nest.stores) > 1 or products.is_contraction(nest):
         return
     across = nest.vector_axis in set(nest.reduce)
     outputs = nest.points(nest.spatial)
@@ -63,16 +62,12 @@ def _units(tiler: Tiler, scope: BlockRV) -> list[Unit]:
     sch = tiler.sch
     paired: dict[object, Unit] = {}
     for nest in free_nests(sch, scope):
-        with attempt(sch):
+        with attempt(sch, nest.block, "register tile" if nest.contraction else ""):
             unit = _register_unit(tiler, nest, paired)
             if unit is not None:
                 paired[unit.nest.block.token] = unit
     inner = {
-        sch.get(h).token
-        for unit in paired.values()
-        if unit.summed
-        for h in (unit.summed.handle, unit.pack)
-        if h
+        sch.get(h).token for unit in paired.values() if unit.summed for h in (unit.summed.handle, *unit.packs)
     }
     units = []
     for nest in free_nests(sch, scope):
@@ -90,33 +85,35 @@ def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit 
     tile = products.choose_tile(nest, tiler.machine, tiler.choices) if products.is_contraction(nest) else None
     if tile is None and (products.turn_small_factor(nest) or nest.vector_axis not in set(nest.spatial)):
         return None
-    pack = None if tile is None else products.prepare(nest, tile)
-    for source in sch.get_producers(pack) if pack else ():
-        if (
-            Nest(sch, source).is_elementwise
-            and len(sch.get_consumers(source)) == 1
-            and sch.get(source).token not in taken
-        ):
-            with attempt(sch):
-                sch.compute_inline(source)
-    summed = Nest(sch, nest.handle)
-    after = _epilogue(summed, taken) or Nest(sch, sch.cache_write(nest.handle, 0, "local"))
-    if summed.stores[0].buffer is not nest.stores[0].buffer and (further := _epilogue(after, taken)):
-        sch.compute_inline(after.handle)  # the copy out of the padded result
+    result = nest.stores[0]
+    if not all(isinstance(index, Var) and index in nest.extents for index in result.indices or ()):
+        sch.reindex(nest.handle, ("write", 0))  # so that the accumulators are indexed by axes alone
+    packs = [] if tile is None else products.prepare(nest, tile)
+    for source in (source for pack in packs for source in Nest(sch, pack).producers()):
+        if source.is_elementwise and len(source.consumers()) == 1 and source.block.token not in taken:
+            succeeds(sch, sch.compute_inline, source.handle)
+    after = _epilogue(Nest(sch, nest.handle), taken) or Nest(sch, sch.cache_write(nest.handle, 0, "local"))
+    while (
+        result.buffer not in {x.buffer for x in after.loads}
+        and only_moves(after)
+        and (further := _epilogue(after, taken))
+    ):
+        sch.compute_inline(after.handle)  # a copy out of the padded or reindexed result
         after = Nest(sch, further.handle)
     summed = Nest(sch, nest.handle)
-    return Unit(after, summed, tile, pack, {own: outer for outer, own in plain_axes(after, summed).items()})
+    axes = {own: outer for outer, own in plain_axes(after, summed).items()}
+    if not axes.keys() >= set(summed.spatial):
+        raise Unsuitable("the result is not stored point for point")
+    return Unit(after, summed, tile, packs, axes)
 
 
 def _epilogue(nest: Nest, taken: dict[object, Unit]) -> Nest | None:
     """The elementwise block that alone reads this one's result, point for point."""
-    sch = nest.sch
-    (kernel,) = sch.mod.kernels().values()
-    readers = sch.get_consumers(nest.handle)
-    if len(readers) != 1 or nest.stores[0].buffer in kernel.buffers or sch.get(readers[0]).token in taken:
+    readers = nest.consumers()
+    if len(readers) != 1 or nest.stores[0].buffer in kernel_of(nest.sch).buffers:
         return None
-    reader = Nest(sch, readers[0])
-    alone = len(sch.get_loops(reader.handle)) == len(reader.block.axes)
+    (reader,) = readers
+    alone = len(reader.headers) == len(reader.block.axes) and reader.block.token not in taken
     axes = plain_axes(reader, nest) if reader.is_elementwise and alone else {}
     one_to_one = len(set(axes.values())) == len(axes) == len(nest.spatial) == len(reader.spatial)
     return reader if axes and one_to_one else None
@@ -134,7 +131,10 @@ def _tile(tiler: Tiler, unit: Unit, loops: Loops, packer: Tiler | None = None) -
 
 
 def _schedule_alone(tiler: Tiler, unit: Unit) -> None:
-    if unit.nest.is_regular and succeeds(tiler.sch, _tile, tiler, unit, unit.nest.loops()):
+    about, aim = unit.nests[-1].block, "register tile" if unit.tile else "vectors"
+    if unit.nest.is_regular and succeeds(
+        tiler.sch, _tile, tiler, unit, unit.nest.loops(), about=about, aim=aim
+    ):
         return
     for nest in unit.nests:
         inside = tiler.loosely(nest)

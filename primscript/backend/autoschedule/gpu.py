@@ -11,24 +11,24 @@ import math
 from collections.abc import Iterator, Sequence
 
 from primscript.backend.autoschedule import gpu_reductions as reductions
+from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.gpu_nests import (
     LANES,
     THREADS,
     WARP,
-    Nest,
     Planner,
+    arrange,
     fused,
-    loops_of,
+    is_cheap,
     spread,
-    volume,
 )
 from primscript.backend.autoschedule.gpu_tiles import (
-    find_contraction,
-    split_depth,
-    tile_contraction,
+    choose_axes,
+    schedule_contraction,
     tile_transpose,
 )
+from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.steps import attempt, kernel_of, succeeds
 from primscript.backend.targets import Record
 from primscript.ir.analysis.symbols import contains
@@ -59,14 +59,13 @@ def _schedule_scope(planner: Planner, scope: BlockRV) -> None:
         succeeds(sch, _inline, planner, block)
     for block, _ in _unbound(sch, scope):
         nest = planner.nest(block)
-        found = find_contraction(nest) if nest else None
-        if found and not succeeds(sch, split_depth, found):
-            succeeds(sch, tile_contraction, found)
+        if nest and choose_axes(nest):
+            succeeds(sch, schedule_contraction, planner, nest, about=nest.block, aim="tiles in shared memory")
     for block, later in _unbound(sch, scope):
         nest = planner.nest(block)
-        if nest and nest.reduce and succeeds(sch, reductions.in_parts, nest):
+        if nest and nest.reduce and nest.may_regroup and succeeds(sch, reductions.in_parts, planner, nest):
             nest = planner.nest(block)
-        if not (nest and _schedule_nest(nest, later)) and not _spread_any(sch, block):
+        if not (nest and _schedule_nest(planner, nest, later)) and not _spread_any(sch, block):
             _schedule_scope(planner, block)
 
 
@@ -82,62 +81,70 @@ def _unbound(sch: Schedule, scope: BlockRV) -> Iterator[tuple[BlockRV, list[Bloc
 
 def _inline(planner: Planner, block: BlockRV) -> bool:
     nest = planner.nest(block)
-    if nest is None or nest.reduce or len(nest.stores) != 1:
+    if nest is None or nest.axes("reduce") or len(nest.stores) != 1:
         return False
     places = 0
     for consumer in planner.sch.get_consumers(block):
         reader = planner.nest(consumer)
         # A contraction works out its operands as it fetches their tiles, and not in its inner loop.
-        if reader is None or (find_contraction(reader) and not nest.only_permutes):
+        if reader is None or (choose_axes(reader) and not _only_permutes(nest)):
             return False
-        loads = [load for load in reader.inputs if load.buffer is nest.stores[0].buffer]
-        if volume(reader.dims) * len(loads) > 2 * volume(nest.spatial) and not nest.is_cheap:
+        loads = [load for load in reader.loads if load.buffer is nest.stores[0].buffer]
+        if reader.points() * len(loads) > 2 * nest.points(nest.spatial) and not is_cheap(nest):
             return False
         places += len(loads)
-    if not 0 < len(find(nest.stmt.body, E.PrimExpr)) * places <= _MOST_INLINED:
+    if not 0 < len(find(nest.block.body, E.PrimExpr)) * places <= _MOST_INLINED:
         return False
     planner.sch.compute_inline(block)
     return True
 
 
-def _schedule_nest(nest: Nest, later: Sequence[BlockRV]) -> bool:
+def _only_permutes(nest: Nest) -> bool:
+    value = getattr(nest.stores[0].node, "value", None)
+    return isinstance(value, E.BufferLoad) and all(isinstance(at, E.Var | E.IntImm) for at in value.indices)
+
+
+def _schedule_nest(planner: Planner, nest: Nest, later: Sequence[BlockRV]) -> bool:
     sch = nest.sch
-    if not nest.reduce:
-        return succeeds(sch, tile_transpose, nest) or succeeds(sch, _elementwise, nest)
-    if reductions.runs_along_rows(nest):
-        chain = _row_chain(nest, later)
-        if any(succeeds(sch, reductions.by_rows, chain[:length]) for length in range(len(chain), 0, -1)):
-            return True
-    return succeeds(sch, reductions.by_columns, nest) or succeeds(sch, reductions.by_results, nest)
+    if not nest.axes("reduce"):
+        return succeeds(sch, tile_transpose, nest) or succeeds(sch, _elementwise, planner, nest)
+    if not nest.may_regroup:
+        notes.refused(nest.block, "threads do not share the reduction: its result depends on its order")
+        return succeeds(sch, reductions.by_results, planner, nest)
+    chain = _row_chain(planner, nest, later) if reductions.runs_along_rows(nest) else []
+    if any(succeeds(sch, reductions.by_rows, planner, chain[:length]) for length in range(len(chain), 0, -1)):
+        return True
+    return any(succeeds(sch, rule, planner, nest) for rule in (reductions.by_columns, reductions.by_results))
 
 
-def _row_chain(first: Nest, later: Sequence[BlockRV]) -> list[Nest]:
+def _row_chain(planner: Planner, first: Nest, later: Sequence[BlockRV]) -> list[Nest]:
     """The nests that follow a row reduction and could share its threads, as those of a softmax do."""
     chain = [first]
     for block in later[:_LONGEST_CHAIN]:
-        nest = first.planner.nest(block)
-        if nest is None or (nest.reduce and not reductions.runs_along_rows(nest)):
+        nest = planner.nest(block)
+        if nest is None or (
+            nest.axes("reduce") and not (nest.may_regroup and reductions.runs_along_rows(nest))
+        ):
             break
-        if volume(nest.dims) > 4 * volume(first.dims):
+        if nest.points() > 4 * first.points():
             break
         chain.append(nest)
-        if volume(nest.spatial) != volume(first.spatial):
+        if nest.points(nest.spatial) != first.points(first.spatial):
             break
     return chain
 
 
-def _elementwise(nest: Nest) -> None:
+def _elementwise(planner: Planner, nest: Nest) -> None:
     """In a large array each thread takes several elements, so that more loads are under way at once."""
     sch, store = nest.sch, nest.stores[0]
-    stored = nest.innermost(store)
-    dims = sorted(nest.spatial, key=lambda dim: dim in stored)
-    nest.order(dims)
-    each = nest.pick("elements", LANES if volume(dims) >= _WORTH_VECTORS else 1, (1, LANES))
-    loop = fused(sch, loops_of(dims), nest.block)
-    alike = all(structural_equal(load.indices, store.indices) for load in nest.inputs)
+    axes = sorted(nest.axes("spatial"), key=set(nest.innermost(store)).__contains__)
+    each = planner.pick(nest, "elements", LANES if nest.points(axes) >= _WORTH_VECTORS else 1, (1, LANES))
+    loop = fused(sch, arrange(nest, axes), nest.handle)
+    notes.chose(nest.block, f"a thread computes {f'{each} elements' if each > 1 else 'each element'}")
+    alike = all(structural_equal(load.indices, store.indices) for load in nest.loads)
     if each == 1:
         spread(sch, loop)
-    elif alike or (dims and (dims[-1].extent or 1) % each == 0):
+    elif alike or (axes and (nest.fixed_size(axes[-1]) or 1) % each == 0):
         outer, lanes = sch.split(loop, [None, each])
         spread(sch, outer)
         sch.vectorize(lanes)
@@ -168,7 +175,7 @@ def _spread_any(sch: Schedule, block: BlockRV) -> bool:
 
 
 def _could_spread(trial: Schedule, loop: LoopRV) -> bool:
-    return succeeds(trial, trial.bind, loop, "blockIdx.x")
+    return succeeds(trial, trial.bind, loop, "blockIdx.x", about=trial.get(loop), aim="threads")
 
 
 def _is_large(sch: Schedule, loops: Sequence[LoopRV]) -> bool:
@@ -179,4 +186,6 @@ def _is_large(sch: Schedule, loops: Sequence[LoopRV]) -> bool:
 def _spread_band(sch: Schedule, band: Sequence[LoopRV], free: Sequence[LoopRV]) -> None:
     if list(band[: len(free)]) != list(free):
         sch.reorder(*free, *(loop for loop in band if loop not in free))
+    names = " and ".join(f"`{notes.in_user_names(sch.get(loop).loop_var.name)}`" for loop in free)
+    notes.chose(sch.get(free[0]), f"a thread runs each iteration of {names}")
     spread(sch, fused(sch, free, free[0]))

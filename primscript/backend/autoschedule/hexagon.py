@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.inlining import inline_elementwise
 from primscript.backend.autoschedule.memory import takes_too_much_memory
@@ -37,9 +37,13 @@ def schedule_hexagon(func: PrimFunc, record: Record, choices: Choices) -> PrimFu
     if len(free_nests(sch, root)) == len(sch.get_child_blocks(root)):
         inline_elementwise(sch, root, is_contraction)
     for nest in free_nests(sch, root):
-        if _dot_product(nest.block):
-            with attempt(sch):
+        if _choose_axes(nest):
+            with attempt(sch, nest.block, "`vrmpy`"):
                 _tensorize(sch, nest.handle)
+        elif nest.contraction:
+            notes.refused(
+                nest.block, f"no `vrmpy`: it sums products of bytes in int32, for {_ROWS} rows or more"
+            )
     for nest in free_nests(sch, root):
         _spread(sch, nest)
     return func if takes_too_much_memory(func, kernel_of(sch)) else kernel_of(sch)
@@ -50,7 +54,8 @@ def _spread(sch: Schedule, nest: Nest) -> None:
     loops, large = nest.loops(), nest.points() > _CHUNK
     spatial, reduced = ([loops[axis] for axis in axes] for axes in (nest.spatial, nest.reduce))
     if spatial and nest.is_regular and all(nest.stride(a, nest.spatial[-1]) in (0, 1) for a in nest.accesses):
-        with attempt(sch):
+        with attempt(sch, nest.block, "vectors"):
+            notes.chose(nest.block, f"vectors along {nest.label(nest.spatial[-1])}")
             *outer, inner = spatial
             sch.reorder(*outer, *reduced, inner)
             if not reduced and _is_dense(nest):
@@ -75,8 +80,10 @@ def _is_dense(nest: Nest) -> bool:
 def _parallel(sch: Schedule, loops: Sequence[LoopRV]) -> None:
     """The first loop that has work for several threads. Fusing would cost divisions, which are slow."""
     if loops:
-        with attempt(sch):
-            sch.parallel(max(loops, key=lambda loop: min(E.int_value(sch.get(loop).extent) or 4, 4)))
+        loop = max(loops, key=lambda loop: min(E.int_value(sch.get(loop).extent) or 4, 4))
+        with attempt(sch, sch.get(loop), "threads"):
+            sch.parallel(loop)
+            notes.chose(sch.get(loop), f"threads share `{notes.in_user_names(sch.get(loop).loop_var.name)}`")
 
 
 # Contractions of bytes
@@ -88,53 +95,58 @@ class _Dot(NamedTuple):
     result: E.BufferLoad
     narrow: E.BufferLoad
     wide: E.BufferLoad
-    lanes: S.Axis
-    depth: S.Axis
+    lanes: E.Var
+    depth: E.Var
     wide_first: bool
 
 
-def _size(axes: Sequence[S.Axis]) -> float:
-    return math.prod(math.inf if (n := E.int_value(axis.extent)) is None else n for axis in axes)
-
-
-def _dot_product(block: S.Block) -> _Dot | None:
-    match block.update:
+def _choose_axes(nest: Nest) -> _Dot | None:
+    """None unless the nest is a contraction that `vrmpy` can do."""
+    match nest.contraction and nest.block.update:
         case S.BufferStore(
             value=E.Add(
                 a=E.BufferLoad() as result,
                 b=E.Mul(a=E.Cast(value=E.BufferLoad() as x), b=E.Cast(value=E.BufferLoad() as y)),
             )
-        ) if result.dtype == INT32 and x.dtype in BYTES and y.dtype in BYTES and block.init is not None:
-            in_x, in_y = (set(find(load.indices, E.Var)) for load in (x, y))
+        ) if result.dtype == INT32 and x.dtype in BYTES and y.dtype in BYTES and nest.contraction:
+            first, second = (side.own for side in nest.contraction.sides)
         case _:
             return None
-    depths = [a for a in block.axes if a.kind == "reduce" and a.var in in_x & in_y]
-    lanes = [a for a in block.axes if a.kind == "spatial" and a.var in in_x ^ in_y]
-    if not depths or not lanes:
-        return None
+    in_both = set(find(x, E.Var)).intersection(find(y, E.Var))
+    depths = [axis for axis in nest.axes("reduce") if axis in in_both]
     # Packing pays only if other axes reuse the packed operand. Of equals, the last axis is best.
-    reused = [a for a in lanes if _size([b for b in lanes if (b.var in in_x) != (a.var in in_x)]) >= _ROWS]
-    if not reused:
+    reused = {
+        axis
+        for own, other in ((first, second), (second, first))
+        for axis in own
+        if nest.points(other) >= _ROWS
+    }
+    if not depths or not reused:
         return None
-    lane = max(reversed(reused), key=lambda axis: min(_size([axis]), LANES))
-    depth = max(reversed(depths), key=lambda axis: min(_size([axis]), 4 * DEPTH))
-    first = lane.var in in_x
-    return _Dot(result, y if first else x, x if first else y, lane, depth, first)
+    lanes = max((a for a in reversed(nest.extents) if a in reused), key=lambda a: min(nest.size(a), LANES))
+    depth = max(reversed(depths), key=lambda axis: min(nest.size(axis), 4 * DEPTH))
+    return (
+        _Dot(result, y, x, lanes, depth, True)
+        if lanes in set(first)
+        else _Dot(result, x, y, lanes, depth, False)
+    )
 
 
 def _dot(sch: Schedule, block: BlockRV) -> _Dot:
-    found = _dot_product(sch.get(block))
+    found = _choose_axes(Nest(sch, block))
     assert found is not None
     return found
 
 
 def _tensorize(sch: Schedule, block: BlockRV) -> None:
     copy_out = _stage(sch, block)
-    dot, axes, loop_of = _dot(sch, block), sch.get(block).axes, Nest(sch, block).loops()
-    others = [a for a in axes if a.var is not dot.lanes.var and a.var is not dot.depth.var]
+    dot, nest = _dot(sch, block), Nest(sch, block)
+    axes, loop_of = nest.block.axes, nest.own_loops
+    notes.chose(nest.block, f"`vrmpy` over {nest.label(dot.lanes, dot.depth)}; both operands are packed")
+    others = [a for a in axes if a.var is not dot.lanes and a.var is not dot.depth]
     outer = [loop_of[a.var] for a in others if a.kind == "spatial"]
-    tile, lanes = sch.split(loop_of[dot.lanes.var], [None, LANES])
-    step, depth = sch.split(loop_of[dot.depth.var], [None, DEPTH])
+    tile, lanes = sch.split(loop_of[dot.lanes], [None, LANES])
+    step, depth = sch.split(loop_of[dot.depth], [None, DEPTH])
     steps, rows = [*(loop_of[a.var] for a in others if a.kind != "spatial"), step], []
     if outer and (E.int_value(sch.get(outer[-1]).extent) or 1) % _ROWS == 0:
         outer[-1], *rows = sch.split(outer[-1], [None, _ROWS])
@@ -157,7 +169,7 @@ def _stage(sch: Schedule, block: BlockRV) -> BlockRV:
     # Even in the right order a copy pays, since only then are four bytes known to be one aligned word.
     copies = [sch.reindex(block, load.buffer) for load in (dot.wide, dot.narrow)]
     copy_out = sch.reindex(block, ("write", 0))
-    multiples = {dot.lanes.var: LANES, dot.depth.var: DEPTH}
+    multiples = {dot.lanes: LANES, dot.depth: DEPTH}
     sch.pad_einsum(block, [multiples.get(axis.var, 1) for axis in sch.get(block).axes])
     # Padding copies again, and once is enough.
     for copy in copies:
@@ -166,7 +178,7 @@ def _stage(sch: Schedule, block: BlockRV) -> BlockRV:
     if copy_out.key is not sch.get_consumers(block)[0].key:
         sch.reverse_compute_inline(copy_out)
     dot = _dot(sch, block)
-    n, k = dot.lanes.var, dot.depth.var
+    n, k = dot.lanes, dot.depth
     (packing,) = (p for p in sch.get_producers(block) if sch.get(p).update.buffer is dot.wide.buffer)
     _move_last(sch, block, dot.wide, n // LANES, k // DEPTH, n % LANES * DEPTH + k % DEPTH)
     position = {index: at for at, index in enumerate(dot.wide.indices)}

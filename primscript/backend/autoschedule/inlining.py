@@ -22,8 +22,8 @@ def inline_elementwise(
     for handle in sch.get_child_blocks(scope):
         nest = Nest(sch, handle)
         with attempt(sch):
-            readers = sch.get_consumers(handle) if nest.is_elementwise and len(nest.stores) == 1 else []
-            if readers and _pays(nest, [Nest(sch, reader) for reader in readers], reuses):
+            readers = nest.consumers() if nest.is_elementwise and len(nest.stores) == 1 else []
+            if readers and _pays(nest, readers, reuses):
                 sch.compute_inline(handle)
 
 

@@ -1,4 +1,4 @@
-"""What the rules need to know about one block: its axes, their sizes, and how it walks memory."""
+"""The one description of a block, for the rules of every target: axes, sizes, accesses and reduction."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import functools
 import math
 from collections.abc import Iterable
 
+from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.sizes import estimate
 from primscript.backend.autoschedule.strides import stride
 from primscript.ir.analysis.access import Access, footprint
-from primscript.ir.analysis.reduction import plain_stores
+from primscript.ir.analysis.contraction import Contraction, contraction_of
+from primscript.ir.analysis.reduction import Reduction, is_accumulation, reduction_of
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find, walk
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
-from primscript.ir.schedule.dataflow import in_domain
+from primscript.ir.schedule.dataflow import with_ranges
 
 _CHEAP_CALLS = ("abs", "fma", "floor", "ceil", "trunc", "reinterpret", "likely", "isnan", "copysign")
 _CALL_COST = 16
@@ -28,16 +30,46 @@ def is_costly(item: object) -> bool:
 
 
 class Nest:
-    """A block as it is now. Its axes are named by their variables, which steps on loops keep."""
+    """A block as it was when described. Its axes are named by their variables, which steps on loops keep.
 
-    def __init__(self, sch: Schedule, handle: BlockRV) -> None:
-        self.sch, self.handle = sch, handle
+    With a `nominal` size, that stands for every symbolic extent, in the place of an estimate.
+    """
+
+    def __init__(self, sch: Schedule, handle: BlockRV, nominal: int | None = None) -> None:
+        self.sch, self.handle, self.nominal = sch, handle, nominal
         self.block: S.Block = sch.get(handle)
-        self.name = self.block.name_hint
-        self.known = in_domain(
-            self.block, Analyzer(find(tuple(axis.stop for axis in self.block.axes), E.Var))
-        )
-        self.extents = {axis.var: self.known.poly(axis.extent) for axis in self.block.axes}
+        self.name, axes = self.block.name_hint, self.block.axes
+        self.known = with_ranges(Analyzer(find(tuple(axis.stop for axis in axes), E.Var)), axes)
+        self.extents = {axis.var: self.known.poly(axis.extent) for axis in axes}
+        handles, bound = sch.get_loops(handle), {axis.value: axis.var for axis in axes}
+        self.headers: list[S.For] = [sch.get(loop) for loop in handles]
+        # Outermost first, the loops that are exactly one axis.
+        self.own_loops = {
+            bound[header.loop_var]: loop
+            for header, loop in zip(self.headers, handles, strict=True)
+            if header.loop_var in bound
+        }
+
+    def axes(self, *kinds: str) -> list[E.Var]:
+        """The axes of these kinds that have loops of their own, in the order of the loops."""
+        kind = {axis.var: axis.kind for axis in self.block.axes}
+        return [axis for wanted in kinds for axis in self.own_loops if kind[axis] == wanted]
+
+    def axes_in(self, root: object) -> list[E.Var]:
+        """The axes of several values that some expressions depend on."""
+        used = set(find(root, E.Var))
+        return [axis for axis in self.extents if axis in used and self.extents[axis] != 1]
+
+    def innermost(self, access: Access) -> list[E.Var]:
+        """The axes that step through an access's nearest elements."""
+        return next(filter(None, map(self.axes_in, reversed(access.indices or ()))), [])
+
+    def label(self, *axes: E.Var) -> str:
+        """Some axes by the names of the user's loops."""
+        names = [
+            str(getattr(a.value, "name", a.var.name)) for v in axes for a in self.block.axes if a.var is v
+        ]
+        return " and ".join(f"`{notes.in_user_names(name)}`" for name in names)
 
     @functools.cached_property
     def accesses(self) -> list[Access]:
@@ -59,9 +91,26 @@ class Nest:
         """Whether it is stores alone, over spatial and reduce axes."""
         kinds = all(axis.kind in ("spatial", "reduce") for axis in self.block.axes)
         scalar = all(access.polys is not None and access.buffer.dtype.lanes == 1 for access in self.accesses)
-        summed = {axis.var for axis in self.block.axes if axis.kind == "reduce"}
-        settled = all(summed.isdisjoint(index.vars) for store in self.stores for index in store.polys or ())
-        return kinds and scalar and settled and bool(plain_stores(self.block.update))
+        return kinds and scalar and is_accumulation(self.block)
+
+    @functools.cached_property
+    def reduction(self) -> Reduction | None:
+        return reduction_of(self.block)
+
+    @property
+    def may_regroup(self) -> bool:
+        """Whether its steps give the same result in any order, but for rounding."""
+        return self.reduction is not None and self.reduction.exact
+
+    @functools.cached_property
+    def contraction(self) -> Contraction | None:
+        return contraction_of(self.block) if self.is_regular and self.block.init is not None else None
+
+    def loads_in(self, root: object) -> list[Access]:
+        """The loads that some parts of the contraction make."""
+        inside = find(root, E.BufferLoad)
+        found = footprint(S.seq(*map(S.Evaluate, inside)), self.known).accesses
+        return list({access.node: access for access in found}.values())
 
     @functools.cached_property
     def spatial(self) -> list[E.Var]:
@@ -80,7 +129,8 @@ class Nest:
         return self.is_regular and all(axis.kind == "spatial" for axis in self.block.axes)
 
     def size(self, axis: E.Var) -> int:
-        return max(estimate(self.extents[axis]), 1)
+        is_nominal = self.fixed_size(axis) is None and self.nominal
+        return is_nominal or max(estimate(self.extents[axis]), 1)
 
     def fixed_size(self, axis: E.Var) -> int | None:
         return self.extents[axis].constant
@@ -116,8 +166,15 @@ class Nest:
 
         return min([*reversed(self.spatial), *reversed(self.reduce)], key=cost, default=None)
 
+    def producers(self) -> list[Nest]:
+        """The blocks that now write what it reads."""
+        return [Nest(self.sch, block, self.nominal) for block in self.sch.get_producers(self.handle)]
+
+    def consumers(self) -> list[Nest]:
+        return [Nest(self.sch, block, self.nominal) for block in self.sch.get_consumers(self.handle)]
+
     def loops(self) -> dict[E.Var, LoopRV]:
-        """For each axis, the innermost loop that it runs over."""
+        """For each axis, the innermost loop that it now runs over."""
         around = {self.sch.get(loop).loop_var: loop for loop in self.sch.get_loops(self.handle)}
         found = {}
         for axis in self.sch.get(self.handle).axes:
@@ -129,14 +186,13 @@ class Nest:
 
 def free_nests(sch: Schedule, scope: BlockRV) -> list[Nest]:
     """The blocks that nobody has scheduled, each alone under a loop for each axis."""
-    nests = []
-    for handle in sch.get_child_blocks(scope):
-        block, loops = sch.get(handle), [sch.get(loop) for loop in sch.get_loops(handle)]
-        plain = all(
-            h.kind == S.ForKind.SERIAL and not h.annotations and not isinstance(h.body, S.SeqStmt)
-            for h in loops
+    nests = [Nest(sch, handle) for handle in sch.get_child_blocks(scope)]
+    return [
+        nest
+        for nest in nests
+        if {axis.value for axis in nest.block.axes} == {header.loop_var for header in nest.headers}
+        and not any(header.annotations or isinstance(header.body, S.SeqStmt) for header in nest.headers)
+        and all(
+            loop.kind == S.ForKind.SERIAL for loop in (*nest.headers, *S.find_statements(nest.block, S.For))
         )
-        own = {axis.value for axis in block.axes} == {header.loop_var for header in loops}
-        if plain and own and all(inner.kind == S.ForKind.SERIAL for inner in S.find_statements(block, S.For)):
-            nests.append(Nest(sch, handle))
-    return nests
+    ]

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 
-from primscript.backend.autoschedule import products
+from primscript.backend.autoschedule import notes, products
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Unit
@@ -57,8 +57,14 @@ class ProductTiler:
             self.multiply(self.tiler.attach(self.summed, panel))
         else:
             packing = self.multiply_in_chunks(self.tiler.attach(self.summed, blocks), chunk)
-        if unit.pack is not None:
-            self.pack(unit.pack, packing, packer)
+        packed = "".join(f"; `{sch.get(pack).name_hint}` is packed" for pack in unit.packs)
+        over = self.summed.label(tile.m, tile.n)
+        notes.chose(
+            self.summed.block,
+            notes.in_user_names(f"register tile of {tile.rows} x {tile.width} over {over}{packed}"),
+        )
+        for pack in unit.packs:
+            self.pack(pack, packing, packer)
         if self.threads > 1:
             sch.parallel(sch.fuse(*shared, blocks) if shared else blocks)
 

@@ -1,4 +1,4 @@
-"""Contractions: sums of products in which each operand is reused along an axis that the other has.
+"""The register tile of a contraction on a CPU.
 
 One operand is read as whole vectors, from a packed copy unless it is used too few times to repay one.
 The other is read where it lies, one element to a broadcast.
@@ -12,14 +12,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.ir.analysis.access import Access
 from primscript.ir.core import expr as E
-from primscript.ir.core.node import find
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
-from primscript.ir.schedule.caching import factors
 
 _LEAST_REUSE = 3  # with fewer rows than this, packing costs more than it saves
 _MOST_ROWS = 8  # rows a power of two apart share a cache set, which has about this many ways
@@ -47,39 +46,35 @@ class Tile:
 
 
 class Factor(NamedTuple):
-    expr: E.PrimExpr
-    loads: list[Access]
-    axes: list[E.Var]  # that it depends on
-    own: list[E.Var]  # the spatial ones that the other factor does not depend on
+    """The operands on one side of a contraction."""
 
-    @property
-    def plain(self) -> Access | None:
-        """Its load, if it is nothing more, at evenly spaced places."""
-        load = next((load for load in self.loads if load.node is self.expr), None)
-        even = load is not None and not any(index.height or index.volatile for index in load.polys or ())
-        return load if even else None
+    numbers: range  # as `stage_factor` counts them
+    loads: list[Access]
+    axes: list[E.Var]  # that they depend on
+    own: list[E.Var]  # the spatial ones that the other side does not depend on
+    is_plain: bool  # each is just a load, at evenly spaced places
 
     @property
     def is_window(self) -> bool:
         """Whether neighbouring outputs read some of the same elements, so that packing would repeat them."""
-        return self.plain is not None and any(len(index.vars) > 1 for index in self.plain.polys or ())
+        return self.is_plain and any(len(index.vars) > 1 for load in self.loads for index in load.polys or ())
+
+    def stage(self, nest: Nest) -> list[BlockRV]:
+        return [nest.sch.stage_factor(nest.handle, number, operand=True) for number in self.numbers]
 
 
 def factors_of(nest: Nest) -> list[Factor]:
-    """The two factors of a sum of products, or else none."""
-    is_sum = nest.is_regular and nest.block.init is not None and nest.reduce
-    pair = (factors(nest.block) if is_sum else None) or ()
-    used = [set(find(expr, E.Var)) for expr in pair]
-    loaded = [set(find(expr, E.BufferLoad)) for expr in pair]
-    return [
-        Factor(
-            expr,
-            [load for load in nest.loads if load.node in nodes],
-            [axis for axis in nest.extents if axis in ours],
-            [axis for axis in nest.spatial if axis in ours - theirs],
+    """The two sides of a contraction, or else none."""
+    factors: list[Factor] = []
+    for operands, own in nest.contraction.sides if nest.contraction and nest.reduce else ():
+        first, loads = factors[0].numbers.stop if factors else 0, nest.loads_in(operands)
+        even = not any(index.height or index.volatile for load in loads for index in load.polys or ())
+        is_plain = even and all(isinstance(operand, E.BufferLoad) for operand in operands)
+        own = [axis for axis in nest.spatial if axis in set(own)]
+        factors.append(
+            Factor(range(first, first + len(operands)), loads, nest.axes_in(operands), own, is_plain)
         )
-        for expr, nodes, ours, theirs in zip(pair, loaded, used, reversed(used), strict=True)
-    ]
+    return factors
 
 
 def is_contraction(nest: Nest) -> bool:
@@ -91,11 +86,13 @@ def choose_tile(nest: Nest, machine: Machine, choices: Choices) -> Tile | None:
     ranked = sorted(costs.tiles(), key=costs.cycles)
     # Where both extents are tiny, dot products along the reduction beat a mostly empty tile.
     if not ranked or costs.cycles(ranked[0]) > nest.points() * 0.5:
+        notes.refused(nest.block, "no register tile: at these sizes it would be mostly empty")
         return None
     # A single strip of rows reads each element of the other operand once, so a large one is best streamed.
     small, large = sorted(costs.pair, key=lambda factor: nest.points(factor.own))
     streams = nest.points(small.own) <= _MOST_ROWS and nest.points(large.axes) * 4 > machine.caches[1]
     if streams and (ranked[0].packs or not large.is_window):
+        notes.refused(nest.block, f"no register tile: {nest.label(*small.own)} is too short to repay packing")
         return None
     named = {tile.name(nest): tile for tile in ranked}
     # Tuning tries the best few, but a recorded tile holds wherever it is still possible.
@@ -116,18 +113,19 @@ class _Costs:
             for n, m in itertools.product(self.pair[wide].own, reversed(self.pair[1 - wide].own)):
                 ways = (True, False) if self.is_near(self.pair[wide], n) else (True,)
                 for packs, vectors in itertools.product(ways, (2, 3, 4, 1)):
+                    spare = vectors * len(self.pair[wide].numbers) + len(self.pair[1 - wide].numbers)
                     most = min(
-                        (self.machine.vector_registers - vectors - 1) // vectors,
-                        _MOST_ROWS,
-                        self.nest.size(m),
+                        (self.machine.vector_registers - spare) // vectors, _MOST_ROWS, self.nest.size(m)
                     )
                     for rows in range(most, most // 2, -1):
                         yield Tile(wide, m, n, rows, vectors * self.lanes, packs)
 
     def is_near(self, factor: Factor, n: E.Var) -> bool:
         """Whether a panel of the factor is whole vectors as it lies, and would stay in the second cache."""
-        nest, load = self.nest, factor.plain
-        if load is None or nest.stride(load, n) != 1 or not nest.fixed_size(n):
+        nest = self.nest
+        if not factor.is_plain or len(factor.loads) > 1 or not nest.fixed_size(n):
+            return False
+        if nest.stride(load := factor.loads[0], n) != 1:
             return False
         if not factor.is_window and nest.points([n, *nest.reduce]) * 4 > self.machine.caches[2] // 2:
             return False  # the sum would wait for memory at each step
@@ -166,36 +164,33 @@ class _Costs:
 def turn_small_factor(nest: Nest) -> bool:
     """For dot products: if only the larger factor lies along the sum, copy the other so that it does too."""
     pair = factors_of(nest)
-    for index, (small, large) in enumerate(zip(pair, reversed(pair), strict=True)):
-        if small.plain and large.plain and nest.points(large.own) >= 8 * nest.points(small.own):
-            own, other = (nest.stride(load, nest.reduce[-1]) for load in (small.plain, large.plain))
+    for small, large in zip(pair, reversed(pair), strict=True):
+        if small.is_plain and large.is_plain and nest.points(large.own) >= 8 * nest.points(small.own):
+            own, other = (nest.stride(factor.loads[0], nest.reduce[-1]) for factor in (small, large))
             if other == 1 and own > 1 and nest.size(nest.reduce[-1]) >= 32:
-                nest.sch.stage_factor(nest.handle, index)
-                return True
+                return bool(small.stage(nest))
     return False
 
 
-def prepare(nest: Nest, tile: Tile) -> BlockRV | None:
-    """Give the contraction a packed operand, padded to whole tiles. Returns the block that packs, if any."""
-    sch, handle = nest.sch, nest.handle
-    if _needs_staging(nest, factors_of(nest)[1 - tile.wide]):
-        sch.stage_factor(handle, 1 - tile.wide)
-    if not tile.packs:
-        return None
-    pack = sch.stage_factor(handle, tile.wide)
-    if (nest.fixed_size(tile.n) or 1) % tile.width:
-        sch.pad_einsum(handle, [tile.width if axis.var is tile.n else 1 for axis in nest.block.axes])
-        (padded,) = sch.get_consumers(pack)
+def prepare(nest: Nest, tile: Tile) -> list[BlockRV]:
+    """Give the contraction packed operands, padded to whole tiles. Returns the blocks that pack."""
+    sch, pair = nest.sch, factors_of(nest)
+    if _needs_staging(nest, pair[1 - tile.wide]):
+        pair[1 - tile.wide].stage(nest)
+    packs = pair[tile.wide].stage(nest) if tile.packs else []
+    if not packs or (nest.fixed_size(tile.n) or 1) % tile.width == 0:
+        return packs
+    sch.pad_einsum(nest.handle, [tile.width if axis is tile.n else 1 for axis in nest.extents])
+    padded = [sch.get_consumers(pack)[0] for pack in packs]
+    for pack in packs:
         sch.compute_inline(pack)
-        return padded
-    return pack
+    return padded
 
 
 def _needs_staging(nest: Nest, factor: Factor) -> bool:
     """Whether the broadcast operand is worth computing first: it takes work, or lies across the sum."""
-    if (load := factor.plain) is None:
-        return True
-    return min(abs(nest.stride(load, axis)) for axis in nest.reduce) > 16 and nest.points(nest.reduce) > 64
+    across = any(min(abs(nest.stride(load, axis)) for axis in nest.reduce) > 16 for load in factor.loads)
+    return not factor.is_plain or (across and nest.points(nest.reduce) > 64)
 
 
 def lay_out_panels(sch: Schedule, pack: BlockRV, dimension: int, summed: list[int], width: int) -> None:

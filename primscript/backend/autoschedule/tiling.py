@@ -13,7 +13,6 @@ from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate
 from primscript.backend.autoschedule.steps import attempt
 from primscript.backend.autoschedule.units import Unit
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
-from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -52,7 +51,7 @@ class Tiler:
 
     def size(self, loop: LoopRV) -> int:
         extent = self.extent(loop)
-        return SYMBOLIC_SIZE if extent is None else extent
+        return SYMBOLIC_SIZE if extent is None else max(extent, 1)
 
     def share(self, loops: list[LoopRV], work: int) -> None:
         """Hand the leading loops to the threads, as many as make enough tasks."""
@@ -176,9 +175,9 @@ class Tiler:
     def row_reduction(self, unit: Unit, loops: Loops) -> None:
         """Sum along the vectors, into several at once, and then across their lanes."""
         sch, nest, axis = self.sch, unit.nest, unit.vector_axis
-        found, lanes = reduction_of(nest.block), self.lanes(nest)
+        lanes = self.lanes(nest)
         # Lanes would change which of two equal candidates a reduction such as argmax keeps.
-        regroups = found is not None and len(found.places) == 1
+        regroups = nest.may_regroup and len(nest.stores) == 1
         if axis is None or axis not in set(nest.reduce) or not regroups or not self.fills(nest, axis):
             self.share(self.arranged(nest, loops), unit.work)
             return

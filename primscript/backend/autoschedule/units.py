@@ -21,7 +21,7 @@ class Unit:
     nest: Nest
     summed: Nest | None = None
     tile: Tile | None = None
-    pack: BlockRV | None = None
+    packs: list[BlockRV] = field(default_factory=list)
     axes: dict[Var, Var] = field(default_factory=dict)  # the block's axis for each of the reduction's
 
     @property

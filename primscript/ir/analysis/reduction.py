@@ -84,11 +84,15 @@ def plain_stores(body: S.Stmt | None) -> list[S.BufferStore] | None:
     return None if has_effects(body) else stores
 
 
-def reduction_of(block: S.Block) -> Reduction | None:
-    """The block's reduction. A histogram is none, since its element moves as its reduce axes run."""
-    found = reduction_in(block.body)
+def is_accumulation(block: S.Block) -> bool:
+    """Whether it is stores alone, to elements that stay while its reduce axes run. A histogram's move."""
     summed = {axis.var for axis in block.axes if axis.kind == "reduce"}
-    return found if found is not None and summed.isdisjoint(find(found.places, Var)) else None
+    places = tuple(store.indices for store in plain_stores(block.update) or ())
+    return bool(places) and summed.isdisjoint(find(places, Var))
+
+
+def reduction_of(block: S.Block) -> Reduction | None:
+    return reduction_in(block.body) if is_accumulation(block) else None
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from primscript.ir.analysis.access import Access, footprint, hull
+from primscript.ir.analysis.contraction import contraction_of, narrow
 from primscript.ir.analysis.coverage import first_unwritten
-from primscript.ir.analysis.reduction import reduction_of
+from primscript.ir.analysis.reduction import Reduction, reduction_of
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import Extent
@@ -18,8 +19,8 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import find, replace, substitute, walk
-from primscript.ir.schedule.dataflow import Dataflow, covers_axes, in_domain, require_pure, uses
+from primscript.ir.core.node import find, replace, rewrite, substitute, walk
+from primscript.ir.schedule.dataflow import Dataflow, covers_axes, require_pure, uses, with_ranges
 from primscript.ir.schedule.inline import rewrite_accesses
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.placement import Spans, accesses_in, nest_over
@@ -203,7 +204,7 @@ def reindex(block: Site[S.Block], buffer: Buffer, writing: bool) -> Staged:
     """Stage the buffer with one dimension for each axis that its index uses."""
     require_pure(block)
     flow, stmt = Dataflow(block.scope), block.stmt
-    accesses = footprint(stmt.body, in_domain(stmt, block.scope.inside), block.views).by_buffer[buffer]
+    accesses = footprint(stmt.body, with_ranges(block.scope.inside, stmt.axes), block.views).by_buffer[buffer]
     indices = accesses[0].indices
     same = all(
         a.indices is not None and structural_equal(a.indices, indices) and not a.moving for a in accesses
@@ -240,43 +241,57 @@ def reindex(block: Site[S.Block], buffer: Buffer, writing: bool) -> Staged:
     return _finish(kernel, block, cache, [buffer]), copy
 
 
-def factors(block: S.Block) -> tuple[PrimExpr, PrimExpr] | None:
-    """The two factors of a block that sums their product. Integers are taken before they are widened."""
-    found = reduction_of(block)
-    if found is None or len(found.values) != 1 or not isinstance(found.results[0], E.Add):
-        return None
-    term = found.values[0]
-    if not isinstance(term, E.Mul):
-        return None
-    a, b = (
-        x.value if isinstance(x, E.Cast) and x.dtype.is_int and x.value.dtype.is_int else x
-        for x in (term.a, term.b)
-    )
-    return a, b
+def _factors(block: Site[S.Block], operands: bool) -> tuple[PrimExpr, Sequence[PrimExpr]]:
+    """The term of a reduction, and the parts of it that `stage_factor` counts."""
+    if operands:
+        if (contraction := contraction_of(block.stmt)) is None:
+            raise ScheduleError(f"{block.name} is not a contraction")
+        return contraction.term, contraction.operands
+    match reduction_of(block.stmt):
+        case Reduction(results=(E.Add(),), values=(E.Mul() as term,)):
+            return term, [narrow(term.a), narrow(term.b)]
+    raise ScheduleError(f"{block.name} is not a sum of products of two factors, 0 and 1")
 
 
-def stage_factor(block: Site[S.Block], index: int) -> Staged:
+def stage_factor(block: Site[S.Block], index: int, operand: bool) -> Staged:
     require_pure(block)
-    stmt = block.stmt
-    pair, found = factors(stmt), reduction_of(stmt)
-    if pair is None or found is None or index not in (0, 1):
-        raise ScheduleError(f"{block.name} is not a sum of products of two factors, 0 and 1")
-    factor, loops = pair[index], _own_loops(block)
+    stmt, found = block.stmt, reduction_of(block.stmt)
+    term, factors = _factors(block, operand)
+    if found is None or index not in range(len(factors)):
+        raise ScheduleError(f"the factors of {block.name} are numbered from 0 to {len(factors) - 1}")
+    factor, loops = factors[index], _own_loops(block)
     old = [axis for axis in stmt.axes if axis.var in set(find(factor, Var))]
     axes = new_axes([axis.stop for axis in old])
     source = next((load.buffer.name for load in find(factor, E.BufferLoad)), stmt.name_hint)
     cache = Buffer(f"{source}_staged", _extents(block, [axis.stop for axis in old]), factor.dtype)
-    value = substitute(factor, {a.var: b.var for a, b in zip(old, axes, strict=True)})
-    copy = stage(cache.name, axes, cache[tuple(axis.var for axis in axes)], value)
-    term: Any = found.values[0]
-    sides = [term.a, term.b]
-    sides[index] = substitute(sides[index], {factor: cache[tuple(axis.var for axis in old)]})
-    body = S.seq(
-        None if stmt.init is None else S.Init(stmt.init), found.update(found.places, [E.Mul(*sides)])
+    outside = walk(term, lambda item: item not in set(factors))
+    is_guarded = any(
+        isinstance(item, E.Select | E.And | E.Or) and item not in set(factors) for item in outside
     )
+    value = _in_bounds(factor, with_ranges(block.scope.inside, stmt.axes)) if is_guarded else factor
+    value = substitute(value, {a.var: b.var for a, b in zip(old, axes, strict=True)})
+    copy = stage(cache.name, axes, cache[tuple(axis.var for axis in axes)], value)
+    staged = cache[tuple(axis.var for axis in old)]
+    uses_of_it = {item: staged for item in walk(term) if structural_equal(item, factor)}
+    term = substitute(term, {other: other for other in factors} | uses_of_it)
+    body = S.seq(None if stmt.init is None else S.Init(stmt.init), found.update(found.places, [term]))
     nest = S.nest([loop.stmt for loop in loops], with_regions(replace(stmt, body=body)))
     kernel = loops[0].replace(S.seq(nest_over(copy, block.scope.inside, {}), nest))
     return allocate(kernel.block(block.scope.stmt), cache), copy
+
+
+def _in_bounds(expr: PrimExpr, known: Analyzer) -> PrimExpr:
+    """For an expression that leaves its guard behind: a load outside its buffer gives zero."""
+
+    def guarded(item: object) -> PrimExpr | None:
+        if not isinstance(item, E.BufferLoad):
+            return None
+        tests = (
+            ops.all_of(at >= 0, at < size) for at, size in zip(item.indices, item.buffer.shape, strict=True)
+        )
+        return ops.if_then_else(known.simplify(ops.all_of(*tests)), item, ops.const(0, item.dtype))
+
+    return rewrite(expr, guarded)
 
 
 def _extents(block: Site[S.Block], stops: Sequence[E.PrimExpr]) -> tuple[E.PrimExpr, ...]:
@@ -300,7 +315,9 @@ def pad_einsum(block: Site[S.Block], padding: Sequence[int]) -> Kernel:
     loops = _own_loops(block)
     _require_zero_is_harmless(block, grown)
     before, after, pads = [], [], {}
-    for buffer, accesses in footprint(stmt.body, in_domain(stmt, known), block.views).by_buffer.items():
+    for buffer, accesses in footprint(
+        stmt.body, with_ranges(known, stmt.axes), block.views
+    ).by_buffer.items():
         sizes = _indexed_by(buffer, accesses, grown)
         if sizes:
             padded = [rounded[sizes[d].var] if d in sizes else size for d, size in enumerate(buffer.shape)]

@@ -45,10 +45,12 @@ def _body_uses(body: S.Stmt, reads: tuple[BufferRegion, ...], writes: tuple[Buff
     return Uses(tuple(found.reads), tuple(found.writes))
 
 
-def in_domain(block: S.Block, known: Analyzer) -> Analyzer:
-    """With the block's axes free to take any value of their declared ranges."""
-    for axis in block.axes:
-        known = known.enter_range(axis.var, axis.start, axis.stop)
+def with_ranges(known: Analyzer, ranges: Sequence[S.For | S.Axis]) -> Analyzer:
+    """With loops or axes free to take any value. Unlike `enter`, this keeps a variable that has just one."""
+    for item in ranges:
+        known = known.enter_range(
+            item.var if isinstance(item, S.Axis) else item.loop_var, item.start, item.stop
+        )
     return known
 
 
@@ -201,7 +203,7 @@ def covers_axes(
     facts, complete = site.known.implied(block.predicate) if block.predicate is not None else ([], True)
     values = [rename(site.known.assume(block.predicate).poly(axis.value)) for axis in axes]
     spans = {fresh[var]: Extent(*map(rename, span)) for var, span in unknown.items()}
-    known = in_domain(block, known)
+    known = with_ranges(known, block.axes)
     solved = invert(known, values, [Poly.of(axis.var) for axis in axes], spans)
     if solved is None or (not complete and (every or not used.isdisjoint(find(block.predicate, E.Var)))):
         return False

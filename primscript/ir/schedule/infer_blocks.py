@@ -12,6 +12,7 @@ from typing import Any
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.bounds import is_inside
+from primscript.ir.analysis.contraction import unrounded_product
 from primscript.ir.analysis.dependence import carried
 from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.analysis.regions import with_regions
@@ -20,7 +21,7 @@ from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.core.node import find, replace, rewrite, substitute
 from primscript.ir.passes.lower_init import lower_init
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.remove_blocks import remove_blocks
@@ -39,7 +40,7 @@ def infer_blocks(kernel: Kernel, serial: bool) -> Kernel:
     if opaque or root.axes or root.init is not None:
         return kernel
     body = S.map_statements(root.body, _as_serial) if serial else root.body
-    body = S.seq(*(_as_plain(kernel.header, part) for part in S.statements(body)))
+    body = S.seq(*(_as_plain(kernel.header, part) for part in S.statements(rewrite(body, unrounded_product))))
     if not all(standard_nest(part) or not S.bodies(part) for part in S.statements(body)):
         body = _with_private_locals(kernel.header, body)
     return kernel.top.replace(replace(root, body=_scope(body, Analyzer.of(kernel.header), 0)))

@@ -18,7 +18,7 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
-from primscript.ir.schedule.dataflow import Dataflow, covers_axes, extent_of, in_domain, require_pure, uses
+from primscript.ir.schedule.dataflow import Dataflow, covers_axes, extent_of, require_pure, uses, with_ranges
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.placement import (
     require_can_run_earlier,
@@ -64,7 +64,7 @@ def axes_at(block: Site[S.Block], indices: Sequence[PrimExpr]) -> tuple[list[Var
     spans = {axis.var: extent_of(known, axis) for axis in block.stmt.axes}
     if all(var in direct or span.size == 1 for var, span in spans.items()):
         return element, {axis.var: direct.get(axis.var, axis.start) for axis in block.stmt.axes}
-    inside = in_domain(block.stmt, known)
+    inside = with_ranges(known, block.stmt.axes)
     polys = [inside.poly(index) for index in indices]
     fresh = {var: Var(var.name, var.dtype) for var in spans}
     renamed = [inside.substitute(poly, {old: Poly.of(new) for old, new in fresh.items()}) for poly in polys]
@@ -144,7 +144,7 @@ def reverse_compute_inline(block: Site[S.Block]) -> Kernel:
         raise ScheduleError(f"{block.name} reads several elements of `{buffer.name}`")
     _require_all_reached(producer, made, block, loads[0])
     solved = axes_at(block, loads[0].indices)
-    known = in_domain(producer.stmt, block.scope.inside)
+    known = with_ranges(block.scope.inside, producer.stmt.axes)
     reached = [
         _at(test, solved, made.indices)
         for axis in block.stmt.axes
@@ -178,7 +178,7 @@ def _require_all_reached(
     producer: Site[S.Block], made: S.BufferStore, block: Site[S.Block], load: E.BufferLoad
 ) -> None:
     """Each point of the block will run where its element is made, even one that skips the read."""
-    known = in_domain(block.stmt, block.scope.inside)
+    known = with_ranges(block.scope.inside, block.stmt.axes)
     reads = footprint(block.stmt.body, known).by_buffer[made.buffer]
     if any(read.context.certain and not read.context.guards for read in reads):
         return

@@ -17,6 +17,7 @@ from primscript.ir.core.errors import ScheduleError, suggest
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.lower_init import loop_variables
+from primscript.ir.schedule.dataflow import with_ranges
 from primscript.ir.schedule.legality import require_concurrent, require_reorderable, still_concurrent
 from primscript.ir.schedule.site import Kernel, Site, renewed
 
@@ -57,13 +58,6 @@ def rebound(
     if isinstance(stmt, S.SeqStmt) and all(isinstance(part, S.For | S.Block) for part in stmt.seq):
         return S.map_bodies(stmt, lambda part: rebound(part, known, values, guard))
     return S.when(ops.all_of(*ops.conjuncts(guard)), substitute(stmt, values))
-
-
-def with_ranges(known: Analyzer, loops: Sequence[S.For]) -> Analyzer:
-    """Inside the loops. Unlike `enter`, this keeps the variable of a loop that runs once."""
-    for loop in loops:
-        known = known.enter_range(loop.loop_var, loop.start, loop.stop)
-    return known
 
 
 def _outer(site: Site[S.For]) -> Analyzer:

@@ -28,14 +28,13 @@ from primscript.ir.schedule.dataflow import (
     Dataflow,
     covers_axes,
     extent_of,
-    in_domain,
     require_pure,
     uses,
     visits_once,
     why_impure,
+    with_ranges,
 )
 from primscript.ir.schedule.legality import still_concurrent
-from primscript.ir.schedule.loops import with_ranges
 from primscript.ir.schedule.site import Kernel, Site, common_site, insert, position
 
 Spans = dict[Var, Extent]
@@ -287,7 +286,7 @@ def _sharing_threads(loop: Site[S.For], buffer: Buffer) -> list[Var]:
 
 def _own_accesses(block: Site[S.Block], buffer: Buffer, writing: bool) -> list[Access]:
     """The block's reads or writes of a buffer, in terms of its axes."""
-    found = footprint(block.stmt.body, in_domain(block.stmt, block.scope.inside), block.views)
+    found = footprint(block.stmt.body, with_ranges(block.scope.inside, block.stmt.axes), block.views)
     return [access for access in found.by_buffer[buffer] if access.is_write == writing]
 
 

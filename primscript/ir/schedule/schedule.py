@@ -242,9 +242,13 @@ class Schedule(State):
         return made
 
     @step
-    def stage_factor(self, block: Block, index: int) -> BlockRV:
-        """Compute factor 0 or 1 of a sum of products in a new block, indexed by the axes that it uses."""
-        made: BlockRV = self._commit(*caching.stage_factor(self._inner_block(block), self._number(index)))
+    def stage_factor(self, block: Block, index: int, operand: bool = False) -> BlockRV:
+        """Compute factor 0 or 1 of a sum of products in a new block, indexed by the axes that it uses.
+
+        With `operand`, the block may be any contraction, and `index` counts its operands.
+        """
+        site = self._inner_block(block)
+        made: BlockRV = self._commit(*caching.stage_factor(site, self._number(index), bool(operand)))
         return made
 
     @step

@@ -6,7 +6,7 @@ from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import agreed_loops, pairs
-from primscript.ir.analysis.reduction import plain_stores, reduction_of
+from primscript.ir.analysis.reduction import is_accumulation, plain_stores, reduction_of
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
@@ -53,20 +53,14 @@ def _merged_inits(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
     done: list[S.Stmt] = []
     for stmt in parts:
         block = standard_nest(stmt)
-        if block is None or block.init is not None or not _is_accumulation(block):
+        reduces = block is not None and any(axis.kind == "reduce" for axis in block.axes)
+        if block is None or block.init is not None or not (reduces and is_accumulation(block)):
             done.append(stmt)
         elif (merged := _take_init(block, done)) is not None:
             done.append(substitute(stmt, {block: merged}))
         else:
             done += _accumulated_apart(stmt, block, known)
     return done
-
-
-def _is_accumulation(block: S.Block) -> bool:
-    """Whether it has reduce axes, and stays on the same elements while they run. A histogram does not."""
-    reducing = {axis.var for axis in block.axes if axis.kind == "reduce"}
-    places = tuple(store.indices for store in plain_stores(block.body) or ())
-    return bool(reducing) and reducing.isdisjoint(find(places, E.Var))
 
 
 def _take_init(block: S.Block, earlier: list[S.Stmt]) -> S.Block | None:

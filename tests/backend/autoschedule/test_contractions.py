@@ -1,0 +1,122 @@
+"""A contraction gets its tiles on every target, however its term is spelled."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import primscript
+from primscript.backend.autoschedule import notes
+from primscript.ir.core.expr import Mul
+from primscript.ir.core.node import find
+from tests.support.gpu import assert_same, open_gpu, run_on
+from tests.support.scripts import parse
+
+M, N, K = 37, 37, 40
+I, J, P = np.ogrid[:M, :N, :K]
+
+# Each update, and its result from `a`, which is A[i, k], `b`, which is B[j, k], and the whole arrays.
+UPDATES = {
+    "C[i, j] += A[i, k] * B[j, k] * 1.5": lambda a, b, A, B: (a * b * 1.5).sum(2),
+    "C[i, j] -= A[i, k] * B[j, k]": lambda a, b, A, B: -(a * b).sum(2),
+    "C[i, j] += A[i, k] * A[j, k]": lambda a, b, A, B: A @ A.T,
+    "C[i, j] += (A[i, k] - B[i, 0]) * (A[j, k] - B[j, 0])": lambda a, b, A, B: (
+        (A - B[:, :1]) @ (A - B[:, :1]).T
+    ),
+    "C[i, j] += A[i, k] * B[j, k] + B[i, k] * A[j, k]": lambda a, b, A, B: A @ B.T + B @ A.T,
+    "C[i, j] += abs(A[i, k] - B[j, k])": lambda a, b, A, B: abs(a - b).sum(2),
+    "C[i, j] += (A[i, k] - B[j, k]) ** 2": lambda a, b, A, B: ((a - b) ** 2).sum(2),
+    "C[i, j] = min(C[i, j], A[i, k] + B[j, k])": lambda a, b, A, B: (a + b).min(2, initial=0),
+    "C[i, j] += T.float32(T.int32(A[i, k]) * T.int32(B[j, k]))": lambda a, b, A, B: A @ B.T,
+    "C[i, j] += A[i, k] * B[j, k] if k <= i + j else 0.0": lambda a, b, A, B: (a * b * (P <= I + J)).sum(2),
+}
+
+
+def contraction(update, dtype="float32"):
+    body = f"for i, j in T.grid({M}, {N}):\n    C[i, j] = 0.0\n    for k in range({K}):\n        {update}"
+    return parse(
+        body,
+        f"A: T.Buffer(({M}, {K}), {dtype!r}), B: T.Buffer(({N}, {K}), {dtype!r}), C: T.Buffer(({M}, {N}))",
+    )
+
+
+def whole_numbers(*shapes, dtype="float32"):
+    """Their sums are exact in any order."""
+    draw = np.random.default_rng(0)
+    return [draw.integers(-4, 5, shape).astype(dtype) for shape in shapes]
+
+
+def explained(func, target="llvm"):
+    with notes.listening() as taken:
+        scheduled = primscript.autoschedule(func, target)
+    return scheduled, "\n".join(note.text for note in taken)
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_a_register_tile(update):
+    scheduled, said = explained(contraction(update))
+    assert "register tile of" in said and "`i`" in said and "`j`" in said
+    A, B, C = whole_numbers((M, K), (N, K), (M, N))
+    primscript.compile(scheduled)(A, B, C)
+    np.testing.assert_array_equal(C, UPDATES[update](A[:, None], B[None], A, B))
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_tiles_in_shared_memory(update):
+    assert "over `i` and `j` and `k`, in shared memory" in explained(contraction(update), "cuda")[1]
+
+
+@pytest.mark.parametrize("update", [*UPDATES][2:5] + [*UPDATES][7:8])
+def test_results_on_a_gpu(update, monkeypatch):
+    device, (A, B, C) = open_gpu("opencl", monkeypatch), whole_numbers((M, K), (N, K), (M, N))
+    got = run_on(device, primscript.compile(contraction(update), "opencl"), [A, B, C])
+    assert_same(got, (None, [A, B, UPDATES[update](A[:, None], B[None], A, B)]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_operands_are_widened_before_their_product(dtype):
+    scheduled, said = explained(contraction("C[i, j] += A[i, k] * B[j, k]", np.dtype(dtype).name))
+    assert "register tile of" in said and all(product.dtype.bits > 16 for product in find(scheduled, Mul))
+    A, B = whole_numbers((M, K), (N, K), dtype=dtype)
+    primscript.compile(scheduled)(A, B, C := np.empty((M, N), "float32"))
+    np.testing.assert_array_equal(C, A.astype("f4") @ B.astype("f4").T)
+
+
+def test_a_staged_operand_does_not_read_where_its_guard_forbade():
+    scheduled, said = explained(contraction("C[i, j] += A[i, k - 3] * B[j, k - 3] if k >= 3 else 0.0"))
+    A, B, C = whole_numbers((M, K), (N, K), (M, N))
+    primscript.compile(scheduled, checked=True)(A, B, C)
+    assert "is packed" in said
+    np.testing.assert_array_equal(C, A[:, :-3] @ B[:, :-3].T)
+
+
+@pytest.mark.parametrize("rows", [f"reversed(range({M}))", f"range({M - 1}, 4, -1)", f"range(5, {M})"])
+@pytest.mark.parametrize("columns", [1, N])
+def test_results_that_are_stored_backwards_or_at_an_offset(rows, columns):
+    body = f"""
+    for i in {rows}:
+        for j in range({columns}):
+            C[i, j] = 0.0
+            for k in range({K}):
+                C[i, j] += A[k, i] * B[j, k]
+    """
+    func = parse(body, f"A: T.Buffer(({K}, {M})), B: T.Buffer(({N}, {K})), C: T.Buffer(({M}, {N}))")
+    scheduled, said = explained(func)
+    A, B, C = whole_numbers((K, M), (N, K), (M, N))
+    primscript.compile(scheduled)(A, B, C)
+    np.testing.assert_array_equal(C[5:, :columns], (A.T @ B.T)[5:, :columns])
+    assert columns == 1 or "register tile of" in said
+
+
+@pytest.mark.parametrize("target", ["llvm", "cuda"])
+def test_a_reduction_whose_order_decides_ties_is_not_regrouped(target):
+    def combine(x, y):
+        return tuple(primscript.tir.Select(x[1] >= y[1], a, b) for a, b in zip(x, y, strict=True))
+
+    te = primscript.te
+    argmax = te.comm_reducer(combine, lambda at, key: (primscript.tir.const(-1, at), te.min_value(key)))
+    X, k = te.placeholder((2, 100_000), name="X"), te.reduce_axis((0, 100_000), name="k")
+    at, key = te.compute((2,), lambda i: argmax((k.var, X[i, k]), axis=k), name="best")
+    assert (
+        "for k in range(100000)"
+        in primscript.autoschedule(te.create_prim_func([X, at, key]), target).script()
+    )
