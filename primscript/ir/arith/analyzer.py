@@ -55,6 +55,9 @@ class Analyzer(Prover):
     def _forget(self) -> None:
         super()._forget()
         self._polys: dict[PrimExpr, Poly] = {}
+        self._exact: dict[PrimExpr, Poly] = {}
+        self._simplified: dict[PrimExpr, PrimExpr] = {}
+        self._loops: dict[tuple[Var, PrimExpr, PrimExpr], Analyzer] = {}
         self._implied: dict[tuple[PrimExpr, bool], tuple[list[Poly], bool]] = {}
 
     def _branch(self) -> Self:
@@ -70,9 +73,12 @@ class Analyzer(Prover):
     def enter(self, scope: For | Block) -> Analyzer:
         """Inside a loop or a block. Axes, and the index of a loop that runs once, stand for their values."""
         if isinstance(scope, For):
-            inside = self.enter_range(scope.loop_var, scope.start, scope.stop)
-            low, high = inside.ranges.get(leaf(scope.loop_var), (ZERO, ONE))
-            return inside._with_values({scope.loop_var: low}) if low == high else inside
+            header = scope.loop_var, scope.start, scope.stop
+            if header not in self._loops:
+                inside = self.enter_range(*header)
+                low, high = inside.ranges.get(leaf(scope.loop_var), (ZERO, ONE))
+                self._loops[header] = inside._with_values({scope.loop_var: low}) if low == high else inside
+            return self._loops[header]
         inside = self.assume(scope.predicate)
         return inside._with_values({axis.var: inside._named(axis.var, axis.value) for axis in scope.axes})
 
@@ -188,8 +194,12 @@ class Analyzer(Prover):
 
     def exact(self, expr: PrimExpr) -> Poly:
         """The value of an integer expression, which stays opaque if it could wrap."""
-        poly = self.poly(expr)
-        return poly if isinstance(expr, E.IntImm) or self.fits(poly, expr.dtype) else self._opaque(expr)
+        if isinstance(expr, E.IntImm):
+            return Poly.of(expr.value)
+        if expr not in self._exact:
+            poly = self.poly(expr)
+            self._exact[expr] = poly if self.fits(poly, expr.dtype) else self._opaque(expr)
+        return self._exact[expr]
 
     def _opaque(self, expr: PrimExpr) -> Poly:
         atom = leaf(expr)
@@ -387,8 +397,13 @@ class Analyzer(Prover):
 
     def simplify(self, expr: PrimExpr) -> PrimExpr:
         """A simpler index or condition. Anything else comes back as it is."""
-        if isinstance(expr, E.IntImm) or not (is_index(expr) or expr.dtype == BOOL) or has_effects(expr):
+        if isinstance(expr, E.IntImm) or not (is_index(expr) or expr.dtype == BOOL):
             return expr
+        if expr not in self._simplified:
+            self._simplified[expr] = expr if has_effects(expr) else self._simplest(expr)
+        return self._simplified[expr]
+
+    def _simplest(self, expr: PrimExpr) -> PrimExpr:
         return self.poly(expr).to_expr(expr.dtype) if is_index(expr) else self._condition(expr, _MOST_HEIGHT)
 
     def _condition(self, test: PrimExpr, depth: int) -> PrimExpr:

@@ -94,10 +94,11 @@ def compound(op: Op, a: Poly, b: Poly) -> Poly:
 class Poly:
     """A sum of terms, each an integer times a product of atoms."""
 
-    __slots__ = ("_hash", "_vars", "terms")
+    __slots__ = ("_atoms", "_hash", "_vars", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        self._atoms: tuple[Atom, ...] | None = None
         self._hash: int | None = None
         self._vars: frozenset[Var] | None = None
 
@@ -130,6 +131,8 @@ class Poly:
         return self._hash
 
     def __add__(self, other: Poly | int, sign: int = 1) -> Poly:
+        if not (other.terms if isinstance(other, Poly) else other):
+            return self
         terms = self.terms.copy()
         for monomial, coefficient in other.terms.items() if isinstance(other, Poly) else (((), other),):
             if total := terms.get(monomial, 0) + sign * coefficient:
@@ -140,6 +143,8 @@ class Poly:
 
     def __mul__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
+            if other == 1:
+                return self
             return Poly({monomial: c * other for monomial, c in self.terms.items()} if other else {})
         if other.constant is not None:
             return self * other.offset
@@ -176,8 +181,10 @@ class Poly:
         return None
 
     @property
-    def atoms(self) -> list[Atom]:
-        return list(dict.fromkeys(atom for monomial in self.terms for atom in monomial))
+    def atoms(self) -> tuple[Atom, ...]:
+        if self._atoms is None:
+            self._atoms = tuple(dict.fromkeys(itertools.chain.from_iterable(self.terms)))
+        return self._atoms
 
     @property
     def vars(self) -> frozenset[Var]:
@@ -187,11 +194,11 @@ class Poly:
 
     @property
     def volatile(self) -> bool:
-        return any(atom.volatile for monomial in self.terms for atom in monomial)
+        return any(atom.volatile for atom in self.atoms)
 
     @property
     def height(self) -> int:
-        return max([0, *[atom.height for monomial in self.terms for atom in monomial]])
+        return max([atom.height for atom in self.atoms], default=0)
 
     def factor(self, atom: Atom) -> tuple[Poly, Poly]:
         """`(coefficient, rest)` such that this is `coefficient * atom + rest`."""

@@ -175,19 +175,18 @@ def post_order(root: Node, enter: Callable[[Node], bool] | None = None) -> list[
     """Each distinct node under `root`, children first."""
     order: list[Node] = []
     seen: set[int] = set()
-    stack = [(root, False)]
+    stack = [(root, iter((root,)))]  # each open node, with its children that are still to visit
     while stack:
-        item, finished = stack.pop()
-        if finished:
-            order.append(item)
-        elif id(item) not in seen:
-            seen.add(id(item))
-            if item.plan.children and (enter is None or enter(item)):
-                stack.append((item, True))
-                stack += [(child, False) for child in reversed(children(item))]
-            else:
+        for item in stack[-1][1]:
+            if id(item) not in seen:
+                seen.add(id(item))
+                if item.plan.children and (enter is None or enter(item)):
+                    stack.append((item, iter(children(item))))
+                    break
                 order.append(item)
-    return order
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]
 
 
 def map_children(item: N, change: Callable[[Any], Any], references: bool = False) -> N:
@@ -231,12 +230,18 @@ def rewrite(
     def current(item: Node) -> Node:
         return done.get(id(item), item)
 
-    for item in post_order(root, lambda n: id(n) not in done and (enter is None or enter(n))):
+    def is_open(item: Node) -> bool:
+        return id(item) not in done and (enter is None or enter(item))
+
+    for item in post_order(root, is_open if done else enter):
         if id(item) not in done:
-            rebuilt = map_children(item, current, references=True)
+            may_change = done and (item.plan.children or item.plan.references)
+            rebuilt = map_children(item, current, references=True) if may_change else item
             result = rule(rebuilt) if rule else None
-            done[id(item)] = rebuilt if result is None else result
-    return cast(N, done[id(root)])
+            result = rebuilt if result is None else result
+            if result is not item:
+                done[id(item)] = result
+    return cast(N, current(root))
 
 
 def substitute(root: N, mapping: Mapping[Any, Any]) -> N:

@@ -359,6 +359,9 @@ class Block(Stmt):
         return {axis.var: axis.value for axis in self.axes}
 
 
+_WithBody = For | While | Block | Init | AttrStmt  # building a union costs more than the test
+
+
 def bodies(stmt: Stmt) -> tuple[Stmt, ...]:
     """The statements directly inside one."""
     if isinstance(stmt, SeqStmt):
@@ -366,7 +369,7 @@ def bodies(stmt: Stmt) -> tuple[Stmt, ...]:
     if isinstance(stmt, IfThenElse):
         taken = tuple(branch.body for branch in stmt.branches)
         return taken if stmt.else_case is None else (*taken, stmt.else_case)
-    return (stmt.body,) if isinstance(stmt, For | While | Block | Init | AttrStmt) else ()
+    return (stmt.body,) if isinstance(stmt, _WithBody) else ()
 
 
 def walk_statements(root: Stmt) -> Iterator[Stmt]:

@@ -24,12 +24,13 @@ from primscript.ir.passes.walker import Walker
 _TYPICAL_SIZE, _TYPICAL_RADIUS = 4096, 4
 _LONGEST_WINDOW = 32
 _MIDDLE = (1 / 3, 2 / 3)  # the part of a loop that an interior must cover
+_Turning = E.Compare | E.Min | E.Max | E.FloorMod | E.Mod
 
 
 def _may_turn(item: Node) -> bool:
     if isinstance(item, E.Call):
         return item.op == "abs" and is_index(item)
-    return isinstance(item, E.Compare | E.Min | E.Max | E.FloorMod | E.Mod) and is_index(item.a)
+    return isinstance(item, _Turning) and is_index(item.a)
 
 
 class Interior(Walker):

@@ -33,12 +33,14 @@ class Simplifier(Walker):
         chooses = bool(find(expr, E.Select))
 
         def rule(item: Any) -> Node:
+            if not item.plan.children:
+                return item  # type: ignore[no-any-return]
             if isinstance(item, E.Select):
                 return _choose(item, known, risky)
             if isinstance(item, E.Call) and item.op == "check_index" and _passes(known, *item.args[:2]):
                 return item.args[0]
             # Asked first, because simplified indices are new nodes that `risky` has not seen.
-            inherits = not risky.isdisjoint(children(item))
+            inherits = bool(risky) and not risky.isdisjoint(children(item))
             if isinstance(item, E.BufferLoad | E.Address | E.Atomic):
                 item = replace(item, indices=self.indices(item.indices, known))
             elif isinstance(item, E.Let):  # inlining may have left two with one variable, and so one body

@@ -27,7 +27,7 @@ from primscript.ir.core.dtype import INT64, DType
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.interior import Interior
 from primscript.ir.passes.simplify import Simplifier
 from primscript.ir.passes.walker import Walker
@@ -232,6 +232,8 @@ class _Versioner(Walker):
         if not isinstance(stmt, S.For):
             return _merged(super().statement(stmt, known))
         if not any(loop.kind in _LANE_KINDS for loop in S.find_statements(stmt, S.For)):
+            return stmt
+        if not any(isinstance(item, E.Compare) for item in walk(stmt)):
             return stmt
         return self.versions(stmt, known) or super().statement(stmt, known)
 
