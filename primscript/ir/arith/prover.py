@@ -180,6 +180,7 @@ class Prover:
             yield rest + scale * self.ranges[atom][not rising]
         elif atom.op == ("max" if rising else "min"):
             yield from (rest + scale * side for side in (atom.a, atom.b))
+            yield rest * 2 + scale * (atom.a + atom.b)  # their mean, which bounds a reflection
         elif atom.op == "div" and self.interval(atom.b)[0] > 0:
             yield (rest + 1) * atom.b - 1 + scale * (atom.a - atom.b + 1 if rising else atom.a)
         elif atom.op == "mod" and not rising and self.interval(atom.b)[0] > 0:

@@ -47,6 +47,9 @@ def _atom_bound(known: Analyzer, atom: Atom, moving: Collection[Var], upper: boo
     if atom.op in ("min", "max"):
         a, b = _bound(known, atom.a, moving, upper), _bound(known, atom.b, moving, upper)
         if a is not None and b is not None:
+            total = atom.a + atom.b
+            if upper == (atom.op == "min") and total.vars.isdisjoint(moving) and not total.volatile:
+                a = known.apply(atom.op, a, known.div(total, Poly.of(2)))  # where a reflection turns
             return known.apply(atom.op, a, b)
     elif atom.height and atom.b.vars.isdisjoint(moving) and not atom.b.volatile and known.positive(atom.b):
         inner = sweep(known, atom.a, moving)

@@ -7,26 +7,30 @@ B[j] = A[k]
 
 from __future__ import annotations
 
-from primscript.ir.arith import Analyzer
+import math
+
+from primscript.ir.arith import Analyzer, Poly
+from primscript.ir.arith.analyzer import is_index
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import children, find, post_order, replace, rewrite, walk
+from primscript.ir.core.node import Node, children, find, post_order, replace, rewrite, walk
 from primscript.ir.passes.walker import Walker
 
+_HUGE = 1 << 28
 _MOST_NODES = 160  # of a value written out in full; each adjustment can triple it
 
 
 def propagate_locals(func: PrimFunc) -> PrimFunc:
     allocated = (stmt.buffer for stmt in S.find_statements(func.body, S.Allocate))
     locals_ = {buffer for buffer in allocated if buffer.is_scalar and buffer.dtype in ("int32", "int64")}
-    if not locals_:
+    if not locals_ and not any(map(is_index, find(func.body, E.Select))):
         return func
     locals_ -= {item.buffer for item in walk(func.body) if isinstance(item, E.Address | E.Atomic)}
-    body = _Propagator(locals_).run(func).body
+    body = _Propagator(locals_, find(tuple(func.buffers), E.Var)).run(func).body
     dead = locals_ - {load.buffer for load in find(body, E.BufferLoad)}
     dead -= {s.buffer for s in S.find_statements(body, S.BufferStore) if s.buffer in dead and has_effects(s)}
 
@@ -39,12 +43,18 @@ def propagate_locals(func: PrimFunc) -> PrimFunc:
 
 
 class _Propagator(Walker):
-    def __init__(self, locals_: set[Buffer]) -> None:
+    def __init__(self, locals_: set[Buffer], sizes: list[E.Var]) -> None:
+        self.usual_sizes = [_HUGE - Poly.of(size) for size in sizes]
         self.locals = locals_
         self.values: dict[Buffer, E.PrimExpr] = {}
 
     def expression(self, expr: E.PrimExpr, known: Analyzer) -> E.PrimExpr:
-        return rewrite(expr, lambda n: self.values.get(n.buffer) if isinstance(n, E.BufferLoad) else None)
+        def rule(item: Node) -> E.PrimExpr | None:
+            if isinstance(item, E.Select) and is_index(item) and not is_volatile(item):
+                return _either(known, item.condition, item.true_value, item.false_value)
+            return self.values.get(item.buffer) if isinstance(item, E.BufferLoad) else None
+
+        return rewrite(expr, rule)
 
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
         if isinstance(stmt, S.IfThenElse):
@@ -52,13 +62,21 @@ class _Propagator(Walker):
         if isinstance(stmt, S.SeqStmt) or not S.bodies(stmt):
             result = super().statement(stmt, known)
             if isinstance(result, S.BufferStore) and result.buffer in self.locals:
-                self.note(result.buffer, result.value if result.predicate is None else None)
+                is_plain = result.predicate is None and not self.may_wrap(known, result.value)
+                self.note(result.buffer, result.value if is_plain else None)
             return result
         stored = {store.buffer for store in S.find_statements(stmt, S.BufferStore)}
         steady = {buffer: value for buffer, value in self.values.items() if buffer not in stored}
         self.values = {} if isinstance(stmt, S.Block) else dict(steady)
         result, self.values = super().statement(stmt, known), steady
         return result
+
+    def may_wrap(self, known: Analyzer, value: E.PrimExpr) -> bool:
+        """Whether it overflows at usual sizes, as a hash does. The analyzer would take it not to."""
+        poly = known.exact(value)
+        if value.dtype != "int32" or all(map(math.isfinite, known.interval(poly))):
+            return False
+        return not known.with_facts(*self.usual_sizes).within(poly + (1 << 31), Poly.of(1 << 32))
 
     def note(self, buffer: Buffer, value: E.PrimExpr | None) -> None:
         if value is None or is_volatile(value) or _size(value) > _MOST_NODES:

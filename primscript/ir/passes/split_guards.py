@@ -18,6 +18,7 @@ from collections.abc import Collection
 from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer, Poly
+from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import as_condition, sides
 from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
@@ -27,7 +28,7 @@ from primscript.ir.core.dtype import INT64, DType
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute, walk
+from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
 from primscript.ir.passes.interior import Interior
 from primscript.ir.passes.simplify import Simplifier
 from primscript.ir.passes.walker import Walker
@@ -126,10 +127,16 @@ class _Partitioner(Walker):
         if not isinstance(stmt, S.For):
             return super().statement(stmt, known)
         rest = self.partitioned(stmt, known)
-        return rest or (stmt if stmt.kind == S.ForKind.VECTORIZED else super().statement(stmt, known))
+        if rest is not None:
+            return _Unwrapper().statement(rest, known)
+        return stmt if stmt.kind == S.ForKind.VECTORIZED else super().statement(stmt, known)
 
     def partitioned(self, loop: S.For, known: Analyzer) -> S.Stmt | None:
-        if loop.kind == S.ForKind.UNROLLED or jumps_out(loop.body) or is_volatile((loop.start, loop.stop)):
+        if (
+            loop.kind == S.ForKind.UNROLLED
+            or jumps_out(loop.body, S.Break)
+            or is_volatile((loop.start, loop.stop))
+        ):
             return None
         interior, inside = Interior(loop, known), known.enter(loop)
         if interior.facts and (limits := _strongest(known, interior.limits())):
@@ -147,6 +154,21 @@ class _Partitioner(Walker):
         fast = self.statement(Simplifier().statement(loop.body, within), within)
         slow = _serial(loop.body, (S.ForKind.UNROLLED,)) if interior.straightens else loop.body
         return replace(loop, body=S.when(_all_hold(facts), fast, slow))
+
+
+class _Unwrapper(Walker):
+    """Spares the division of a remainder that wraps at most once."""
+
+    def expression(self, expr: E.PrimExpr, known: Analyzer) -> E.PrimExpr:
+        def rule(item: Node) -> E.PrimExpr | None:
+            if not isinstance(item, E.FloorMod) or not is_index(item) or is_volatile(item):
+                return None
+            a, b = item.a, item.b
+            if not known.within(known.exact(a) + known.exact(b), known.exact(b) * 3):
+                return None
+            return ops.select(a < 0, a + b, ops.select(a >= b, a - b, a))
+
+        return rewrite(expr, rule)
 
 
 def _in_three(loop: S.For, known: Analyzer, facts: list[Poly], straightens: bool) -> S.Stmt | None:

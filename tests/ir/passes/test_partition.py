@@ -23,6 +23,7 @@ BORDERS = {
     "local wrap": "a = j + d\nif a < 0: a = n - 1\nelif a >= n: a = 0\nU[l] += X[i, a]",
     "guard": "if 0 <= j + d < n: U[l] += X[i, j + d]",
     "select": "U[l] += 7 if j + d < 0 or j + d >= n else X[i, j + d]",
+    "continue": "if j + d < 0 or j + d >= n: continue\nU[l] += X[i, j + d]",
     "ends": "if j == 0 or j == n - 1: U[l] += 1\nelse: U[l] += X[i, j - 1] - X[i, j + 1] * d",
 }
 ROW = """
@@ -70,7 +71,7 @@ def test_the_interior_loads_whole_vectors(number, border, kind):
         assert any(load.predicate is None for load in whole), window
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(20))
 def test_borders_keep_their_result(seed):
     rng = random.Random(seed)
     kind = rng.choice(["T.vectorized", "strips", "range", "T.parallel"])
@@ -138,3 +139,20 @@ def test_a_ragged_chunk_has_no_border():
                 G[i, j] += A[chunk]
     """
     assert_structural_equal(split_guards(parse(body)), parse(body))
+
+
+def test_a_local_that_hashes_a_size_still_wraps():
+    body = "for i in range(n):\n    h = i * 31\n    h = h * 16000\n    if h < 0: h = -1\n    Y[i] = h"
+    y = np.zeros(5000, "int32")
+    primscript.compile(parse(body, 'Y: T.Buffer((n,), "int32")', SIZES["int32"]))(y)
+    np.testing.assert_array_equal(y, np.maximum(np.arange(5000, dtype="int32") * 496000, -1))
+
+
+@pytest.mark.parametrize(
+    "index", ["min(abs(i + d), 2 * n - 2 - abs(i + d))", "a if a < n else 2 * n - 2 - a"]
+)
+def test_one_test_of_the_size_covers_a_reflection(index):
+    body = f"for i in range(n):\n  for d in range(-1, 2):\n    a = abs(i + d)\n    Y[i] += X[{index}]"
+    lowered = primscript.lower(parse(body, "X: T.Buffer((n,)), Y: T.Buffer((n,))", SIZES["int64"]))["main"]
+    usual = lowered.body.seq[-1].then_case
+    assert not any(call.op == "check_index" for call in find(usual, E.Call))
