@@ -6,6 +6,7 @@ import dataclasses
 
 from primscript.backend.autoschedule import products
 from primscript.backend.autoschedule.inlining import inline_elementwise, only_moves
+from primscript.backend.autoschedule.narrow_sums import layout_of, schedule_narrow_sum
 from primscript.backend.autoschedule.nest import Nest, free_nests
 from primscript.backend.autoschedule.product_tiling import ProductTiler
 from primscript.backend.autoschedule.steps import Unsuitable, attempt, kernel_of, succeeds
@@ -85,6 +86,8 @@ def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit 
     tile = products.choose_tile(nest, tiler.machine, tiler.choices) if products.is_contraction(nest) else None
     if tile is None and (products.turn_small_factor(nest) or nest.vector_axis not in set(nest.spatial)):
         return None
+    if tile is None and layout_of(tiler, nest):
+        return None
     result = nest.stores[0]
     if not all(isinstance(index, Var) and index in nest.extents for index in result.indices or ()):
         sch.reindex(nest.handle, ("write", 0))  # so that the accumulators are indexed by axes alone
@@ -125,7 +128,8 @@ def _tile(tiler: Tiler, unit: Unit, loops: Loops, packer: Tiler | None = None) -
     elif unit.summed is not None:
         tiler.window(unit, loops)
     elif unit.nest.reduce:
-        tiler.row_reduction(unit, loops)
+        if not schedule_narrow_sum(tiler, unit, loops):
+            tiler.row_reduction(unit, loops)
     else:
         tiler.elementwise(unit, loops)
 

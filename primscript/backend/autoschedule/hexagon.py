@@ -13,9 +13,10 @@ from primscript.backend.autoschedule.memory import takes_too_much_memory
 from primscript.backend.autoschedule.nest import Nest, free_nests
 from primscript.backend.autoschedule.products import is_contraction
 from primscript.backend.autoschedule.steps import attempt, kernel_of
-from primscript.backend.autoschedule.vrmpy import BYTES, DEPTH, LANES, vrmpy
+from primscript.backend.autoschedule.vrmpy import register, row_for
 from primscript.backend.targets import Record
 from primscript.backend.targets.hexagon import HVX_BYTES
+from primscript.backend.targets.instructions import Instruction
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.dtype import INT32
@@ -37,9 +38,9 @@ def schedule_hexagon(func: PrimFunc, record: Record, choices: Choices) -> PrimFu
     if len(free_nests(sch, root)) == len(sch.get_child_blocks(root)):
         inline_elementwise(sch, root, is_contraction)
     for nest in free_nests(sch, root):
-        if _choose_axes(nest):
+        if _choose_axes(nest, record.instructions):
             with attempt(sch, nest.block, "`vrmpy`"):
-                _tensorize(sch, nest.handle)
+                _tensorize(sch, nest.handle, record.instructions)
         elif nest.contraction:
             notes.refused(
                 nest.block, f"no `vrmpy`: it sums products of bytes in int32, for {_ROWS} rows or more"
@@ -98,9 +99,10 @@ class _Dot(NamedTuple):
     lanes: E.Var
     depth: E.Var
     wide_first: bool
+    row: Instruction
 
 
-def _choose_axes(nest: Nest) -> _Dot | None:
+def _choose_axes(nest: Nest, rows: Sequence[Instruction]) -> _Dot | None:
     """None unless the nest is a contraction that `vrmpy` can do."""
     match nest.contraction and nest.block.update:
         case S.BufferStore(
@@ -108,7 +110,7 @@ def _choose_axes(nest: Nest) -> _Dot | None:
                 a=E.BufferLoad() as result,
                 b=E.Mul(a=E.Cast(value=E.BufferLoad() as x), b=E.Cast(value=E.BufferLoad() as y)),
             )
-        ) if result.dtype == INT32 and x.dtype in BYTES and y.dtype in BYTES and nest.contraction:
+        ) if result.dtype == INT32 and (row := row_for(rows, x.dtype, y.dtype)) and nest.contraction:
             first, second = (side.own for side in nest.contraction.sides)
         case _:
             return None
@@ -123,30 +125,28 @@ def _choose_axes(nest: Nest) -> _Dot | None:
     }
     if not depths or not reused:
         return None
-    lanes = max((a for a in reversed(nest.extents) if a in reused), key=lambda a: min(nest.size(a), LANES))
-    depth = max(reversed(depths), key=lambda axis: min(nest.size(axis), 4 * DEPTH))
-    return (
-        _Dot(result, y, x, lanes, depth, True)
-        if lanes in set(first)
-        else _Dot(result, x, y, lanes, depth, False)
-    )
+    lanes = max((a for a in reversed(nest.extents) if a in reused), key=lambda a: min(nest.size(a), row.n))
+    depth = max(reversed(depths), key=lambda axis: min(nest.size(axis), 4 * row.k))
+    narrow, wide = (y, x) if lanes in set(first) else (x, y)
+    chosen = row_for(rows, narrow.dtype, wide.dtype)
+    return chosen and _Dot(result, narrow, wide, lanes, depth, wide is x, chosen)
 
 
-def _dot(sch: Schedule, block: BlockRV) -> _Dot:
-    found = _choose_axes(Nest(sch, block))
+def _dot(sch: Schedule, block: BlockRV, instructions: Sequence[Instruction]) -> _Dot:
+    found = _choose_axes(Nest(sch, block), instructions)
     assert found is not None
     return found
 
 
-def _tensorize(sch: Schedule, block: BlockRV) -> None:
-    copy_out = _stage(sch, block)
-    dot, nest = _dot(sch, block), Nest(sch, block)
+def _tensorize(sch: Schedule, block: BlockRV, instructions: Sequence[Instruction]) -> None:
+    copy_out = _stage(sch, block, instructions)
+    dot, nest = _dot(sch, block, instructions), Nest(sch, block)
     axes, loop_of = nest.block.axes, nest.own_loops
     notes.chose(nest.block, f"`vrmpy` over {nest.label(dot.lanes, dot.depth)}; both operands are packed")
     others = [a for a in axes if a.var is not dot.lanes and a.var is not dot.depth]
     outer = [loop_of[a.var] for a in others if a.kind == "spatial"]
-    tile, lanes = sch.split(loop_of[dot.lanes], [None, LANES])
-    step, depth = sch.split(loop_of[dot.depth], [None, DEPTH])
+    tile, lanes = sch.split(loop_of[dot.lanes], [None, dot.row.n])
+    step, depth = sch.split(loop_of[dot.depth], [None, dot.row.k])
     steps, rows = [*(loop_of[a.var] for a in others if a.kind != "spatial"), step], []
     if outer and (E.int_value(sch.get(outer[-1]).extent) or 1) % _ROWS == 0:
         outer[-1], *rows = sch.split(outer[-1], [None, _ROWS])
@@ -158,18 +158,18 @@ def _tensorize(sch: Schedule, block: BlockRV) -> None:
     sch.vectorize(sch.get_loops(sch.decompose_reduction(block, steps[0]))[-1])
     for row in rows:
         sch.unroll(row)
-    sch.tensorize(lanes, vrmpy(dot.narrow.dtype, dot.wide.dtype, dot.wide_first))
+    sch.tensorize(lanes, register(dot.row, dot.wide_first))
 
 
-def _stage(sch: Schedule, block: BlockRV) -> BlockRV:
+def _stage(sch: Schedule, block: BlockRV, instructions: Sequence[Instruction]) -> BlockRV:
     """Give the block padded buffers in the instruction's layout. Gives the block that copies out."""
-    dot = _dot(sch, block)
+    dot = _dot(sch, block, instructions)
     if dot.narrow.buffer is dot.wide.buffer:
         raise ScheduleError("the two operands need layouts of their own")
     # Even in the right order a copy pays, since only then are four bytes known to be one aligned word.
     copies = [sch.reindex(block, load.buffer) for load in (dot.wide, dot.narrow)]
     copy_out = sch.reindex(block, ("write", 0))
-    multiples = {dot.lanes: LANES, dot.depth: DEPTH}
+    multiples = {dot.lanes: dot.row.n, dot.depth: dot.row.k}
     sch.pad_einsum(block, [multiples.get(axis.var, 1) for axis in sch.get(block).axes])
     # Padding copies again, and once is enough.
     for copy in copies:
@@ -177,22 +177,24 @@ def _stage(sch: Schedule, block: BlockRV) -> BlockRV:
             sch.compute_inline(copy)
     if copy_out.key is not sch.get_consumers(block)[0].key:
         sch.reverse_compute_inline(copy_out)
-    dot = _dot(sch, block)
+    dot = _dot(sch, block, instructions)
     n, k = dot.lanes, dot.depth
     (packing,) = (p for p in sch.get_producers(block) if sch.get(p).update.buffer is dot.wide.buffer)
-    _move_last(sch, block, dot.wide, n // LANES, k // DEPTH, n % LANES * DEPTH + k % DEPTH)
+    _move_last(
+        sch, block, dot.wide, n // dot.row.n, k // dot.row.k, n % dot.row.n * dot.row.k + k % dot.row.k
+    )
     position = {index: at for at, index in enumerate(dot.wide.indices)}
-    _pack(sch, packing, position[n], position[k])
+    _pack(sch, packing, position[n], position[k], dot.row)
     _move_last(sch, block, dot.narrow, k)
     _move_last(sch, block, dot.result, n)
     return sch.get_consumers(block)[0]
 
 
-def _pack(sch: Schedule, copy: BlockRV, lanes: int, depth: int) -> None:
+def _pack(sch: Schedule, copy: BlockRV, lanes: int, depth: int, row: Instruction) -> None:
     """Write the packed operand a word at a time. `lanes` and `depth` are positions of its loops."""
     loops = sch.get_loops(copy)
-    tile, lane = sch.split(loops[lanes], [None, LANES])
-    step, byte = sch.split(loops[depth], [None, DEPTH])
+    tile, lane = sch.split(loops[lanes], [None, row.n])
+    step, byte = sch.split(loops[depth], [None, row.k])
     others = [loop for at, loop in enumerate(loops) if at not in (lanes, depth)]
     sch.reorder(*others, tile, step, lane, byte)
     sch.vectorize(byte)

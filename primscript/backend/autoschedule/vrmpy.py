@@ -6,19 +6,18 @@ for i, k in T.grid(32, 4):
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from primscript.backend.targets.instructions import VRMPY, Instruction, match
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer, make_buffer
-from primscript.ir.core.dtype import INT32
+from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.intrinsics import reinterpret
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.schedule import TensorIntrin
-
-LANES, DEPTH = 32, 4
-BYTES = ("int8", "uint8")
-_WORDS = INT32.with_lanes(LANES)
 
 
 def vrmpy(a: str = "int8", b: str = "int8", b_first: bool = False) -> str:
@@ -26,35 +25,44 @@ def vrmpy(a: str = "int8", b: str = "int8", b_first: bool = False) -> str:
 
     `b_first` is for a block whose product is written `B[...] * A[...]`.
     """
-    if a not in BYTES or b not in BYTES:
+    if (row := row_for(VRMPY, a, b)) is None:
         raise TypeMismatchError(f"vrmpy multiplies int8 or uint8, not {a} and {b}")
-    name = f"hexagon_vrmpy_{a}_{b}{'_swapped' * b_first}"
+    return register(row, b_first)
+
+
+def row_for(rows: Iterable[Instruction], a: str, b: str) -> Instruction | None:
+    """The row that takes buffers of these dtypes as they are."""
+    rows = [row for row in rows if (row.a, row.b) == (a, b)]
+    found = rows and match(rows, dtype_of(a).int_range, dtype_of(b).int_range)
+    return found.row if found else None
+
+
+def register(row: Instruction, b_first: bool) -> str:
+    name = f"hexagon_vrmpy_{row.a}_{row.b}{'_swapped' * b_first}"
     if TensorIntrin.get(name, allow_missing=True) is None:
-        TensorIntrin.register(name, _description(a, b, b_first), _implementation(a, b))
+        TensorIntrin.register(name, _description(row, b_first), _implementation(row))
     return name
 
 
-def _buffers(a: str, b: str) -> tuple[Buffer, ...]:
-    shapes = {"A": (DEPTH, a), "B": (LANES * DEPTH, b), "C": (LANES, "int32")}
+def _buffers(row: Instruction) -> tuple[Buffer, ...]:
+    shapes = {"A": (row.k, row.a), "B": (row.n * row.k, row.b), "C": (row.n, row.c)}
     return tuple(make_buffer(*shapes[name], name, offset_factor=1) for name in shapes)
 
 
-def _description(a: str, b: str, b_first: bool) -> PrimFunc:
-    A, B, C = params = _buffers(a, b)
+def _description(row: Instruction, b_first: bool) -> PrimFunc:
+    A, B, C = params = _buffers(row)
     i, k = E.Var("i"), E.Var("k")
-    factors = [ops.cast(A[k], INT32), ops.cast(B[i * DEPTH + k], INT32)]
+    factors = [ops.cast(A[k], row.c), ops.cast(B[i * row.k + k], row.c)]
     update = S.BufferStore(C, C[i] + E.Mul(*factors[:: -1 if b_first else 1]), (i,))
-    return PrimFunc(params, S.loop(i, LANES, S.loop(k, DEPTH, update)))
+    return PrimFunc(params, S.loop(i, row.n, S.loop(k, row.k, update)))
 
 
-def _implementation(a: str, b: str) -> PrimFunc:
-    A, B, C = params = _buffers(a, b)
+def _implementation(row: Instruction) -> PrimFunc:
+    A, B, C = params = _buffers(row)
     sums = C[:].as_expr()
-    factors = [ops.broadcast(reinterpret(INT32, A[:]), LANES), reinterpret(_WORDS, B[:])]
-    # Of mixed bytes, the instruction takes the unsigned ones first.
-    if (a, b) == ("int8", "uint8"):
-        factors.reverse()
-    kind = "busv" if a != b else "bv" if a == "int8" else "ubv"
-    name = E.StringImm(f"llvm.hexagon.V6.vrmpy{kind}.acc.128B")
-    call = E.Call(_WORDS, "call_llvm_pure_intrin", (name, sums, *factors))
-    return PrimFunc(params, S.BufferStore(C, call, sums.indices))
+    operands = {
+        "a": ops.broadcast(reinterpret(row.c, A[:]), row.n),
+        "b": reinterpret(sums.dtype, B[:]),
+        "c": sums,
+    }
+    return PrimFunc(params, S.BufferStore(C, row.call(operands), sums.indices))

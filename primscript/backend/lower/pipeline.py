@@ -6,6 +6,7 @@ A pass under `if "name" in passes` runs for the targets whose records name it.
 from __future__ import annotations
 
 from primscript.backend.lower.checks import check_kernel
+from primscript.backend.lower.dot_products import use_dot_products
 from primscript.backend.lower.keep_serial import keep_serial
 from primscript.backend.lower.prefetch import prefetch_loads
 from primscript.backend.lower.streams import stream_stores
@@ -91,6 +92,8 @@ def _flattened(func: PrimFunc, record: Record) -> PrimFunc:
     if "split_guards_in_threads" in passes:
         func = split_guards_in_threads(func)
     func = flatten_buffers(func, record.index_dtype)
+    if "use_dot_products" in passes:
+        func = use_dot_products(func, record)
     if "vectorize" in passes:
         func = vectorize(func, record.vectors)
     if record.is_gpu:

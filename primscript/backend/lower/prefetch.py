@@ -69,6 +69,8 @@ def _short_pieces(rows: S.For, parameters: set[Buffer]) -> dict[Buffer, Poly]:
     )
     if any(size is None or size > _SHORT_PIECE for size in sizes):
         return {}
+    if any(call.op == "call_llvm_pure_intrin" for call in find(rows.body, E.Call)):
+        return {}  # each step of a loop of dot products takes many vectors
     return {
         buffer: step * _ROWS_AHEAD
         for buffer, step in _steps(rows.body, rows.loop_var, parameters).items()

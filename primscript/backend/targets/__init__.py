@@ -10,7 +10,7 @@ from typing import Any
 from primscript.backend.targets import gpu, hexagon
 from primscript.backend.targets.cpu import Machine, host, machine_for
 from primscript.backend.targets.gpu import Limits
-from primscript.backend.targets.instructions import VRMPY, Instruction
+from primscript.backend.targets.instructions import VRMPY, Instruction, cpu_instructions
 from primscript.ir.core.dtype import INT32, INT64, DType
 from primscript.ir.core.errors import TargetError, suggest
 from primscript.ir.core.target import Target
@@ -54,7 +54,8 @@ class Record:
 def _for_llvm(record: Record, target: Target) -> Record:
     machine = machine_for(target)
     # Two registers at a time keep more loads under way.
-    return replace(record, machine=machine, vectors=replace(record.vectors, bits=2 * machine.vector_bits))
+    vectors = replace(record.vectors, bits=2 * machine.vector_bits)
+    return replace(record, machine=machine, vectors=vectors, instructions=cpu_instructions(machine))
 
 
 def _for_c(record: Record, target: Target) -> Record:
@@ -106,7 +107,7 @@ _LLVM = Record(
     dlpack=1,
     builder="driver.native",
     rules="autoschedule.cpu:schedule_cpu",
-    passes=_CPU_PASSES - {"expand_casts"} | {"prefetch_loads", "stream_stores"},
+    passes=_CPU_PASSES - {"expand_casts"} | {"use_dot_products", "prefetch_loads", "stream_stores"},
     vectors=VectorUnit(most_lanes=128, masks=True, chains=True),
     exports=(".so", ".dylib", ".o"),
     configure=_for_llvm,

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.dependence import carried
+from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -64,9 +65,20 @@ def _pieces(body: S.Stmt, known: Analyzer) -> tuple[list[Buffer], list[Piece]]:
         elif isinstance(stmt, S.For):
             own, inner = _loop_pieces(stmt, known)
             buffers, pieces = buffers + own, pieces + inner
+        elif pieces and (both := _merged(pieces[-1], _as_store(stmt))):
+            pieces[-1] = Piece((), both)
         else:
             pieces.append(Piece((), _as_store(stmt)))
     return buffers, pieces
+
+
+def _merged(before: Piece, store: S.BufferStore) -> S.BufferStore | None:
+    """`t += a; t += b` as `t = t + a + b`."""
+    if before.loops or store.indices or before.store.buffer is not store.buffer:
+        return None
+    reads = {load: before.store.value for load in find(store, E.BufferLoad) if load.buffer is store.buffer}
+    both = substitute(store, reads)
+    return both if reduction_in(before.store) and reduction_in(both) else None
 
 
 def _without_let(let: S.Bind, rest: S.Stmt) -> S.Stmt:

@@ -10,6 +10,7 @@ from primscript.backend.llvm.codegen.expressions import Steps
 from primscript.backend.llvm.codegen.writer import Value, constant, overload, value_type, vector
 from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.printing import FLOAT_FORMATS
+from primscript.backend.targets.instructions import cpu_instructions
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import FLOAT64, INT64, dtype_of
@@ -103,7 +104,8 @@ class CallWriter(ConversionWriter):
         feature = {"sse41": "sse4.1", "sse42": "sse4.2", "avx512": "avx512f", "pclmulqdq": "pclmul"}.get(
             parts[2], parts[2]
         )
-        if parts[0] != "llvm" or not fits or (parts[1] == "x86" and feature not in machine.features):
+        has = feature in machine.features or any(row.intrinsic == name for row in cpu_instructions(machine))
+        if parts[0] != "llvm" or not fits or (parts[1] == "x86" and not has):
             raise TargetError(
                 f"`{name}` is not an LLVM intrinsic that this CPU ({machine.triple}) has", expr.span
             )

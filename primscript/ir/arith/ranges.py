@@ -1,0 +1,70 @@
+"""The range of a stored integer value, from the dtypes of what it is computed from.
+
+`(T.int32(W[k]) >> 4) - 8` lies in -8 to 7 if W is uint8. What may wrap has the whole range of its dtype.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from primscript.ir.core import expr as E
+from primscript.ir.core.dtype import dtype_of
+from primscript.ir.core.node import Node, children, post_order
+
+Range = tuple[int, int]  # both ends included
+
+# These take their extremes where their operands do.
+_MONOTONIC: dict[object, Callable[..., int]] = {
+    E.Add: operator.add,
+    E.Sub: operator.sub,
+    E.Mul: operator.mul,
+    E.Min: min,
+    E.Max: max,
+}
+
+
+def fits(values: Range, dtype: str) -> bool:
+    return all(map(dtype_of(dtype).holds, values))
+
+
+def value_range(expr: E.PrimExpr) -> Range:
+    unwrapped = unwrapped_range(expr)
+    return unwrapped if fits(unwrapped, expr.dtype) else expr.dtype.int_range
+
+
+def unwrapped_range(expr: E.PrimExpr) -> Range:
+    """The range of the last operation's result before it wraps to its dtype."""
+    done: dict[Node, Range] = {}
+    items: list[Any] = post_order(expr, lambda item: not isinstance(item, E.BufferLoad))
+    for item in items:
+        if isinstance(item, E.PrimExpr) and item.dtype.is_int:
+            last = _range(item, [done.get(child) for child in children(item)])
+            done[item] = last if fits(last, item.dtype) else item.dtype.int_range
+    return last
+
+
+def _range(expr: E.PrimExpr, operands: list[Any]) -> Range:
+    op = expr.op if isinstance(expr, E.Call) else type(expr)
+    if isinstance(expr, E.IntImm):
+        return expr.value, expr.value
+    if isinstance(expr, E.Select):
+        ends = [*operands[-2], *operands[-1]]
+    elif None in operands or not operands:
+        return expr.dtype.int_range
+    elif op is E.Cast:
+        ends = operands[0]
+    elif op in _MONOTONIC:
+        ends = [_MONOTONIC[op](a, b) for a in operands[0] for b in operands[1]]
+    elif op == "shift_right" and operands[1][0] >= 0:
+        ends = [a >> b for a in operands[0] for b in operands[1]]
+    elif op == "bitwise_and" and (masks := [high for low, high in operands if low >= 0]):
+        ends = [0, min(masks)]
+    elif op is E.FloorDiv and operands[1][0] > 0:
+        ends = [a // b for a in operands[0] for b in operands[1]]
+    elif op is E.FloorMod and operands[1][0] > 0:
+        ends = [0, operands[1][1] - 1]
+    else:
+        return expr.dtype.int_range
+    return min(ends), max(ends)
