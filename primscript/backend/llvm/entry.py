@@ -55,7 +55,7 @@ def _support() -> tuple[jit.Library, _Method]:
     text = pool.pool_text(machine.triple, signals) + entry
     code = _store.cached(
         ["support", llvmlite.__version__, machine.identity],
-        lambda: jit.object_code(text, machine, effort=jit.Effort.SCALAR),
+        lambda: jit.object_code(text, machine, level=jit.OptLevel.SCALAR),
     )
     library = jit.Library(code, [*pool.SYMBOLS, "ps_enter", "ps_run", "ps_main_thread"])
     ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["ps_set_thread_count"])(host().threads)

@@ -23,7 +23,7 @@ _loaded: dict[weakref.ref[Library], tuple[Any, Any]] = {}  # LLVM's objects, in 
 _dropped: list[weakref.ref[Library]] = []
 
 
-class Effort(enum.IntEnum):
+class OptLevel(enum.IntEnum):
     SCALAR = 1  # only turns locals into registers, and tidies branches
     LOOPS = 2  # O2, which hoists from loops, but neither vectorises nor unrolls them
     FULL = 3
@@ -56,7 +56,7 @@ def _target_machine(machine: Machine) -> Any:
 
 @contextlib.contextmanager
 def _optimised(
-    text: str, machine: Machine, imported: Sequence[str], effort: Effort | None = None
+    text: str, machine: Machine, imported: Sequence[str], level: OptLevel | None = None
 ) -> Iterator[tuple[Any, Any]]:
     """The module and the target machine. A context of its own takes all its memory with it."""
     with contextlib.ExitStack() as stack:
@@ -65,7 +65,7 @@ def _optimised(
             context = stack.enter_context(llvm.create_context())
             module = stack.enter_context(_parse(text, target, context, "the generated code"))
             _link(module, imported, target, context)
-            _optimise(module, target, effort or _effort(text))
+            _optimise(module, target, level or _opt_level(text))
             yield module, target
         except Error:
             raise
@@ -97,23 +97,23 @@ def _link(module: Any, imported: Sequence[str], target: Any, context: Any) -> No
             function.linkage = "internal"
 
 
-def _effort(text: str) -> Effort:
+def _opt_level(text: str) -> OptLevel:
     """LLVM's loop passes take time that grows with the square of a function's loops."""
     loops = max(function.count(" = phi ") for function in text.split("\ndefine "))
     if loops > 300:
-        return Effort.SCALAR
+        return OptLevel.SCALAR
     # Code with vectors of its own has been scheduled already.
-    return Effort.LOOPS if loops > 100 or re.search(r"<\d+ x ", text) else Effort.FULL
+    return OptLevel.LOOPS if loops > 100 or re.search(r"<\d+ x ", text) else OptLevel.FULL
 
 
-def _optimise(module: Any, target: Any, effort: Effort) -> None:
-    with llvm.create_pipeline_tuning_options(2 if effort >= Effort.LOOPS else 0) as options:
+def _optimise(module: Any, target: Any, level: OptLevel) -> None:
+    with llvm.create_pipeline_tuning_options(2 if level >= OptLevel.LOOPS else 0) as options:
         options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = (
-            effort == Effort.FULL
+            level == OptLevel.FULL
         )
         with llvm.create_pass_builder(target, options) as builder:
             passes = builder.getModulePassManager()  # a used one aborts if it is run again
-            if effort == Effort.SCALAR:
+            if level == OptLevel.SCALAR:
                 passes.add_sroa_pass()
                 passes.add_simplify_cfg_pass()  # and not NewGVN, which aborts on long functions
             passes.run(module, builder)
@@ -123,10 +123,10 @@ def _optimise(module: Any, target: Any, effort: Effort) -> None:
 
 @critical_section
 def object_code(
-    text: str, machine: Machine, imported: Sequence[str] = (), effort: Effort | None = None
+    text: str, machine: Machine, imported: Sequence[str] = (), level: OptLevel | None = None
 ) -> bytes:
     """A position-independent object file."""
-    with _optimised(text, machine, imported, effort) as (module, target):
+    with _optimised(text, machine, imported, level) as (module, target):
         return bytes(target.emit_object(module))
 
 

@@ -62,8 +62,8 @@ def _as_loops(func: PrimFunc, record: Record, checked: bool) -> PrimFunc:
     if "keep_serial" in record.passes:
         func = keep_serial(func, record.vectors)
     func = lower_blocks(func)
-    func = place_buffers(func)
     func = propagate_locals(func)
+    func = place_buffers(func)
     return check_kernel(func, checked)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from primscript.ir.analysis.access import Access
-from primscript.ir.analysis.dependence import shared_loops
+from primscript.ir.analysis.aliasing import shared_loops
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import invert
 from primscript.ir.arith.poly import leaf

@@ -1,21 +1,29 @@
-"""Whether two iterations of a loop can touch the same element."""
+"""Dependences and their directions: the one query behind reordering, threads, vectors, fission and fusion.
+
+Two accesses are described by linear facts about two copies of the loop variables. A direction is ruled out
+if it contradicts those, or if the element determines the loop's variable.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from primscript.ir.analysis.access import Access
-from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.arith.injective import Agreement, determined
-from primscript.ir.arith.region import Extent, join, merge_ragged_splits, sweep
-from primscript.ir.core.expr import Atomic, Var
-from primscript.ir.core.stmt import For
+from primscript.ir.analysis.access import Access, footprint
+from primscript.ir.analysis.aliasing import determined_loops, shared_loops
+from primscript.ir.arith import Analyzer, Atom, Poly
+from primscript.ir.arith.elimination import contradict
+from primscript.ir.arith.poly import compound, leaf
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.expr import Atomic, BufferLoad, Var
+from primscript.ir.core.node import replace
+from primscript.ir.core.stmt import Evaluate, For, Stmt, seq
 
+Signs = Mapping[Var, int]  # for some loops, the sign of the second access's iteration less the first's
 _MOST_PAIRS = 400
+_MARK = Buffer("mark", ())  # a load of it tells where a statement's accesses begin
 
 
 class Conflict(NamedTuple):
@@ -42,66 +50,91 @@ def _element(name: str, access: Access) -> str:
     return f"`{name}[{', '.join(map(repr, access.indices))}]`" if access.indices else f"`{name}`"
 
 
-def shared_loops(accesses: Sequence[Access]) -> list[For]:
-    """The loops around all the accesses, outermost first."""
-    columns = zip(*(access.context.loops for access in accesses), strict=False)
-    return [same[0] for same in itertools.takewhile(lambda loops: all(x is loops[0] for x in loops), columns)]
+class Dependence:
+    """When two accesses of one footprint may touch the same element. `known` holds outside it."""
+
+    def __init__(self, known: Analyzer, first: Access, second: Access) -> None:
+        self.known, self.first, self.second = known, first, second
+        self.loops = [loop.loop_var for loop in shared_loops([first, second])]
+        self.determined = determined_loops(known, [first, second])
+
+    def allows(self, signs: Signs) -> bool:
+        if self.determined is None or any(signs.get(var) for var in self.determined):
+            return False
+        facts = list(self._facts)
+        for var, sign in (dict.fromkeys(self.determined, 0) | dict(signs)).items():
+            distance = self._copies[var] - Poly.of(var)
+            facts += [distance * sign - 1] if sign else [distance, -distance]
+        return not contradict(facts)
+
+    def is_carried_by(self, var: Var) -> bool:
+        """Whether it joins two iterations of that loop, in one iteration of those outside."""
+        outside = dict.fromkeys(self.loops[: self.loops.index(var)], 0)
+        return any(
+            self.allows(outside | {var: sign}) for sign in ((1,) if self.first is self.second else (1, -1))
+        )
+
+    def directions(self, loops: Sequence[Var]) -> list[tuple[int, ...]]:
+        """Each direction vector over these loops that is not ruled out."""
+        found: list[tuple[int, ...]] = [()]
+        for _ in loops:
+            longer = ((*vector, sign) for vector in found for sign in (-1, 0, 1))
+            found = [vector for vector in longer if self.allows(dict(zip(loops, vector, strict=False)))]
+        return found
+
+    @functools.cached_property
+    def _copies(self) -> dict[Var, Poly]:
+        """The second access's own names for what varies."""
+        return {var: Poly.of(Var(var.name, var.dtype)) for var in self.second.moving}
+
+    @functools.cached_property
+    def _facts(self) -> list[Poly]:
+        def copied(poly: Poly) -> Poly:
+            return _renamed(poly, self._copies)
+
+        facts = [*_domain(self.first), *map(copied, _domain(self.second))]
+        for ours, theirs in zip(self.first.polys or (), self.second.polys or (), strict=False):
+            gap = ours - copied(theirs)
+            facts += [] if ours.volatile or theirs.volatile else [gap, -gap]
+        atoms = dict.fromkeys(atom for fact in facts for atom in _atoms_under(fact))
+        facts += [fact for atom in atoms for fact in _meaning(self.known, atom)]
+        return facts + [fact for fact in self.known.facts if atoms.keys() >= set(fact.atoms)]
 
 
-def agreed_loops(known: Analyzer, accesses: Sequence[Access]) -> set[Var] | None:
-    """The shared loops on which two of the accesses must agree to touch one element.
-
-    `known` holds outside the loops. None means that a pair never touches the same element.
-    """
-    loops = shared_loops(accesses)
-    shared = {loop.loop_var for loop in loops}
-    inside = known.enter_all(loops)
-    inside = inside.with_facts(
-        *(g for g in accesses[0].context.guards if all(g in a.context.guards for a in accesses))
-    )
-    moving = set().union(*(access.moving for access in accesses))
-    agreements = []
-    if all(access.polys is not None for access in accesses):
-        for dimension in range(len(accesses[0].buffer.shape)):
-            indices = [(access.polys or [])[dimension] for access in accesses]
-            if len(accesses) == 2 and _never_equal(known, accesses, indices):
-                return None
-            agreements += _agreement(inside, accesses, indices, moving - shared)
-    return determined(inside, agreements, moving) & shared
+def _domain(access: Access) -> list[Poly]:
+    """The bounds of its loops, and its guards."""
+    facts = [guard for guard in access.context.guards if not guard.volatile]
+    for var in sorted(access.moving, key=lambda var: var.serial):
+        if (bounds := access.known.ranges.get(leaf(var))) is not None:
+            facts += [Poly.of(var) - bounds[0], bounds[1] - Poly.of(var)]
+    return facts
 
 
-def _swept(access: Access, index: Poly) -> Extent | None:
-    if index.constant is not None:
-        return Extent(index, index)
-    merged = merge_ragged_splits(access.known, [index], access.moving, access.context.guards)
-    return sweep(merged.known, merged.indices[0], merged.moving)
+def _renamed(poly: Poly, copies: Mapping[Var, Poly]) -> Poly:
+    """With no simplifying, since what is known of a variable is not known of its copy."""
+    return poly if poly.vars.isdisjoint(copies) else Analyzer().substitute(poly, copies)
 
 
-def _never_equal(known: Analyzer, accesses: Sequence[Access], indices: list[Poly]) -> bool:
-    if indices[0] == indices[1]:
-        return False
-    (a, a_base), (b, b_base) = (i.partition(x.moving) for x, i in zip(accesses, indices, strict=True))
-    gap, step = (a_base - b_base).constant, math.gcd(a.content, b.content)
-    if gap and (step == 0 or gap % step) and not (a_base.volatile or b_base.volatile):
-        return True
-    first, second = map(_swept, accesses, indices)
-    if first is None or second is None:
-        return False
-    return known.positive(first.low - second.high) or known.positive(second.low - first.high)
+def _atoms_under(poly: Poly) -> Iterator[Atom]:
+    for atom in poly.atoms:
+        yield atom
+        for operand in (atom.a, atom.b) if atom.height else ():
+            yield from _atoms_under(operand)
 
 
-def _agreement(
-    known: Analyzer, accesses: Sequence[Access], indices: list[Poly], private: set[Var]
-) -> list[Agreement]:
-    """The part that the indices have in common can differ only by as much as the rest can."""
-    steady = Poly({m: c for m, c in indices[0].partition(private)[1] if not any(atom.volatile for atom in m)})
-    common = Poly({m: c for m, c in steady if all(index.terms.get(m) == c for index in indices)})
-    rests = [_swept(access, index - common) for access, index in zip(accesses, indices, strict=True)]
-    spans = [rest for rest in rests if rest is not None]
-    if len(spans) < len(rests):
-        return []
-    reach = functools.reduce(functools.partial(join, known), spans)
-    return [Agreement(common, reach.high - reach.low)]
+def _meaning(known: Analyzer, atom: Atom) -> list[Poly]:
+    """Linear facts about an atom."""
+    value = Poly.of(atom)
+    if atom.op in ("min", "max"):
+        return [(side - value) * (1 if atom.op == "min" else -1) for side in (atom.a, atom.b)]
+    if atom.height and (atom.b.constant or 0) > 0:
+        remainder = atom.a - Poly.of(compound("div", atom.a, atom.b)) * atom.b
+        same = [value - remainder, remainder - value] if atom.op == "mod" else []
+        return [remainder, atom.b - 1 - remainder, *same]
+    if atom in known.ranges:
+        return [value - known.ranges[atom][0], known.ranges[atom][1] - value]
+    low = known.atom_interval(atom)[0]
+    return [value - int(low)] if low >= 0 else []
 
 
 def distinct(accesses: Sequence[Access]) -> list[Access]:
@@ -110,6 +143,7 @@ def distinct(accesses: Sequence[Access]) -> list[Access]:
     for access in sorted(accesses, key=lambda access: not access.is_write):
         where = access.context
         key = (
+            access.buffer,
             None if access.polys is None else tuple(access.polys),
             tuple(map(id, where.loops)),
             where.guards,
@@ -133,10 +167,55 @@ def carried(known: Analyzer, loop: For, accesses: Sequence[Access]) -> Conflict 
     The accesses come from the footprint of `loop`, outside which `known` holds.
     """
     kinds = distinct(accesses)
-    if len(kinds) > 2 and loop.loop_var in (agreed_loops(known, kinds) or ()):
+    if len(kinds) > 2 and loop.loop_var in (determined_loops(known, kinds) or ()):
         return None
     for count, conflict in enumerate(pairs(kinds)):
-        agreed = agreed_loops(known, conflict)
-        if count > _MOST_PAIRS or (agreed is not None and loop.loop_var not in agreed):
+        if count > _MOST_PAIRS or Dependence(known, *conflict).is_carried_by(loop.loop_var):
             return conflict
     return None
+
+
+def reverses(dependence: Dependence, old: Sequence[Var], new: Sequence[Var]) -> bool:
+    """Whether nesting the outermost loops in a new order could swap the two accesses."""
+    free = [var for var in old if var not in (dependence.determined or ())]
+    order = [free.index(var) for var in new if var in free]
+    if dependence.determined is None or order == sorted(order):
+        return False
+    # A vector is reversed if its first entry that is not zero has another sign in the new order.
+    for first, second in itertools.combinations(range(len(free)), 2):
+        ahead = {*range(first), *order[: order.index(second)]}
+        if first not in ahead:
+            zeros = {free[at]: 0 for at in ahead}
+            if any(dependence.allows(zeros | {free[first]: sign, free[second]: -sign}) for sign in (1, -1)):
+                return True
+    return False
+
+
+def runs_backward(known: Analyzer, loop: For, earlier: Sequence[Access], later: Sequence[Access]) -> bool:
+    """Whether a `later` statement of the loop's body may touch an element before an `earlier` one does.
+
+    If so, the two cannot be given a loop each, and two such loops cannot be fused.
+    """
+    conflicts = [
+        (a, b)
+        for a in distinct(earlier)
+        for b in distinct(later)
+        if a.buffer is b.buffer and (a.is_write or b.is_write)
+    ]
+    return len(conflicts) > _MOST_PAIRS or any(
+        Dependence(known, *pair).allows({loop.loop_var: -1}) for pair in conflicts
+    )
+
+
+def accesses_by_part(known: Analyzer, loop: For, parts: Sequence[Stmt]) -> list[list[Access]]:
+    """The accesses of each statement, if together they were the loop's body, without those to its locals."""
+    marks = [Evaluate(BufferLoad(_MARK, ())) for _ in parts]
+    body = seq(*itertools.chain.from_iterable(zip(marks, parts, strict=True)))
+    found = footprint(replace(loop, body=body), known)
+    groups: list[list[Access]] = []
+    for access in found.accesses:
+        if access.buffer is _MARK:
+            groups.append([])
+        elif groups and access.buffer not in found.allocated:
+            groups[-1].append(access)
+    return groups

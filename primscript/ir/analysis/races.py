@@ -13,7 +13,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from primscript.ir.analysis.access import Access
-from primscript.ir.analysis.dependence import Conflict, agreed_loops, pairs
+from primscript.ir.analysis.aliasing import determined_loops
+from primscript.ir.analysis.dependence import Conflict, pairs
 from primscript.ir.analysis.symbols import shares, symbols
 from primscript.ir.analysis.witness import Condition, Point, Unknown, find_point, plain, unknowns_of
 from primscript.ir.arith import Analyzer, Poly
@@ -114,7 +115,7 @@ def _suspects(survey: Survey, loop: For, depth: int, group: list[Access]) -> Ite
     }
     wanted = (pair for pair in pairs(group) if _matters(loop, pair))
     for pair in itertools.islice(wanted, _MOST_PAIRS):
-        agreed = agreed_loops(outside, [inside[access] for access in pair])
+        agreed = determined_loops(outside, [inside[access] for access in pair])
         if agreed is not None and loop.loop_var not in agreed:
             yield pair
 

@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.coverage import first_unwritten
-from primscript.ir.analysis.dependence import agreed_loops, pairs
+from primscript.ir.analysis.dependence import pairs
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.injective import Agreement, determined
 from primscript.ir.arith.invert import invert
@@ -110,7 +111,7 @@ class Dataflow:
         found = {reader for buffer in uses(block.stmt).writes for reader in self.readers(buffer)}
         return [site for site in self.stages if site in found and self.is_before(block, site)]
 
-    def is_steady(self, buffer: Buffer, reader: Site[S.Stmt]) -> bool:
+    def is_invariant(self, buffer: Buffer, reader: Site[S.Stmt]) -> bool:
         """Whether each element that `reader` can see has one value only, however often it is written."""
         pending, seen = [(buffer, reader)], set()
         while pending:
@@ -166,7 +167,7 @@ def why_impure(site: Site[S.Block], in_place: bool = False) -> str | None:
         if not in_place and first_unwritten(group):
             return f"it reads the old value of `{buffer.name}`"
         for conflict in pairs(group):
-            agreed = agreed_loops(known, conflict)
+            agreed = determined_loops(known, conflict)
             if agreed is not None and not spatial <= agreed:
                 return f"its points depend on each other: {conflict.describe()}"
     return None

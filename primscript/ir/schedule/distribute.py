@@ -10,10 +10,10 @@ for i in range(n):                 for i in range(n): acc[i] = 0
 from __future__ import annotations
 
 import collections
+import itertools
 from typing import Any, NamedTuple
 
-from primscript.ir.analysis.access import footprint
-from primscript.ir.analysis.dependence import carried
+from primscript.ir.analysis.dependence import accesses_by_part, runs_backward
 from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
@@ -167,12 +167,11 @@ def _is_a_table_of_pairs(local: Buffer, pieces: list[Piece]) -> bool:
 
 
 def _require_separable(loop: S.For, pieces: list[Piece], known: Analyzer) -> None:
-    """Each piece may have the loop to itself, if what two of them share passes only within an iteration."""
+    """Each piece may have the loop to itself, if no dependence leads from a later one to an earlier."""
     if len(pieces) < 2:
         return
-    whole = replace(loop, body=S.seq(*(piece.nest() for piece in pieces)))
-    found = footprint(whole, known)
-    for buffer in found.writes:
-        users = sum(buffer in (*uses(piece.store).reads, *uses(piece.store).writes) for piece in pieces)
-        if users > 1 and carried(known, whole, found.by_buffer[buffer]):
+    for earlier, later in itertools.combinations(
+        accesses_by_part(known, loop, [p.nest() for p in pieces]), 2
+    ):
+        if runs_backward(known, loop, earlier, later):
             raise Irregular

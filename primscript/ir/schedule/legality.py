@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.coverage import first_unwritten
-from primscript.ir.analysis.dependence import Conflict, agreed_loops, carried, pairs
+from primscript.ir.analysis.dependence import Conflict, Dependence, carried, pairs, reverses
 from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.core import expr as E
@@ -26,20 +26,15 @@ def is_private(buffer: Buffer, loop: Site[S.For]) -> bool:
         allocated = allocated or (isinstance(site.stmt, S.Allocate) and site.stmt.buffer is buffer)
         if site is loop or isinstance(site.stmt, S.SeqStmt | S.Block):
             continue
-        if any(buffer in group for group in uses(site.stmt)) or buffer in _viewed(site.stmt):
+        if any(buffer in group for group in uses(site.stmt)) or buffer is _viewed(site.stmt):
             return False
     return allocated and first_unwritten(loop.children[0].footprint.by_buffer.get(buffer, [])) is None
 
 
-def _viewed(stmt: S.Stmt) -> tuple[object, ...]:
-    source = (
-        stmt.source
-        if isinstance(stmt, S.MatchBuffer)
-        else stmt.data
-        if isinstance(stmt, S.DeclBuffer)
-        else None
-    )
-    return (getattr(source, "buffer", None),)
+def _viewed(stmt: S.Stmt) -> Buffer | None:
+    if isinstance(stmt, S.MatchBuffer):
+        return stmt.source.buffer
+    return getattr(stmt.data, "buffer", None) if isinstance(stmt, S.DeclBuffer) else None
 
 
 def _written(
@@ -95,32 +90,13 @@ def require_reorderable(band: Sequence[Site[S.For]], order: Sequence[S.For]) -> 
     old, new = [site.stmt.loop_var for site in band], [loop.loop_var for loop in order]
     for buffer, accesses in _written(band[0]):
         for conflict in pairs(accesses):
-            agreed = agreed_loops(band[0].known, conflict)
-            if agreed is None:
-                continue
-            before, after = ([var for var in loops if var not in agreed] for loops in (old, new))
-            if all(a is b for a, b in zip(before, after, strict=True)) or _only_reduces(conflict, before):
-                continue
-            if _keeps_direction(conflict, before, after):
+            dependence = Dependence(band[0].known, *conflict)
+            free = [var for var in old if var not in (dependence.determined or ())]
+            if _only_reduces(conflict, free) or not reverses(dependence, old, new):
                 continue
             if is_private(buffer, band[-1]):
                 break
-            names = " and ".join(f"`{var.name}`" for var in before)
+            names = " and ".join(f"`{var.name}`" for var in free)
             raise ScheduleError(
                 f"the new order would reverse a dependence across {names}: {conflict.describe()}"
             )
-
-
-def _keeps_direction(conflict: Conflict, before: list[E.Var], after: list[E.Var]) -> bool:
-    """For a stencil, whose accesses are a fixed distance apart: whether the same one still comes first."""
-    distance: dict[E.Var, int] = {}
-    for a, b in zip(conflict.write.polys or (), conflict.other.polys or (), strict=False):
-        atom, gap = a.partition(conflict.write.moving)[0].atom, (a - b).constant
-        if atom is not None and atom.op == "var" and gap is not None and not a.volatile:
-            distance[next(iter(atom.vars))] = gap
-    if not all(var in distance for var in before):
-        return False
-    first, second = (
-        next((distance[var] > 0 for var in loops if distance[var]), None) for loops in (before, after)
-    )
-    return first == second

@@ -1,4 +1,4 @@
-"""Steps that reshape loops: split, fuse, reorder, partition, and how iterations run."""
+"""Steps that reshape loops: split, fuse, reorder, skew, partition, and how iterations run."""
 
 from __future__ import annotations
 
@@ -16,12 +16,14 @@ from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ScheduleError, suggest
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.passes.interchange import interchanged, skewed
 from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.schedule.dataflow import with_ranges
 from primscript.ir.schedule.legality import require_concurrent, require_reorderable, still_concurrent
 from primscript.ir.schedule.site import Kernel, Site, renewed
 
 Loops = tuple[Kernel, list[S.For]]
+_MOST_SKEW = 64
 
 
 def _require_plain(site: Site[S.For]) -> None:
@@ -175,12 +177,31 @@ def reorder(sites: Sequence[Site[S.For]]) -> Kernel:
         return sites[0].kernel
     band, loops = band[moved[0] : moved[-1] + 1], [site.stmt for site in order[moved[0] : moved[-1] + 1]]
     _require_nested(band)
-    for at, site in enumerate(band):
-        _require_independent_bounds([loops[at]], loops[at:])
+    for site in band:
         if jumps_out(site.stmt.body) or find((site.stmt.start, site.stmt.stop), E.BufferLoad):
             raise ScheduleError(f"{site.name} exits early, or its bounds read memory")
     require_reorderable(band, loops)
-    return still_concurrent(band[0].replace(S.nest(loops, band[-1].stmt.body)), band)
+    headers = interchanged(band[0].known, [site.stmt for site in band], loops)
+    # An init runs at the first iteration of its reduce loops, which new bounds would move.
+    if headers is None or (headers != loops and S.find_statements(band[0].stmt, S.Init)):
+        for at, loop in enumerate(loops):
+            _require_independent_bounds([loop], loops[at:])
+        headers = loops
+    return still_concurrent(band[0].replace(S.nest(headers, band[-1].stmt.body)), band)
+
+
+def skew(outer: Site[S.For], inner: Site[S.For], factor: int) -> Kernel:
+    if inner is outer or not inner.is_under(outer):
+        raise ScheduleError(f"{inner.name} is not inside {outer.name}")
+    _require_plain(inner)
+    if type(factor) is not int or not 0 < abs(factor) <= _MOST_SKEW or S.find_statements(inner.stmt, S.Init):
+        raise ScheduleError(
+            f"give a factor from -{_MOST_SKEW} to {_MOST_SKEW} but not 0, and loops with no T.init()"
+        )
+    loop, known = skewed(outer.stmt, inner.stmt, factor), inner.known
+    if not all(known.fits(known.poly(end), loop.loop_var.dtype) for end in (loop.start, loop.stop)):
+        raise ScheduleError(f"the bounds of {inner.name} could overflow")
+    return inner.replace(loop)
 
 
 def add_unit_loop(site: Site[S.Stmt]) -> Loops:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from primscript.ir.analysis.access import Access, Box, Footprint, footprint, hull
+from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.coverage import covers, first_unwritten
-from primscript.ir.analysis.dependence import agreed_loops, carried
+from primscript.ir.analysis.dependence import carried
 from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.analysis.symbols import shares
 from primscript.ir.arith import Analyzer, Poly
@@ -160,12 +161,12 @@ def require_inputs_stay(flow: Dataflow, block: Site[S.Block], until: Site[S.Stmt
         writers = [
             site for site in flow.writers(buffer) if site in crossed or any(map(site.is_under, block.loops))
         ]
-        if not writers or flow.is_steady(buffer, block):
+        if not writers or flow.is_invariant(buffer, block):
             continue
         reads = accesses_in(holder, buffer, [block])
         writes = [a for a in accesses_in(holder, buffer, crossed) if a.is_write]
         overlap = any(
-            agreed_loops(holder.inside, pair) is not None for pair in itertools.product(writes, reads)
+            determined_loops(holder.inside, pair) is not None for pair in itertools.product(writes, reads)
         )
         # What an earlier iteration made cannot be made again, as its inputs have moved on.
         if overlap or any(first_unwritten(accesses_in(holder, output)) for output in own.writes):
@@ -219,7 +220,9 @@ def require_same_flow(flow: Dataflow, block: Site[S.Block], target: Site[S.Stmt]
                     f"{block.name} and {other.name} would depend on each other through `{buffer.name}`, "
                     f"across iterations of {holder.name}"
                 )
-            if other in flow.writers(buffer) and (buffer in own.writes or not flow.is_steady(buffer, block)):
+            if other in flow.writers(buffer) and (
+                buffer in own.writes or not flow.is_invariant(buffer, block)
+            ):
                 _require_written_once([*holder.loops, holder], buffer)
 
 
@@ -242,7 +245,7 @@ def _require_finished(
                     raise ScheduleError(
                         f"{block.name} depends on {writer.name}, whose reduction goes on over {site.name}"
                     )
-            if not flow.is_steady(buffer, block):
+            if not flow.is_invariant(buffer, block):
                 _require_written_once(around, buffer)
 
 

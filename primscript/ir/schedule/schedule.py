@@ -128,6 +128,11 @@ class Schedule(State):
             self._commit(loops.reorder([self._loop(loop) for loop in ordered_loops]))
 
     @step
+    def skew(self, outer: LoopRV, inner: LoopRV, factor: int = 1) -> None:
+        """Count `inner` from `factor` times `outer`, so that after a `reorder` it runs over wavefronts."""
+        self._commit(loops.skew(self._loop(outer), self._loop(inner), factor))
+
+    @step
     def add_unit_loop(self, block_or_loop: Block | LoopRV) -> LoopRV:
         """Put a loop that runs once around a block or a loop."""
         made: LoopRV = self._commit(*loops.add_unit_loop(self._either(block_or_loop)))[0]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from primscript.ir.analysis.access import Access, footprint
+from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.coverage import covers, first_unwritten
-from primscript.ir.analysis.dependence import agreed_loops, pairs
+from primscript.ir.analysis.dependence import pairs
 from primscript.ir.analysis.reduction import is_accumulation, plain_stores, reduction_of
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer
@@ -195,7 +196,7 @@ def _sees_own_stores(accesses: list[Access], known: Analyzer) -> bool:
     if stores == len(accesses):
         return False
     loops = {loop.loop_var for loop in accesses[0].context.loops}
-    return stores > 1 or any(agreed_loops(known, pair) not in (None, loops) for pair in pairs(accesses))
+    return stores > 1 or any(determined_loops(known, pair) not in (None, loops) for pair in pairs(accesses))
 
 
 def _renamed(stmt: S.Stmt, old: Buffer, new: Buffer, stores: bool, loads: bool) -> S.Stmt:

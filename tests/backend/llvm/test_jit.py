@@ -101,10 +101,10 @@ def test_conversions_that_need_a_helper_function():
     assert ps.compile(narrow)(0.1) == np.float16(0.1)
 
 
-@pytest.mark.parametrize("effort", jit.Effort)
-def test_each_effort_gives_the_same_result(monkeypatch, effort):
+@pytest.mark.parametrize("level", jit.OptLevel)
+def test_each_effort_gives_the_same_result(monkeypatch, level):
     monkeypatch.setenv("PRIMSCRIPT_CACHE_MB", "0")
-    monkeypatch.setattr(jit, "_effort", lambda text: effort)
+    monkeypatch.setattr(jit, "_effort", lambda text: level)
     built, a, b = ps.compile(add), np.arange(1024, dtype="float32"), np.ones(1024, "float32")
     built(a, b)
-    assert (b == a + 1).all() and (" x float>" in built.inspect_source()) == (effort == jit.Effort.FULL)
+    assert (b == a + 1).all() and (" x float>" in built.inspect_source()) == (level == jit.OptLevel.FULL)

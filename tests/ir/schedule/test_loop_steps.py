@@ -165,7 +165,6 @@ def test_calling_an_axis_reduce_does_not_make_it_one():
 def test_reorder_needs_one_nest():
     refused(chain(8), lambda sch: sch.reorder(loops(sch, "C")[1], loops(sch, "B")[0]), "reorder")
     refused(chain(8), lambda sch: sch.reorder(*[loops(sch, "B")[0]] * 2), "reorder")
-    refused(TRIANGLE, lambda sch: sch.reorder(*loops(sch, "B")[::-1]), "reorder")
 
 
 def test_add_unit_loop():
