@@ -9,6 +9,7 @@ for k in range(K):                for outer, lane, inner in T.grid(K // 64, 8, 8
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ def layout_of(tiler: Tiler, nest: Nest) -> Layout | None:
     axis = max(along, key=nest.size)
     layout = _for_instructions(tiler, nest, large, axis) or _for_unpacking(tiler, nest, large, axis)
     is_long = layout is not None and nest.size(axis) >= layout.lanes * layout.group
-    return layout if is_long or (layout is not None and _is_short(nest, layout)) else None
+    return layout if is_long or (layout is not None and is_short(nest, layout)) else None
 
 
 def _rank(nest: Nest, load: Access) -> tuple[int, bool]:
@@ -103,7 +104,7 @@ def schedule_narrow_sum(tiler: Tiler, unit: Unit, loops: Loops) -> bool:
     nest, layout = unit.nest, layout_of(tiler, unit.nest)
     if layout is None:
         return False
-    if _is_short(nest, layout) and nest.spatial[-1] in loops:
+    if is_short(nest, layout) and nest.spatial[-1] in loops:
         _sum_in_each_lane(tiler, unit, loops, layout)
     else:
         _sum_across_lanes(tiler, unit, loops, layout)
@@ -114,7 +115,7 @@ def schedule_narrow_sum(tiler: Tiler, unit: Unit, loops: Loops) -> bool:
     return True
 
 
-def _is_short(nest: Nest, layout: Layout) -> bool:
+def is_short(nest: Nest, layout: Layout) -> bool:
     """Whether the sums are those of blocks, with enough of them side by side to fill a vector."""
     count = math.prod(nest.fixed_size(axis) or 0 for axis in nest.reduce)
     is_whole = layout.row is not None and count <= _SHORT_SUM and nest.size(layout.axis) % 8 == 0
@@ -123,7 +124,7 @@ def _is_short(nest: Nest, layout: Layout) -> bool:
 
 def _jam_rows(tiler: Tiler, nest: Nest, loops: Loops, axis: E.Var) -> tuple[list[LoopRV], list[LoopRV]]:
     """The loops of the other spatial axes, and then perhaps one over a few rows that share loads."""
-    jammed = tiler.jammed_axis(nest, loops, axis)
+    jammed = tiler.jammed_axis(nest, {a: loop for a, loop in loops.items() if tiler.size(loop) > 1}, axis)
     outer = tiler.arranged(nest, loops, axis, jammed)
     if jammed is None:
         return outer, []
@@ -156,7 +157,10 @@ def _sum_across_lanes(tiler: Tiler, unit: Unit, loops: Loops, layout: Layout) ->
     partial = Nest(sch, sch.rfactor(rest, -1))
     if outer and not any(loop.key is outer[-1].key for loop in sch.get_loops(partial.handle)):
         sch.compute_at(partial.handle, outer[-1], preserve_unit_loops=True)
-    _vectorize_partial_sums(tiler, partial, depth, whole_steps)
+    before = itertools.takewhile(lambda other: other.var is not axis, nest.block.axes)
+    _vectorize_partial_sums(
+        tiler, partial, depth, sum(other.kind == "reduce" for other in before), whole_steps
+    )
     if digits[1] == layout.lanes:
         sch.unroll(rest)
     else:
@@ -164,11 +168,17 @@ def _sum_across_lanes(tiler: Tiler, unit: Unit, loops: Loops, layout: Layout) ->
     tiler.share(outer, unit.work)
 
 
-def _vectorize_partial_sums(tiler: Tiler, partial: Nest, depth: int, whole_steps: E.PrimExpr) -> None:
-    """A ragged last step gets a scalar loop of its own, which leaves the others their sums in registers."""
+def _vectorize_partial_sums(
+    tiler: Tiler, partial: Nest, depth: int, at: int, whole_steps: E.PrimExpr
+) -> None:
+    """The block is under `depth` shared loops, and its digits start `at` a position among the summed axes.
+
+    A ragged last step gets a scalar loop of its own, which leaves the others their sums in registers.
+    """
     sch, loops = tiler.sch, partial.loops()
-    lane, *axes = partial.block.axes
-    *steps, unrolled, group = (loops[a.var] for a in axes if a.kind == "reduce" and a.var in loops)
+    lane, summed = partial.block.axes[0], [axis.var for axis in partial.block.axes if axis.kind == "reduce"]
+    step, unrolled, group = (loops[digit] for digit in summed[at : at + 3])
+    steps = [*(loops[axis] for axis in summed[:at] + summed[at + 3 :] if axis in loops), step]
     taken = {loop.key for loop in (*sch.get_loops(partial.handle)[:depth], loops[lane.var])}
     rows = [loops[axis] for axis in partial.spatial if loops[axis].key not in taken]
     sch.reorder(*steps, unrolled, *rows, loops[lane.var], group)

@@ -58,6 +58,7 @@ class ProductTiler:
         else:
             packing = self.multiply_in_chunks(self.tiler.attach(self.summed, blocks), chunk)
         packed = "".join(f"; `{sch.get(pack).name_hint}` is packed" for pack in unit.packs)
+        packed += f"; it sums with {tile.dot.row.intrinsic}" if tile.dot else ""
         over = self.summed.label(tile.m, tile.n)
         notes.chose(
             self.summed.block,
@@ -76,6 +77,8 @@ class ProductTiler:
             return None
         size, most = summed.size(first), max(_CHUNK_STEPS // summed.points(others), 1)
         even = next((n for n in range(most, most // 2, -1) if size % n == 0), most)
+        if self.tile.dot and self.tile.dot.axis is first and even % self.tile.dot.row.k:
+            return None
         return even if size >= 2 * even else None
 
     def tasks(self, rows: list[LoopRV], batch: list[LoopRV], chunk: int | None) -> tuple[int, int]:
@@ -102,11 +105,14 @@ class ProductTiler:
     def multiply(self, loops: Loops, *outer: LoopRV, may_unroll: bool = True) -> None:
         """The sum for one tile, with its accumulators in registers."""
         sch, tiler, tile = self.sch, self.tiler, self.tile
+        together: list[LoopRV] = []
+        if tile.dot:
+            loops[tile.dot.axis], *together = sch.split(loops[tile.dot.axis], [None, tile.dot.row.k])
         steps = [loops[axis] for axis in self.summed.reduce]
         depth = tiler.choices.pick(f"{self.summed.name}.unroll", 2, (1, 2, 4, 8)) if may_unroll else 1
         if tiler.size(steps[-1]) > 3 and depth > 1 and (tiler.extent(steps[-1]) or 1) % depth == 0:
             steps[-1:] = sch.split(steps[-1], [None, depth])
-        sch.reorder(*outer, *steps, loops[tile.m], loops[tile.n])
+        sch.reorder(*outer, *steps, loops[tile.m], loops[tile.n], *together)
         tiler.unroll_window(steps, max(depth, 3))
         sch.unroll(loops[tile.m])
         sch.vectorize(loops[tile.n])
@@ -129,8 +135,9 @@ class ProductTiler:
         if packer is None:
             self.sch.compute_at(handle, loop, preserve_unit_loops=True)
         across = pack.block.axes[places[tile.n]].var
-        outer = products.schedule_packing(pack, across, tile.width, self.tiler.lanes(summed))
+        depths = {pack.block.axes[places[tile.dot.axis]].var: tile.dot.row.k} if tile.dot else {}
+        outer = products.schedule_packing(pack, across, tile.width, self.tiler.lanes(summed), depths)
         order = [places[own] for own in summed.reduce if own in places]
-        products.lay_out_panels(self.sch, handle, places[tile.n], order, tile.width)
+        products.lay_out_panels(self.sch, handle, tile, places, order)
         if packer is not None:
             packer.share(outer, 4 * pack.points() * pack.operations)

@@ -10,10 +10,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.choices import Choices
+from primscript.backend.autoschedule.narrow_tiles import Dot, dot_for
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.ir.analysis.access import Access
@@ -37,6 +38,7 @@ class Tile:
     rows: int
     width: int
     packs: bool
+    dot: Dot | None = None
 
     def name(self, nest: Nest) -> str:
         """As a tuning record stores it, with the positions of its axes."""
@@ -59,8 +61,8 @@ class Factor(NamedTuple):
         """Whether neighbouring outputs read some of the same elements, so that packing would repeat them."""
         return self.is_plain and any(len(index.vars) > 1 for load in self.loads for index in load.polys or ())
 
-    def stage(self, nest: Nest) -> list[BlockRV]:
-        return [nest.sch.stage_factor(nest.handle, number, operand=True) for number in self.numbers]
+    def stage(self, nest: Nest, dtype: str = "") -> list[BlockRV]:
+        return [nest.sch.stage_factor(nest.handle, number, True, dtype) for number in self.numbers]
 
 
 def factors_of(nest: Nest) -> list[Factor]:
@@ -107,18 +109,20 @@ class _Costs:
     def __init__(self, nest: Nest, pair: list[Factor], machine: Machine) -> None:
         self.nest, self.pair, self.machine = nest, pair, machine
         self.lanes = machine.vector_bits // 8 // max(nest.stores[0].buffer.dtype.itemsize, 4)
+        self.dot = dot_for(nest, machine)
 
     def tiles(self) -> Iterator[Tile]:
         for wide in (1, 0):
             for n, m in itertools.product(self.pair[wide].own, reversed(self.pair[1 - wide].own)):
-                ways = (True, False) if self.is_near(self.pair[wide], n) else (True,)
+                ways = (True, False) if not self.dot and self.is_near(self.pair[wide], n) else (True,)
                 for packs, vectors in itertools.product(ways, (2, 3, 4, 1)):
                     spare = vectors * len(self.pair[wide].numbers) + len(self.pair[1 - wide].numbers)
+                    spare += bool(self.dot)  # for the products, or for their correction
                     most = min(
                         (self.machine.vector_registers - spare) // vectors, _MOST_ROWS, self.nest.size(m)
                     )
                     for rows in range(most, most // 2, -1):
-                        yield Tile(wide, m, n, rows, vectors * self.lanes, packs)
+                        yield Tile(wide, m, n, rows, vectors * self.lanes, packs, self.dot)
 
     def is_near(self, factor: Factor, n: E.Var) -> bool:
         """Whether a panel of the factor is whole vectors as it lies, and would stay in the second cache."""
@@ -142,7 +146,7 @@ class _Costs:
         others = nest.points(axis for axis in nest.spatial if axis is not tile.m and axis is not tile.n)
         computing = others * (panels * self.panel(tile, vectors) + self.panel(tile, last))
         wide, narrow = self.pair[tile.wide], self.pair[1 - tile.wide]
-        staging = self.copy(narrow, nest.reduce) if _needs_staging(nest, narrow) else 0
+        staging = self.copy(narrow, nest.reduce) if _needs_staging(nest, narrow, self.dot) else 0
         return staging + (computing + self.copy(wide, [tile.n]) if tile.packs else computing * _UNPACKED)
 
     def panel(self, tile: Tile, vectors: int) -> float:
@@ -153,7 +157,8 @@ class _Costs:
         whole, ragged = divmod(nest.size(tile.m), tile.rows)
         along_n, along_m = (nest.stride(nest.stores[0], axis) == 1 for axis in (tile.n, tile.m))
         storing = nest.size(tile.m) * vectors * (2 if along_n else (2 if along_m else 6) * self.lanes)
-        return nest.points(nest.reduce) * (whole * step(tile.rows) + step(ragged)) + storing
+        steps = nest.points(nest.reduce) / (self.dot.row.k if self.dot else 1)
+        return steps * (whole * step(tile.rows) + step(ragged)) + storing
 
     def copy(self, factor: Factor, along: list[E.Var]) -> float:
         """To lay a factor out with one of the axes `along` last."""
@@ -175,50 +180,83 @@ def turn_small_factor(nest: Nest) -> bool:
 def prepare(nest: Nest, tile: Tile) -> list[BlockRV]:
     """Give the contraction packed operands, padded to whole tiles. Returns the blocks that pack."""
     sch, pair = nest.sch, factors_of(nest)
-    if _needs_staging(nest, pair[1 - tile.wide]):
-        pair[1 - tile.wide].stage(nest)
-    packs = pair[tile.wide].stage(nest) if tile.packs else []
-    if not packs or (nest.fixed_size(tile.n) or 1) % tile.width == 0:
-        return packs
-    sch.pad_einsum(nest.handle, [tile.width if axis is tile.n else 1 for axis in nest.extents])
-    padded = [sch.get_consumers(pack)[0] for pack in packs]
-    for pack in packs:
-        sch.compute_inline(pack)
-    return padded
+    dtypes, multiples = tile.dot.dtypes if tile.dot else ("", ""), {tile.n: tile.width}
+    copies = []
+    if tile.dot:
+        multiples[tile.dot.axis] = tile.dot.row.k
+    if _needs_staging(nest, pair[1 - tile.wide], tile.dot):
+        copies = pair[1 - tile.wide].stage(nest, dtypes[1 - tile.wide])
+    packs = pair[tile.wide].stage(nest, dtypes[tile.wide]) if tile.packs else []
+    if packs and any((nest.fixed_size(axis) or 1) % multiple for axis, multiple in multiples.items()):
+        sch.pad_einsum(nest.handle, [multiples.get(axis, 1) for axis in nest.extents])
+        copies, packs = ([_with_padding(nest, copy) for copy in side] for side in (copies, packs))
+    if tile.dot and copies:
+        (copy,), loads = copies, Nest(sch, nest.handle).loads
+        _move_last(
+            sch, copy, next(x for x in loads if x.buffer is sch.get(copy).update.buffer), tile.dot.axis
+        )
+    return packs
 
 
-def _needs_staging(nest: Nest, factor: Factor) -> bool:
+def _with_padding(nest: Nest, copy: BlockRV) -> BlockRV:
+    """The one block that does the work of a copy and of the block that pads it, if there is one."""
+    (reader,) = nest.sch.get_consumers(copy)
+    if reader.key is nest.handle.key:
+        return copy
+    nest.sch.compute_inline(copy)
+    return reader
+
+
+def _needs_staging(nest: Nest, factor: Factor, dot: Dot | None) -> bool:
     """Whether the broadcast operand is worth computing first: it takes work, or lies across the sum."""
+    if dot:  # a copy of a window would be many times its size
+        is_whole = (nest.fixed_size(dot.axis) or 1) % dot.row.k == 0
+        return not (factor.is_window and is_whole and nest.stride(factor.loads[0], dot.axis) == 1)
     across = any(min(abs(nest.stride(load, axis)) for axis in nest.reduce) > 16 for load in factor.loads)
     return not factor.is_plain or (across and nest.points(nest.reduce) > 64)
 
 
-def lay_out_panels(sch: Schedule, pack: BlockRV, dimension: int, summed: list[int], width: int) -> None:
-    """Store the packed operand as panels of `width` columns, each in the order that the sum reads it."""
+def lay_out_panels(
+    sch: Schedule, pack: BlockRV, tile: Tile, places: dict[Any, int], summed: list[int]
+) -> None:
+    """Store the packed operand as panels of columns, each in the order that the sum reads it.
+
+    `places` has the dimension of each axis, and `summed` lists those of the sum.
+    """
 
     def panels(*indices: E.PrimExpr) -> list[E.PrimExpr]:
+        dimension, parts = places[tile.n], list(indices)
+        lanes = [indices[dimension] % tile.width]
+        if tile.dot:
+            at, depth = places[tile.dot.axis], tile.dot.row.k
+            parts[at], lanes = indices[at] // depth, [*lanes, indices[at] % depth]
         batch = [index for at, index in enumerate(indices) if at != dimension and at not in summed]
-        return [
-            *batch,
-            indices[dimension] // width,
-            *(indices[at] for at in summed),
-            indices[dimension] % width,
-        ]
+        return [*batch, indices[dimension] // tile.width, *(parts[at] for at in summed), *lanes]
 
     sch.transform_layout(pack, ("write", 0), panels)
 
 
 def lay_out_lanes(summed: Nest, lanes: E.Var) -> None:
     """Store a reduction's accumulators with the vector axis last, so that they can be registers."""
-    indices = summed.stores[0].polys or []
-    at = next(at for at, index in enumerate(indices) if lanes in index.vars)
+    _move_last(summed.sch, summed.handle, summed.stores[0], lanes)
+
+
+def _move_last(sch: Schedule, writer: BlockRV, access: Access, axis: E.Var) -> None:
+    indices = access.polys or []
+    at = next(at for at, index in enumerate(indices) if axis in index.vars)
     if at != len(indices) - 1:
-        summed.sch.transform_layout(summed.handle, ("write", 0), lambda *i: (*i[:at], *i[at + 1 :], i[at]))
+        sch.transform_layout(writer, ("write", 0), lambda *i: (*i[:at], *i[at + 1 :], i[at]))
 
 
-def schedule_packing(pack: Nest, n: E.Var, width: int, lanes: int) -> list[LoopRV]:
-    """Copy in the order that suits the source. Returns the outer loops."""
-    sch, loops = pack.sch, pack.loops()
+def schedule_packing(pack: Nest, n: E.Var, width: int, lanes: int, depths: dict[E.Var, int]) -> list[LoopRV]:
+    """Copy in the order that suits the source. Returns the outer loops.
+
+    `depths` says how many values of a summed axis lie together in each lane.
+    """
+    sch, loops, together = pack.sch, pack.loops(), []
+    for axis, depth in depths.items():
+        loops[axis], group = sch.split(loops[axis], [None, depth])
+        together.append(group)
     others = [loop for axis, loop in loops.items() if axis is not n]
     if all(abs(pack.stride(load, n)) <= 1 for load in pack.loads):
         outer, inner = sch.split(loops[n], [None, width])
@@ -226,6 +264,6 @@ def schedule_packing(pack: Nest, n: E.Var, width: int, lanes: int) -> list[LoopR
     else:
         outer, inner = sch.split(loops[n], [None, lanes])
         order = [outer, *others]
-    sch.reorder(*order, inner)
+    sch.reorder(*order, inner, *together)
     sch.vectorize(inner)
     return order

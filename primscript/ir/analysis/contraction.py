@@ -11,6 +11,7 @@ import math
 from typing import Any, NamedTuple
 
 from primscript.ir.analysis.reduction import reduction_of
+from primscript.ir.arith.ranges import fits, unwrapped_range
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -55,6 +56,8 @@ def _along(term: PrimExpr, m: Var, n: Var, spatial: list[Var], summed: set[Var])
     used = _variables(term)
     term = rewrite(term, _literal_inside, enter=lambda item: {m, n} <= used[item])
     used = _variables(term)
+    term = rewrite(term, _widened_first, enter=lambda item: {m, n} <= used[item])
+    used = _variables(term)
     groups: dict[bool, list[PrimExpr]] = {}
     for item in walk(term, lambda item: {m, n} <= used[item] and not isinstance(item, E.BufferLoad)):
         if isinstance(item, E.BufferLoad) and {m, n} <= used[item] and not summed.isdisjoint(used[item]):
@@ -94,6 +97,15 @@ def _literal_inside(item: Node) -> Node | None:
             | E.Mul(a=E.FloatImm() as scale, b=E.Mul(a=a, b=b))
         ) if math.isfinite(scale.value) and scale.value not in (0, -1):
             return E.Mul(a, E.Mul(b, scale))
+    return None
+
+
+def _widened_first(item: Node) -> Node | None:
+    """`int32(a * b)` as `int32(a) * int32(b)`, where the narrower product cannot wrap."""
+    match item:
+        case E.Cast(value=E.Mul(a=a, b=b) as product) if item.dtype.is_int and product.dtype.is_int:
+            if all(fits(unwrapped_range(x), x.dtype) for x in (product, a, b)):
+                return E.Mul(ops.cast(narrow(a), item.dtype), ops.cast(narrow(b), item.dtype))
     return None
 
 

@@ -11,11 +11,13 @@ from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.reduction import Reduction, reduction_of
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer
+from primscript.ir.arith.ranges import fits, value_range
 from primscript.ir.arith.region import Extent
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
@@ -253,26 +255,38 @@ def _factors(block: Site[S.Block], operands: bool) -> tuple[PrimExpr, Sequence[P
     raise ScheduleError(f"{block.name} is not a sum of products of two factors, 0 and 1")
 
 
-def stage_factor(block: Site[S.Block], index: int, operand: bool) -> Staged:
+def stage_factor(block: Site[S.Block], index: int, operand: bool, dtype: str) -> Staged:
     require_pure(block)
     stmt, found = block.stmt, reduction_of(block.stmt)
     term, factors = _factors(block, operand)
     if found is None or index not in range(len(factors)):
         raise ScheduleError(f"the factors of {block.name} are numbered from 0 to {len(factors) - 1}")
     factor, loops = factors[index], _own_loops(block)
+    kept = dtype_of(dtype or factor.dtype)
+    if kept != factor.dtype and not (
+        kept.is_int
+        and factor.dtype.is_int
+        and kept.lanes == factor.dtype.lanes == 1
+        and fits(value_range(factor), kept)
+    ):
+        raise ScheduleError(f"{kept} may not hold every value of `{factor}`")
     old = [axis for axis in stmt.axes if axis.var in set(find(factor, Var))]
     axes = new_axes([axis.stop for axis in old])
     source = next((load.buffer.name for load in find(factor, E.BufferLoad)), stmt.name_hint)
-    cache = Buffer(f"{source}_staged", _extents(block, [axis.stop for axis in old]), factor.dtype)
+    cache = Buffer(f"{source}_staged", _extents(block, [axis.stop for axis in old]), kept)
     outside = walk(term, lambda item: item not in set(factors))
     is_guarded = any(
         isinstance(item, E.Select | E.And | E.Or) and item not in set(factors) for item in outside
     )
     value = _in_bounds(factor, with_ranges(block.scope.inside, stmt.axes)) if is_guarded else factor
     value = substitute(value, {a.var: b.var for a, b in zip(old, axes, strict=True)})
-    copy = stage(cache.name, axes, cache[tuple(axis.var for axis in axes)], value)
+    copy = stage(cache.name, axes, cache[tuple(axis.var for axis in axes)], ops.cast(value, kept))
     staged = cache[tuple(axis.var for axis in old)]
-    uses_of_it = {item: staged for item in walk(term) if structural_equal(item, factor)}
+    uses_of_it = {
+        item: ops.cast(staged, item.dtype)
+        for item in find(term, PrimExpr)
+        if structural_equal(item, factor) or structural_equal(narrow(item), factor)
+    }
     term = substitute(term, {other: other for other in factors} | uses_of_it)
     body = S.seq(None if stmt.init is None else S.Init(stmt.init), found.update(found.places, [term]))
     nest = S.nest([loop.stmt for loop in loops], with_regions(replace(stmt, body=body)))

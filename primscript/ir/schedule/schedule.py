@@ -247,13 +247,14 @@ class Schedule(State):
         return made
 
     @step
-    def stage_factor(self, block: Block, index: int, operand: bool = False) -> BlockRV:
+    def stage_factor(self, block: Block, index: int, operand: bool = False, dtype: str = "") -> BlockRV:
         """Compute factor 0 or 1 of a sum of products in a new block, indexed by the axes that it uses.
 
         With `operand`, the block may be any contraction, and `index` counts its operands.
+        An integer factor can be kept in another `dtype`, which must hold all its values.
         """
         site = self._inner_block(block)
-        made: BlockRV = self._commit(*caching.stage_factor(site, self._number(index), bool(operand)))
+        made: BlockRV = self._commit(*caching.stage_factor(site, self._number(index), bool(operand), dtype))
         return made
 
     @step

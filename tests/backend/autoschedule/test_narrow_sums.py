@@ -1,7 +1,6 @@
 """Quantised products get the target's dot-product instructions, and stay exact."""
 
 import re
-import textwrap
 
 import numpy as np
 import pytest
@@ -50,10 +49,36 @@ def weights_only(w, packed, value):
     return pair("float32", w, term, packed=packed, y="float32", S=("float32", N, K // 32))
 
 
+def matrices(a, b, term, m=13, n=19, k=37, turned=False):
+    body = (
+        f"for m, n in T.grid({m}, {n}):\n    Y[m, n] = 0\n    for k in range({k}):\n        Y[m, n] += {term}"
+    )
+    return body, {"A": (a, m, k), "B": (b, n, k) if turned else (b, k, n), "Y": ("int32", m, n)}
+
+
+CONVOLUTION = """
+for y, x, o in T.grid(2, 6, 16):
+    Y[y, x, o] = 0
+    for p, q, c in T.grid(2, 3, 8):
+        Y[y, x, o] += int(A[y + p, x + q, c]) * int(B[p, q, c, o])
+"""
+TILES = {
+    "tile": matrices("int8", "int8", "int(T.int16(A[m, k]) * T.int16(B[k, n]))", 12, 16, 32),
+    "ragged tile": matrices("uint8", "int8", "int(B[n, k]) * int(A[m, k])", turned=True),
+    "tile with zero points": matrices("uint8", "int8", "(int(A[m, k]) - 3) * (int(B[k, n]) + 128)"),
+    "convolution": (
+        CONVOLUTION,
+        {"A": ("uint8", 3, 8, 8), "B": ("int8", 2, 3, 8, 16), "Y": ("int32", 2, 6, 16)},
+    ),
+}
 BYTES = {
     "signed": pair("int8", "int8"),
     "unsigned": pair("uint8", "uint8"),
     "mixed, ragged": pair("uint8", "int8", "int(W[n, k]) * int(X[k])", depth=203),
+    "columns": (
+        rows("int(X[k]) * int(W[k, n])", depth=40).replace(f"range({N})", "range(150)"),
+        {"X": ("int8", 40), "W": ("int8", 40, 150), "Y": ("int32", 150)},
+    ),
     "widened late": pair("int8", "int8", "int(T.int16(X[k]) * T.int16(W[n, k]))"),
     "into int64": pair("int8", "uint8", y="int64"),
     "zero points": pair("uint8", "uint8", "(int(X[k]) - 128) * (int(W[n, k]) - Z[n])", Z=("int32", N)),
@@ -86,7 +111,7 @@ OTHERS = {
     ),
     "float words": weights_only("uint32", 8, FIELD),
 }
-CASES = BYTES | SHORTS | OTHERS
+CASES = TILES | BYTES | SHORTS | OTHERS
 
 
 def arguments(shapes, seed):
@@ -127,7 +152,17 @@ def test_results_are_exact(name):
     built(*arrays.values())
     np.testing.assert_array_equal(arrays["Y"], wanted)
     if name not in OTHERS and describe(Target("llvm")).cpu.arch == "x86_64":
-        assert re.search("pmadd|vpdp", built.get_source("ll"))
+        assert re.search("pmadd|vpdp", built.get_source("tir"))
+
+
+def test_a_factor_is_not_kept_in_a_dtype_that_is_too_narrow():
+    body, shapes = TILES["tile with zero points"]
+    sch = primscript.tir.Schedule(kernel(body, **arguments(shapes, 0)))
+    sch.infer_blocks()
+    (block,) = sch.get_child_blocks("root")
+    with pytest.raises(primscript.Error, match="uint8 may not hold"):
+        sch.stage_factor(block, 0, dtype="uint8")
+    assert sch.get(sch.stage_factor(block, 1, dtype="uint8")).update.buffer.dtype == "uint8"
 
 
 def test_symbolic_sizes():
@@ -150,6 +185,7 @@ def test_symbolic_sizes():
         ("nibbles", "llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512", "vpmaddubsw.*zmm", "vpinsrb"),
         ("signed", "llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake", "vpdpbusd.*zmm", "vpmaddwd"),
         ("words", "llvm -mtriple=x86_64-linux-gnu -mcpu=alderlake", "vpdpbusd.*ymm", "vpinsrb"),
+        ("ragged tile", "llvm -mtriple=x86_64-linux-gnu -mcpu=cascadelake", "vpdpbusd.*zmm", "vpmulld"),
         ("shorts", "llvm -mtriple=x86_64-linux-gnu -mcpu=alderlake", "vpdpwssd|vpmaddwd", "vpmulld"),
         ("mixed, ragged", NEON + ",+i8mm", "usdot", r"\bsdot"),
     ],
@@ -162,7 +198,16 @@ def test_each_processor_gets_its_instruction(name, target, present, absent):
 
 @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
 def test_neon_is_exact_under_qemu(tmp_path):
-    names = ["signed", "unsigned", "mixed, ragged", "zero points", "words", "blocks in halves"]
+    names = [
+        "signed",
+        "unsigned",
+        "mixed, ragged",
+        "zero points",
+        "words",
+        "blocks in halves",
+        "tile",
+        "ragged tile",
+    ]
     includes, checks = [], []
     for number, (body, shapes) in enumerate(CASES[name] for name in names):
         arrays = arguments(shapes, 2)
@@ -177,5 +222,5 @@ def test_neon_is_exact_under_qemu(tmp_path):
         checks.append(f'printf("%d", !memcmp(Y{number}, wanted{number}, sizeof Y{number}));')
     source = "\n".join(["#include <stdio.h>\n#include <string.h>", *includes, "int main() {", *checks, "}"])
     flags = "-static", "-I", tmp_path, "-o", tmp_path / "main", *tmp_path.glob("*.o")
-    output_of("aarch64-linux-gnu-gcc", *flags, "-xc", "-", source=textwrap.dedent(source))
+    output_of("aarch64-linux-gnu-gcc", *flags, "-xc", "-", source=source)
     assert output_of("qemu-aarch64", "-cpu", "max", tmp_path / "main") == "1" * len(names)
