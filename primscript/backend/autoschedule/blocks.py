@@ -7,6 +7,7 @@ import dataclasses
 from primscript.backend.autoschedule import products
 from primscript.backend.autoschedule.inlining import inline_elementwise, only_moves
 from primscript.backend.autoschedule.narrow_sums import is_short, layout_of, schedule_narrow_sum
+from primscript.backend.autoschedule.narrow_tiles import dot_for
 from primscript.backend.autoschedule.nest import Nest, free_nests
 from primscript.backend.autoschedule.product_tiling import ProductTiler
 from primscript.backend.autoschedule.steps import Unsuitable, attempt, kernel_of, succeeds
@@ -83,8 +84,9 @@ def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit 
     if not (nest.is_regular and nest.reduce and nest.block.init is not None and len(nest.stores) == 1):
         return None
     nest = Nest(sch, nest.handle)
-    layout = layout_of(tiler, nest)
-    tile = products.choose_tile(nest, tiler.machine, tiler.choices) if products.is_contraction(nest) else None
+    layout, tile = layout_of(tiler, nest), None
+    if products.is_contraction(nest):
+        tile = products.choose_tile(nest, tiler.machine, tiler.choices, dot_for(nest, tiler.instructions))
     if tile and layout and is_short(nest, layout) and nest.spatial[-1] not in {tile.m, tile.n}:
         return None  # the sums of a row's blocks lie side by side, and a tile would scatter them
     if tile is None and (

@@ -17,5 +17,5 @@ def schedule_cpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
     with attempt(sch):
         sch.infer_blocks()
     with attempt(sch):
-        schedule_blocks(sch, Tiler(sch, record.cpu, choices, record.cpu.threads))
+        schedule_blocks(sch, Tiler(sch, record.cpu, choices, record.cpu.threads, record.instructions))
     return func if takes_too_much_memory(func, kernel_of(sch)) else kernel_of(sch)

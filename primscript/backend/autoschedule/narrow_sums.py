@@ -18,7 +18,7 @@ from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Unit
 from primscript.backend.targets.dot_terms import dot_terms
-from primscript.backend.targets.instructions import Instruction, cpu_instructions
+from primscript.backend.targets.instructions import Instruction
 from primscript.ir.analysis.access import Access
 from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
@@ -69,7 +69,7 @@ def _for_instructions(tiler: Tiler, nest: Nest, large: Access, axis: E.Var) -> L
     (term,), packed = found.values, min(_divisors([large], axis), default=1)
     if isinstance(term, E.Select) and not find(term.condition, E.BufferLoad):  # the guard of a ragged part
         term = term.true_value
-    products = dot_terms(term, nest.reduce, cpu_instructions(tiler.machine))
+    products = dot_terms(term, nest.reduce, tiler.instructions)
     if not products or not 1 / 8 <= itemsize / packed <= 2:
         return None
     row = max((product.match.row for product in products), key=lambda row: row.k)

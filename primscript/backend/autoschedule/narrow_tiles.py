@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from primscript.backend.autoschedule.nest import Nest
-from primscript.backend.targets.cpu import Machine
-from primscript.backend.targets.instructions import Instruction, cpu_instructions, match
+from primscript.backend.targets.instructions import Instruction, match
 from primscript.ir.arith.ranges import fits, value_range
 from primscript.ir.core import expr as E
 from primscript.ir.core.dtype import dtype_of
@@ -21,7 +20,7 @@ class Dot(NamedTuple):
     dtypes: tuple[str, ...]
 
 
-def dot_for(nest: Nest, machine: Machine) -> Dot | None:
+def dot_for(nest: Nest, rows: tuple[Instruction, ...]) -> Dot | None:
     """For a 32-bit sum of the product of two operands that fit in 16 bits."""
     assert nest.contraction is not None
     assert nest.reduction is not None
@@ -36,7 +35,10 @@ def dot_for(nest: Nest, machine: Machine) -> Dot | None:
     dtypes = [
         next((d for d in ("int8", "uint8", "int16") if fits(value_range(x), d)), "int32") for x in operands
     ]
-    found = match(cpu_instructions(machine), *(dtype_of(dtype).int_range for dtype in dtypes))
+    ranges = [dtype_of(dtype).int_range for dtype in dtypes]
+    # An offset takes a correction of every accumulator at every step, so a shallower row does better.
+    direct = [row for row in rows if (own := match([row], *ranges)) and not any(own.offsets)]
+    found = match(direct or rows, *ranges)
     axis = max(reversed(nest.reduce), key=nest.size)
     is_shared = all(axis in set(nest.axes_in(x)) for x in operands)
     if found is None or not is_shared or nest.size(axis) < 2 * found.row.k:

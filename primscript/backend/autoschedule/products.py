@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.choices import Choices
-from primscript.backend.autoschedule.narrow_tiles import Dot, dot_for
+from primscript.backend.autoschedule.narrow_tiles import Dot
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.ir.analysis.access import Access
@@ -83,8 +83,8 @@ def is_contraction(nest: Nest) -> bool:
     return min((nest.points(factor.own) for factor in factors_of(nest)), default=0) >= _LEAST_REUSE
 
 
-def choose_tile(nest: Nest, machine: Machine, choices: Choices) -> Tile | None:
-    costs = _Costs(nest, factors_of(nest), machine)
+def choose_tile(nest: Nest, machine: Machine, choices: Choices, dot: Dot | None) -> Tile | None:
+    costs = _Costs(nest, factors_of(nest), machine, dot)
     ranked = sorted(costs.tiles(), key=costs.cycles)
     # Where both extents are tiny, dot products along the reduction beat a mostly empty tile.
     if not ranked or costs.cycles(ranked[0]) > nest.points() * 0.5:
@@ -106,10 +106,9 @@ def choose_tile(nest: Nest, machine: Machine, choices: Choices) -> Tile | None:
 class _Costs:
     """The tiles that the registers can hold, and about how long each would take."""
 
-    def __init__(self, nest: Nest, pair: list[Factor], machine: Machine) -> None:
-        self.nest, self.pair, self.machine = nest, pair, machine
+    def __init__(self, nest: Nest, pair: list[Factor], machine: Machine, dot: Dot | None) -> None:
+        self.nest, self.pair, self.machine, self.dot = nest, pair, machine, dot
         self.lanes = machine.vector_bits // 8 // max(nest.stores[0].buffer.dtype.itemsize, 4)
-        self.dot = dot_for(nest, machine)
 
     def tiles(self) -> Iterator[Tile]:
         for wide in (1, 0):

@@ -13,6 +13,7 @@ from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate
 from primscript.backend.autoschedule.steps import attempt
 from primscript.backend.autoschedule.units import Unit
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
+from primscript.backend.targets.instructions import Instruction
 from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -34,6 +35,7 @@ class Tiler:
     machine: Machine
     choices: Choices
     threads: int
+    instructions: tuple[Instruction, ...]  # the target's dot products
     beside_products: bool = False  # then sums are a small part of the work, and plainer code will do
 
     def alone(self) -> Tiler:

@@ -41,7 +41,8 @@ def dot_terms(term: E.PrimExpr, summed: Collection[E.Var], rows: Collection[Inst
     waiting = _monomials(term, set(summed), is_factor=False)
     while waiting:
         scale, factors = waiting.pop(0)
-        x, y, *_ = *factors, _ONE, _ONE
+        # Of equals the first takes the offset, and then rows that share the second share its correction.
+        x, y, *_ = *sorted(factors, key=lambda factor: -len(find(factor, E.Var))), _ONE, _ONE
         ranges = value_range(x), value_range(y)
         found = match(rows, *ranges) if all(fits(values, INT32) for values in ranges) else None
         if found is None or len(factors) > 2 or len(products) + len(waiting) > _MOST_PRODUCTS:

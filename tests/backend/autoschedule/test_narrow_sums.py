@@ -165,6 +165,13 @@ def test_a_factor_is_not_kept_in_a_dtype_that_is_too_narrow():
     assert sch.get(sch.stage_factor(block, 1, dtype="uint8")).update.buffer.dtype == "uint8"
 
 
+def test_the_c_target_is_not_scheduled_for_instructions_that_it_lacks():
+    body, shapes = TILES["tile"]
+    func = kernel(body, **arguments(shapes, 0))
+    for target, is_widened in (("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell", True), ("c", False)):
+        assert (', "int16")' in primscript.autoschedule(func, target).script()) == is_widened
+
+
 def test_symbolic_sizes():
     body = rows("int(X[k]) * int(W[n, k])", depth="X.shape[0]").replace(f"range({N})", "range(Y.shape[0])")
     shapes = {"X": '("K",), "int8"', "W": '("N", "K"), "int8"', "Y": '("N",), "int32"'}
