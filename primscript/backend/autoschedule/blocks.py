@@ -84,6 +84,7 @@ def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit 
     if not (nest.is_regular and nest.reduce and nest.block.init is not None and len(nest.stores) == 1):
         return None
     nest = Nest(sch, nest.handle)
+    nest = _with_joined_rows(nest, taken) if products.is_contraction(nest) else nest
     layout, tile = layout_of(tiler, nest), None
     if products.is_contraction(nest):
         tile = products.choose_tile(nest, tiler.machine, tiler.choices, dot_for(nest, tiler.instructions))
@@ -113,6 +114,15 @@ def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit 
     if not axes.keys() >= set(summed.spatial):
         raise Unsuitable("the result is not stored point for point")
     return Unit(after, summed, tile, packs, axes)
+
+
+def _with_joined_rows(nest: Nest, taken: dict[object, Unit]) -> Nest:
+    sch, reader = nest.sch, _epilogue(nest, taken)
+    if not succeeds(sch, products.join_rows, nest):
+        return nest
+    if reader is not None:
+        succeeds(sch, sch.reverse_compute_inline, reader.handle)
+    return Nest(sch, nest.handle)
 
 
 def _epilogue(nest: Nest, taken: dict[object, Unit]) -> Nest | None:

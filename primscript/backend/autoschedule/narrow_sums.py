@@ -164,7 +164,7 @@ def _sum_across_lanes(tiler: Tiler, unit: Unit, loops: Loops, layout: Layout) ->
     if digits[1] == layout.lanes:
         sch.unroll(rest)
     else:
-        sch.unroll(tiler.spread(rest, layout.lanes, outer, None))
+        sch.unroll(tiler.spread(rest, layout.lanes, outer, ()))
     tiler.share(outer, unit.work)
 
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 
 from primscript.backend.autoschedule import notes
-from primscript.backend.autoschedule.sizes import estimate
+from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate
 from primscript.backend.autoschedule.strides import stride
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.contraction import Contraction, contraction_of
@@ -129,8 +129,13 @@ class Nest:
         return self.is_regular and all(axis.kind == "spatial" for axis in self.block.axes)
 
     def size(self, axis: E.Var) -> int:
-        is_nominal = self.fixed_size(axis) is None and self.nominal
-        return is_nominal or max(estimate(self.extents[axis]), 1)
+        if (fixed := self.fixed_size(axis)) is not None:
+            return max(fixed, 1)
+        typical = estimate(self.extents[axis])
+        # In `n - start` the estimates cancel, though the loop is seldom empty.
+        return self.nominal or (
+            typical if typical > 0 else self.known.greatest(self.extents[axis]) or SYMBOLIC_SIZE
+        )
 
     def fixed_size(self, axis: E.Var) -> int | None:
         return self.extents[axis].constant

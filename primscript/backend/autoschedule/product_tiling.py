@@ -18,6 +18,7 @@ from primscript.backend.autoschedule.units import Unit
 from primscript.ir.schedule import BlockRV, LoopRV
 
 _CHUNK_STEPS = 512
+_FEW_ROWS = 64
 _PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
@@ -72,11 +73,20 @@ class ProductTiler:
     def chunk(self) -> int | None:
         """How many values of the first summed axis to take at a time, if one panel would fill the cache."""
         summed, (first, *others) = self.summed, self.summed.reduce
-        is_long = summed.points(summed.reduce) * self.tile.width > 2 * self.room
-        if not is_long or None in map(summed.fixed_size, summed.extents):
+        tile, wide = self.tile, products.factors_of(summed)[self.tile.wide]
+        panel, rows = (
+            summed.points(summed.reduce) * tile.width,
+            summed.points(summed.spatial) // summed.points(wide.own),
+        )
+        # With few rows to repay it, packing waits for memory unless it reads long runs of each row.
+        is_thin = (
+            rows <= _FEW_ROWS and tile.packs and tile.is_in_order and summed.size(tile.n) >= 8 * tile.width
+        )
+        if panel <= (self.room // 8 if is_thin else 2 * self.room):
             return None
-        size, most = summed.size(first), max(_CHUNK_STEPS // summed.points(others), 1)
-        even = next((n for n in range(most, most // 2, -1) if size % n == 0), most)
+        steps = _CHUNK_STEPS // 4 if is_thin else _CHUNK_STEPS
+        size, most = summed.size(first), max(steps // summed.points(others), 1)
+        even = next((n for n in range(most, most // 2, -1) if (summed.fixed_size(first) or 1) % n == 0), most)
         if self.tile.dot and self.tile.dot.axis is first and even % self.tile.dot.row.k:
             return None
         return even if size >= 2 * even else None
@@ -93,11 +103,12 @@ class ProductTiler:
             panels, parts = option
             tasks, strips = copies * -(-total // panels) * parts, -(-height // parts)
             # Packing costs about as much as a few tiles, and each pass reads the other operand again.
-            one = (panels + 0.1) * strips + 2 * panels
+            width = total / -(-total // panels) if threads == 1 else panels
+            one = (width + (0.4 if chunk else 0.1)) * strips + 2 * width
             spills = chunk and strips * tile.rows * panels * tile.width > self.room
             return (-(-tasks // threads) + (0.1 if threads > 1 else 0)) * one * (1.1 if spills else 1)
 
-        counts = range(1, min(most, total, 16 if summed.fixed_size(tile.n) else 4) + 1)
+        counts = range(1, min(most, total, 16 if summed.fixed_size(tile.n) or chunk else 4) + 1)
         cuts = [parts for parts in _PARTS if parts <= max(map(size, rows), default=1)]
         panels, parts = min(((count, cut) for count in counts for cut in cuts), key=time)
         return self.tiler.choices.pick(f"{summed.name}.panels", panels, (1, 2, 4, 8)), parts
@@ -113,7 +124,12 @@ class ProductTiler:
         if tiler.size(steps[-1]) > 3 and depth > 1 and (tiler.extent(steps[-1]) or 1) % depth == 0:
             steps[-1:] = sch.split(steps[-1], [None, depth])
         sch.reorder(*outer, *steps, loops[tile.m], loops[tile.n], *together)
-        tiler.unroll_window(steps, max(depth, 3))
+        # Where the rows' windows overlap, LLVM keeps the broadcasts that they share, and so spills the sums.
+        overlaps = any(tiler.overlaps(self.summed, load, tile.m) for load in self.summed.loads)
+        registers = (tile.rows + 2) * tile.width // tiler.lanes(self.summed) + 2
+        tiler.unroll_window(
+            steps, depth if overlaps and registers > tiler.machine.vector_registers else max(depth, 3)
+        )
         sch.unroll(loops[tile.m])
         sch.vectorize(loops[tile.n])
         products.lay_out_lanes(self.summed, tile.n)
@@ -125,7 +141,14 @@ class ProductTiler:
         chunks, loops[first] = sch.split(loops[first], [None, chunk])
         strips, loops[tile.m] = sch.split(loops[tile.m], [None, tile.rows])
         panels, loops[tile.n] = sch.split(loops[tile.n], [None, tile.width])
-        self.multiply(loops, chunks, *others, strips, panels, may_unroll=self.summed.size(first) % chunk == 0)
+        self.multiply(
+            loops,
+            chunks,
+            *others,
+            strips,
+            panels,
+            may_unroll=(self.summed.fixed_size(first) or 1) % chunk == 0,
+        )
         return chunks
 
     def pack(self, handle: BlockRV, loop: LoopRV, packer: Tiler | None) -> None:

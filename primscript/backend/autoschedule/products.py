@@ -25,6 +25,8 @@ _LEAST_REUSE = 3  # with fewer rows than this, packing costs more than it saves
 _MOST_ROWS = 8  # rows a power of two apart share a cache set, which has about this many ways
 _IN_FLIGHT = 8  # independent sums that keep two multiply-add units busy
 _UNPACKED = 1.12  # how much slower the sum is over vectors that are neither aligned nor in order
+_UNCACHED = 4  # how much slower a copy is when it leaves the second cache
+_LONG_ROW_BYTES = 1024  # which the hardware prefetches well, and of which a ragged tile wastes little
 _TUNED_TILES = 6
 
 
@@ -38,6 +40,7 @@ class Tile:
     rows: int
     width: int
     packs: bool
+    is_in_order: bool  # whether that factor lies along `n`
     dot: Dot | None = None
 
     def name(self, nest: Nest) -> str:
@@ -83,17 +86,32 @@ def is_contraction(nest: Nest) -> bool:
     return min((nest.points(factor.own) for factor in factors_of(nest)), default=0) >= _LEAST_REUSE
 
 
+def join_rows(nest: Nest) -> bool:
+    """Make one axis of short rows that follow each other in memory, as in a 1 x 1 convolution."""
+    *_, outer, inner = nest.spatial
+    length = nest.fixed_size(inner)
+    if not length or not nest.fixed_size(outer) or length * nest.itemsize >= _LONG_ROW_BYTES:
+        return False
+    if not {(nest.stride(x, outer), nest.stride(x, inner)) for x in nest.accesses} <= {(0, 0), (length, 1)}:
+        return False
+    nest.sch._fuse_axes(nest.handle, outer, inner)
+    nest.sch.reindex(nest.handle, ("write", 0))
+    return True
+
+
 def choose_tile(nest: Nest, machine: Machine, choices: Choices, dot: Dot | None) -> Tile | None:
     costs = _Costs(nest, factors_of(nest), machine, dot)
     ranked = sorted(costs.tiles(), key=costs.cycles)
-    # Where both extents are tiny, dot products along the reduction beat a mostly empty tile.
-    if not ranked or costs.cycles(ranked[0]) > nest.points() * 0.5:
-        notes.refused(nest.block, "no register tile: at these sizes it would be mostly empty")
+    if not ranked or costs.cycles(ranked[0]) > costs.dot_products():
+        notes.refused(nest.block, "no register tile: at these sizes, vectors along the reduction are faster")
         return None
     # A single strip of rows reads each element of the other operand once, so a large one is best streamed.
     small, large = sorted(costs.pair, key=lambda factor: nest.points(factor.own))
-    streams = nest.points(small.own) <= _MOST_ROWS and nest.points(large.axes) * 4 > machine.caches[1]
-    if streams and (ranked[0].packs or not large.is_window):
+    streams = (
+        nest.points(small.own) <= _MOST_ROWS and nest.points(large.axes) * nest.itemsize > machine.caches[1]
+    )
+    is_one_panel = nest.points(large.own) <= ranked[0].width
+    if streams and not is_one_panel and (ranked[0].packs or not large.is_window):
         notes.refused(nest.block, f"no register tile: {nest.label(*small.own)} is too short to repay packing")
         return None
     named = {tile.name(nest): tile for tile in ranked}
@@ -114,6 +132,7 @@ class _Costs:
         for wide in (1, 0):
             for n, m in itertools.product(self.pair[wide].own, reversed(self.pair[1 - wide].own)):
                 ways = (True, False) if not self.dot and self.is_near(self.pair[wide], n) else (True,)
+                in_order = all(abs(self.nest.stride(load, n)) <= 1 for load in self.pair[wide].loads)
                 for packs, vectors in itertools.product(ways, (2, 3, 4, 1)):
                     spare = vectors * len(self.pair[wide].numbers) + len(self.pair[1 - wide].numbers)
                     spare += bool(self.dot)  # for the products, or for their correction
@@ -121,7 +140,7 @@ class _Costs:
                         (self.machine.vector_registers - spare) // vectors, _MOST_ROWS, self.nest.size(m)
                     )
                     for rows in range(most, most // 2, -1):
-                        yield Tile(wide, m, n, rows, vectors * self.lanes, packs, self.dot)
+                        yield Tile(wide, m, n, rows, vectors * self.lanes, packs, in_order, self.dot)
 
     def is_near(self, factor: Factor, n: E.Var) -> bool:
         """Whether a panel of the factor is whole vectors as it lies, and would stay in the second cache."""
@@ -130,7 +149,10 @@ class _Costs:
             return False
         if nest.stride(load := factor.loads[0], n) != 1:
             return False
-        if not factor.is_window and nest.points([n, *nest.reduce]) * 4 > self.machine.caches[2] // 2:
+        if (
+            not factor.is_window
+            and nest.points([n, *nest.reduce]) * nest.itemsize > self.machine.caches[2] // 2
+        ):
             return False  # the sum would wait for memory at each step
         far = [axis for axis in nest.reduce if abs(nest.stride(load, axis)) > self.lanes]
         step = abs(nest.stride(load, max(far, key=nest.size))) * load.buffer.dtype.itemsize if far else 1
@@ -146,7 +168,16 @@ class _Costs:
         computing = others * (panels * self.panel(tile, vectors) + self.panel(tile, last))
         wide, narrow = self.pair[tile.wide], self.pair[1 - tile.wide]
         staging = self.copy(narrow, nest.reduce) if _needs_staging(nest, narrow, self.dot) else 0
+        if nest.points(narrow.axes) * nest.itemsize > self.machine.caches[1]:
+            staging *= _UNCACHED  # it is staged whole, whereas panels are packed a few at a time
         return staging + (computing + self.copy(wide, [tile.n]) if tile.packs else computing * _UNPACKED)
+
+    def dot_products(self) -> float:
+        """About how long it takes with no tile. Each output then ends with a sum across lanes."""
+        nest = self.nest
+        if self.dot or any(nest.stride(load, nest.reduce[-1]) != 1 for load in nest.loads):
+            return nest.points() * 0.5
+        return min(nest.points() * 0.7 / self.lanes + nest.points(nest.spatial) * 12, nest.points() * 0.5)
 
     def panel(self, tile: Tile, vectors: int) -> float:
         def step(rows: int) -> float:

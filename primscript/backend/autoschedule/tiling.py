@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Reversible
 from dataclasses import dataclass
 
 from primscript.backend.autoschedule import products
@@ -14,7 +15,7 @@ from primscript.backend.autoschedule.steps import attempt
 from primscript.backend.autoschedule.units import Unit
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.backend.targets.instructions import Instruction
-from primscript.ir.arith import Poly
+from primscript.ir.analysis.access import Access
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find
@@ -25,6 +26,7 @@ Loops = dict[E.Var, LoopRV]
 _THREAD_WORK = 120_000  # instructions on single elements: a few microseconds, which waking threads costs
 _CHUNK = 8192  # elements of one long row that make a task
 _UNROLLED_STEPS = 9  # of a window
+_SHARED_TAPS = 3  # of a long filter, which each hold a register
 _SERIAL_LANES = 16  # are summed one by one; more are first folded into one vector
 _BAND_TILES = 64  # of a transpose, whose half-written lines then stay cached
 
@@ -162,10 +164,28 @@ class Tiler:
         for load in nest.loads:
             size = estimate(nest.known.poly(load.buffer.size))
             for axis in nest.spatial if vector is not None and nest.stride(load, vector) else ():
-                window = any(_overlaps(nest, index, axis) for index in load.polys or ())
+                window = self.overlaps(nest, load, axis)
                 if axis in loops and axis is not vector and (window or not nest.stride(load, axis)):
                     shared[axis] = max(shared.get(axis, 0), size)
         return max(shared, key=shared.__getitem__, default=None)
+
+    def overlaps(self, nest: Nest, load: Access, axis: E.Var) -> bool:
+        """Whether the windows that neighbouring values of the axis reduce over have elements in common."""
+        steps = ((index.stride(axis), index.vars & set(nest.reduce)) for index in load.polys or ())
+        return any(step is not None and 0 < abs(estimate(step)) < nest.points(taps) for step, taps in steps)
+
+    def jammed_axes(self, nest: Nest, loops: Loops, vector: E.Var) -> dict[E.Var, int]:
+        """How many neighbouring results to sum together along each axis. A contraction has two such axes."""
+        first = self.jammed_axis(nest, loops, vector)
+        others = [f.own[-1] for f in products.factors_of(nest) if f.own and first not in set(f.own)]
+        if first is None or len(others) != 1 or others[0] not in loops:
+            return {} if first is None else {first: 4}
+        # Each sum takes a register, and so does each vector of one operand.
+        rows = -(-nest.size(first) // -(-nest.size(first) // 4))
+        free = self.machine.vector_registers - (
+            1 if nest.fixed_size(vector) else 4
+        )  # a masked tail takes more
+        return {others[0]: min(free // (rows + 1), 4), first: 4}
 
     def jam(self, loop: LoopRV, name: str, most: int) -> tuple[LoopRV, LoopRV, int]:
         """Split off a few iterations, as evenly as they go, and say how many."""
@@ -185,18 +205,19 @@ class Tiler:
             return
         # Short rows that come from memory stream best one after another, as the prefetcher expects.
         streams = nest.size(axis) < 256 and nest.points() * nest.itemsize > self.machine.caches[2]
-        jammed = None if streams else self.jammed_axis(nest, loops, axis)
-        outer, rows, count = self.arranged(nest, loops, jammed), [], 1
-        if jammed is not None:
-            strips, row, count = self.jam(loops[jammed], nest.name, 4)
-            outer, rows = [*outer, strips], [row]
+        jammed = {} if streams else self.jammed_axes(nest, loops, axis)
+        outer, count = self.arranged(nest, loops, *jammed), 1
+        rows: list[LoopRV] = []
+        for at, (other, most) in enumerate(jammed.items(), 1 - len(jammed)):
+            strips, row, height = self.jam(loops[other], nest.name + ".outer" * -at, most)
+            outer, rows, count = [*outer, strips], [*rows, row], count * height
         sch.reorder(*outer, *rows, *(loops[other] for other in nest.reduce if other is not axis), loops[axis])
         most = 2 if self.beside_products else 8
         vectors = next((n for n in (4, 2) if nest.size(axis) >= 4 * n * lanes and n * count <= most), 1)
         vectors = self.choices.pick(f"{nest.name}.accumulators", vectors, (1, 2, 4, 8))
         rest = self.spread(loops[axis], vectors * lanes, outer, jammed)
         sch.unroll(
-            self.spread(rest, lanes, outer, None) if vectors > 1 and vectors * lanes > _SERIAL_LANES else rest
+            self.spread(rest, lanes, outer, ()) if vectors > 1 and vectors * lanes > _SERIAL_LANES else rest
         )
         self.share(outer, unit.work)
 
@@ -207,7 +228,7 @@ class Tiler:
             nest.size(axis) >= lanes and nest.points(nest.reduce) >= 4 * lanes
         )
 
-    def spread(self, loop: LoopRV, width: int, outer: list[LoopRV], jammed: E.Var | None) -> LoopRV:
+    def spread(self, loop: LoopRV, width: int, outer: list[LoopRV], jammed: Reversible[E.Var]) -> LoopRV:
         """Sum into `width` lanes first. Returns the loop that is left, which runs over them."""
         sch, steps = self.sch, self.extent(loop)
         rest = sch.split(loop, [None, width])[1]
@@ -217,7 +238,9 @@ class Tiler:
         loops = partial.loops()
         lane = loops[partial.block.axes[0].var]
         summed = [loops[axis] for axis in partial.reduce]
-        rows = [loops[axis] for axis in partial.spatial if jammed is not None and axis.name == jammed.name]
+        rows = [
+            loops[axis] for other in reversed(jammed) for axis in partial.spatial if axis.name == other.name
+        ]
         sch.reorder(*summed, *rows, lane)
         sch.vectorize(lane)
         for short in [*rows, *(summed[-1:] if steps is not None and steps <= 4 * width else ())]:
@@ -230,7 +253,11 @@ class Tiler:
         assert summed is not None and axis is not None
         own = {theirs: ours for ours, theirs in unit.axes.items()}
         # Far-apart rows stream best when each is read whole, into accumulators that stay in the first cache.
-        streams = summed.points(summed.reduce) > 32 and nest.size(axis) > 16 * self.lanes(summed)
+        lanes, slides = (
+            self.lanes(summed),
+            any(self.overlaps(summed, load, own[axis]) for load in summed.loads),
+        )
+        streams = summed.points(summed.reduce) > 32 and nest.size(axis) > 16 * lanes and not slides
         jammed = self.jammed_axis(summed, {own[a]: loop for a, loop in loops.items() if a in own}, own[axis])
         outer, rows, count = self.arranged(nest, loops, axis, unit.axes.get(jammed)), [], 1  # type: ignore[arg-type]
         if jammed is not None:
@@ -246,6 +273,11 @@ class Tiler:
             steps[-1], few = sch.split(steps[-1], [None, 4])
             sch.reorder(*steps, lane, *together, few)
             unrolled = [*together, few]
+        elif slides and summed.may_regroup and self.size(steps[-1]) >= _SHARED_TAPS * lanes:
+            # Taps a whole vector apart read the same vectors, each for the next accumulator.
+            steps[-1], few, phase = sch.split(steps[-1], [None, _SHARED_TAPS, lanes])
+            sch.reorder(*steps, phase, few, *together, lane)
+            unrolled = [*rows, few, *together]
         else:
             sch.reorder(*steps, *together, lane)
             self.unroll_window(steps)
@@ -269,7 +301,11 @@ class Tiler:
         if streams and nest.points() // length // rows < self.threads:
             strips += -strips % self.threads
         width = length if strips == 1 else -(-length // (strips * lanes)) * lanes
-        width = width if nest.fixed_size(axis) else min(most, 512 if streams else 4 * lanes)
+        width = (
+            width
+            if nest.fixed_size(axis)
+            else min(most, 512 if streams else (8 if length >= 32 * lanes else 4) * lanes)
+        )
         return self.choices.pick(f"{nest.name}.width", width, (n * lanes for n in (2, 4, 8)))
 
     def attach(self, summed: Nest, loop: LoopRV) -> Loops:
@@ -318,12 +354,6 @@ class Tiler:
             if axis in loops and nest.size(axis) >= 4 and 1 in strides and set(strides) <= {0, 1}:
                 return loops[axis]
         return None
-
-
-def _overlaps(nest: Nest, index: Poly, axis: E.Var) -> bool:
-    """Whether the windows that neighbouring values of the axis reduce over have elements in common."""
-    step = index.stride(axis)
-    return step is not None and 0 < abs(estimate(step)) < nest.points(index.vars & set(nest.reduce))
 
 
 def _repeats(stmt: S.Stmt) -> int:

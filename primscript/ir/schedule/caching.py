@@ -288,7 +288,12 @@ def stage_factor(block: Site[S.Block], index: int, operand: bool, dtype: str) ->
         if structural_equal(item, factor) or structural_equal(narrow(item), factor)
     }
     term = substitute(term, {other: other for other in factors} | uses_of_it)
-    body = S.seq(None if stmt.init is None else S.Init(stmt.init), found.update(found.places, [term]))
+    update = found.update(found.places, [term])
+    if isinstance(term, E.Add) and isinstance(
+        found.results[0], E.Add
+    ):  # so that both terms are multiply-adds
+        update = replace(update, value=E.Add(E.Add(found.places[0], term.a), term.b))
+    body = S.seq(None if stmt.init is None else S.Init(stmt.init), update)
     nest = S.nest([loop.stmt for loop in loops], with_regions(replace(stmt, body=body)))
     kernel = loops[0].replace(S.seq(nest_over(copy, block.scope.inside, {}), nest))
     return allocate(kernel.block(block.scope.stmt), cache), copy
@@ -340,6 +345,8 @@ def pad_einsum(block: Site[S.Block], padding: Sequence[int]) -> Kernel:
             pad = pads[buffer] = Buffer(f"{buffer.name}_pad", shape, buffer.dtype, buffer.storage_scope)
             if buffer in uses(stmt).writes:
                 _write_point(flow, block, buffer)
+                ends: dict[PrimExpr, PrimExpr] = {axis.var: axis.stop for axis in stmt.axes}
+                real = [ends.get(at, size) for at, size in zip(accesses[0].indices or (), real, strict=True)]
                 after.append(nest_over(copy_stage(pad.name, buffer, pad, real), known, {}))
             else:
                 before.append(nest_over(_zero_padded(pad, buffer, real, sizes), known, {}))
@@ -353,6 +360,25 @@ def pad_einsum(block: Site[S.Block], padding: Sequence[int]) -> Kernel:
     if any(first_unwritten(footprint(body, known).by_buffer[pad]) for pad in pads.values()):
         raise ScheduleError(f"{block.name} does not write the whole of its output")
     return allocate(loops[0].replace(body).block(block.scope.stmt), *pads.values())
+
+
+def fuse_axes(block: Site[S.Block], outer: Var, inner: Var) -> Kernel:
+    """One spatial axis, and one loop, in the place of two."""
+    require_pure(block)
+    stmt, loops = block.stmt, [loop.stmt for loop in _own_loops(block)]
+    first, second = (next(axis for axis in stmt.axes if axis.var is var) for var in (outer, inner))
+    stop = first.stop * second.stop
+    loop_var = Var(f"{first.value}_{second.value}", stop.dtype)
+    both = replace(first, var=Var(f"v{loop_var}", stop.dtype), stop=stop, value=loop_var)
+    parts = {outer: both.var // second.stop, inner: both.var % second.stop}
+    body = substitute(stmt.body, {var: ops.cast(value, var.dtype) for var, value in parts.items()})
+    axes = tuple(both if axis is first else axis for axis in stmt.axes if axis is not second)
+    kept = [
+        S.loop(loop_var, stop, S.seq()) if loop.loop_var is first.value else loop
+        for loop in loops
+        if loop.loop_var is not second.value
+    ]
+    return block.loops[0].replace(S.nest(kept, with_regions(replace(stmt, axes=axes, body=body))))
 
 
 def _own_loops(block: Site[S.Block]) -> list[Site[S.For]]:

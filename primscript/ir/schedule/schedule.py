@@ -257,6 +257,9 @@ class Schedule(State):
         made: BlockRV = self._commit(*caching.stage_factor(site, self._number(index), bool(operand), dtype))
         return made
 
+    def _fuse_axes(self, block: Block, outer: Var, inner: Var) -> None:
+        self._commit(caching.fuse_axes(self._inner_block(block), outer, inner))
+
     @step
     def pad_einsum(self, block: Block, padding: Sequence[int]) -> None:
         """Round each axis up to a multiple. New blocks named `X_pad` copy buffers in and out."""
