@@ -74,15 +74,11 @@ class ProductTiler:
         """How many values of the first summed axis to take at a time, if one panel would fill the cache."""
         summed, (first, *others) = self.summed, self.summed.reduce
         tile, wide = self.tile, products.factors_of(summed)[self.tile.wide]
-        panel, rows = (
-            summed.points(summed.reduce) * tile.width,
-            summed.points(summed.spatial) // summed.points(wide.own),
-        )
+        rows = summed.points(summed.spatial) // summed.points(wide.own)
         # With few rows to repay it, packing waits for memory unless it reads long runs of each row.
-        is_thin = (
-            rows <= _FEW_ROWS and tile.packs and tile.is_in_order and summed.size(tile.n) >= 8 * tile.width
-        )
-        if panel <= (self.room // 8 if is_thin else 2 * self.room):
+        has_runs = tile.packs and tile.is_in_order and (summed.fixed_size(tile.n) or 0) >= 8 * tile.width
+        is_thin = has_runs and rows <= _FEW_ROWS and summed.fixed_size(tile.m) is not None
+        if summed.points(summed.reduce) * tile.width <= (self.room // 8 if is_thin else 2 * self.room):
             return None
         steps = _CHUNK_STEPS // 4 if is_thin else _CHUNK_STEPS
         size, most = summed.size(first), max(steps // summed.points(others), 1)
@@ -97,7 +93,9 @@ class ProductTiler:
         total = -(-summed.size(tile.n) // tile.width)
         depth = chunk * summed.points(summed.reduce[1:]) if chunk else summed.points(summed.reduce)
         most = max(self.room // (depth * tile.width), 1) if tile.packs else 1
-        height, copies = math.prod(map(size, rows)), math.prod(map(size, batch))
+        own = products.factors_of(summed)[1 - tile.wide].own
+        height = -(-summed.size(tile.m) // tile.rows) * summed.points(own) // summed.size(tile.m)
+        copies = math.prod(map(size, batch))
 
         def time(option: tuple[int, int]) -> float:
             panels, parts = option
@@ -109,7 +107,7 @@ class ProductTiler:
             return (-(-tasks // threads) + (0.1 if threads > 1 else 0)) * one * (1.1 if spills else 1)
 
         counts = range(1, min(most, total, 16 if summed.fixed_size(tile.n) or chunk else 4) + 1)
-        cuts = [parts for parts in _PARTS if parts <= max(map(size, rows), default=1)]
+        cuts = [parts for parts in _PARTS if parts <= min(height, max(map(size, rows), default=1))]
         panels, parts = min(((count, cut) for count in counts for cut in cuts), key=time)
         return self.tiler.choices.pick(f"{summed.name}.panels", panels, (1, 2, 4, 8)), parts
 

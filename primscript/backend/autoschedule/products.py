@@ -24,6 +24,7 @@ from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 _LEAST_REUSE = 3  # with fewer rows than this, packing costs more than it saves
 _MOST_ROWS = 8  # rows a power of two apart share a cache set, which has about this many ways
 _IN_FLIGHT = 8  # independent sums that keep two multiply-add units busy
+_LOAD_CYCLES = 0.75  # two loads start in a cycle, unless they fall in one bank, as aligned rows do
 _UNPACKED = 1.12  # how much slower the sum is over vectors that are neither aligned nor in order
 _UNCACHED = 4  # how much slower a copy is when it leaves the second cache
 _LONG_ROW_BYTES = 1024  # which the hardware prefetches well, and of which a ragged tile wastes little
@@ -181,7 +182,8 @@ class _Costs:
 
     def panel(self, tile: Tile, vectors: int) -> float:
         def step(rows: int) -> float:
-            return max(rows * vectors, _IN_FLIGHT) / 2 + (rows + 2 * vectors) / 12 if rows * vectors else 0
+            busiest = max(rows * vectors / 2, _IN_FLIGHT / 2, (rows + vectors) * _LOAD_CYCLES)
+            return busiest + (rows + 2 * vectors) / 12 if rows * vectors else 0
 
         nest = self.nest
         whole, ragged = divmod(nest.size(tile.m), tile.rows)

@@ -23,6 +23,7 @@ from primscript.ir.passes.walker import Walker
 
 _TYPICAL_SIZE, _TYPICAL_RADIUS = 4096, 4
 _LONGEST_WINDOW = 32
+_MOST_TURNS = 2  # of a periodic index, halfway through its loops
 _MIDDLE = (1 / 3, 2 / 3)  # the part of a loop that an interior must cover
 _Turning = E.Compare | E.Min | E.Max | E.FloorMod | E.Mod
 
@@ -90,6 +91,8 @@ class Interior(Walker):
             item = E.Max(item.args[0], -item.args[0])
         a, b = self.read(item.a, known), self.read(item.b, known)
         if isinstance(item, E.FloorMod | E.Mod):
+            if b.constant and self.typical(known, a) > _MOST_TURNS * b.constant:
+                return None  # a digit of the index, which has no usual stretch
             turns = int(self.typical(known, a) // max(self.typical(known, b), 1))
             rest = a - b * turns
             return rest.to_expr(item.dtype) if self.assume(known, rest, b - 1 - rest) else None

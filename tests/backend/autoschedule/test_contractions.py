@@ -1,13 +1,19 @@
 """A contraction gets its tiles on every target, however its term is spelled."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import primscript
+from benchmarks import kernels
 from primscript.backend.autoschedule import notes
+from primscript.backend.autoschedule.sizes import TYPICAL_SIZES
 from primscript.ir.core.expr import Mul
 from primscript.ir.core.node import find
+from primscript.ir.core.ops import size_symbol
+from primscript.ir.core.stmt import Allocate, find_statements
 from tests.support.gpu import assert_same, open_gpu, run_on
 from tests.support.scripts import parse
 
@@ -120,3 +126,88 @@ def test_a_reduction_whose_order_decides_ties_is_not_regrouped(target):
         "for k in range(100000)"
         in primscript.autoschedule(te.create_prim_func([X, at, key]), target).script()
     )
+
+
+@pytest.mark.parametrize("depth", [100, "k"])
+@pytest.mark.parametrize("rows", [2, 3, 8])
+def test_a_few_rows_share_the_loads_of_their_dot_products(rows, depth):
+    func = kernels.matmul_transposed(rows, size_symbol(depth) if depth == "k" else depth, 1400)
+    A, B, C = whole_numbers((rows, 100), (1400, 100), (rows, 1400))
+    primscript.compile(primscript.autoschedule(func))(A, B, C)
+    np.testing.assert_array_equal(C, A @ B.T)
+
+
+def test_a_product_of_some_rows_in_place():
+    body = "for i, j, p in T.grid(min(48, m - first), n, k): C[first + i, j] += A[first + i, p] * B[p, j]"
+    params = 'A: T.Buffer(("m", "k")), B: T.Buffer(("k", "n")), C: T.Buffer(("m", "n")), first: T.int32'
+    scheduled, said = explained(parse(body, params))
+    assert "register tile of" in said and "is packed" in said
+    built = primscript.compile(scheduled)
+    for m, k, n, first in [(70, 33, 50, 5), (70, 1, 1, 59), (3, 0, 7, 0), (3, 5, 7, 3)]:
+        A, B, C = whole_numbers((m, k), (k, n), (m, n))
+        wanted = C.copy()
+        wanted[first : first + 48] += A[first : first + 48] @ B
+        built(A, B, C, first)
+        np.testing.assert_array_equal(C, wanted)
+
+
+def test_a_long_symbolic_sum_is_packed_in_chunks():
+    func = kernels.matmul(*map(size_symbol, "mkn"))
+    scheduled = primscript.autoschedule(func.with_attr(TYPICAL_SIZES, (100, 100_000, 100)))
+    allocated = find_statements(primscript.lower(scheduled)["kernel"].body, Allocate)
+    assert any("staged" in a.buffer.name and int(a.buffer.size) < 1 << 20 for a in allocated)
+    built = primscript.compile(scheduled)
+    for m, k, n in [(13, 1100, 35), (1, 1, 1), (2, 0, 3)]:
+        built(*(arrays := whole_numbers((m, k), (k, n), (m, n))))
+        np.testing.assert_array_equal(arrays[2], arrays[0] @ arrays[1])
+
+
+def test_the_rows_of_a_1x1_convolution_are_one_axis():
+    body = """
+    for f, y, x in T.grid(20, 9, 11):
+        total = 0.0
+        for c in range(12):
+            total += X[c, y, x] * W[f, c]
+        Y[f, y, x] = max(total + W[f, 0] + x, 0.0)
+    """
+    scheduled, said = explained(
+        parse(body, "X: T.Buffer((12, 9, 11)), W: T.Buffer((20, 12)), Y: T.Buffer((20, 9, 11))")
+    )
+    X, W, Y = whole_numbers((12, 9, 11), (20, 12), (20, 9, 11))
+    primscript.compile(scheduled)(X, W, Y)
+    assert "`y_x`" in said
+    np.testing.assert_array_equal(Y, np.maximum(np.tensordot(W, X, 1) + W[:, :1, None] + np.arange(11), 0))
+
+
+@pytest.mark.parametrize(("taps", "dtype"), [(53, "float32"), ("t", "float64")])
+def test_a_long_filter(taps, dtype):
+    body = (
+        f"for i in range(n):\n    Y[i] = 0\n    for k in range({taps}): Y[i] += H[k] * X[i + {taps} - 1 - k]"
+    )
+    params = (
+        f'X: T.Buffer(("m",), {dtype!r}), H: T.Buffer(({taps!r},), {dtype!r}), Y: T.Buffer(("n",), {dtype!r})'
+    )
+    X, H, Y = whole_numbers(252, 53, 200, dtype=dtype)
+    primscript.compile(primscript.autoschedule(parse(body, params)))(X, H, Y)
+    np.testing.assert_array_equal(Y, np.convolve(X, H, "valid"))
+
+
+@pytest.mark.parametrize(
+    ("target", "multiply_add", "stack"),
+    [
+        ("llvm -mtriple=x86_64-linux-gnu -mcpu=haswell", r"vfmadd\w+p[sd].*ymm", "%rsp"),
+        ("llvm -mtriple=x86_64-linux-gnu -mcpu=skylake-avx512", r"vfmadd\w+p[sd].*zmm", "%rsp"),
+        ("llvm -mtriple=aarch64-linux-gnu", r"fmla\s+v\d+\.(?:4s|2d)", r"\[sp"),
+    ],
+)
+@pytest.mark.parametrize("name", ["convolution", "float64"])
+def test_the_inner_loop_does_not_spill(name, target, multiply_add, stack):
+    body = "for i, j, k in T.grid(96, 96, 256): C[i, j] += A[i, k] * A[j, k]"
+    syrk = parse(body, 'A: T.Buffer((96, 256), "float64"), C: T.Buffer((96, 96), "float64")')
+    scheduled = primscript.autoschedule(
+        syrk if name == "float64" else kernels.conv2d(96, 28, 28, 128), target
+    )
+    pieces = re.split(r"^\.LBB.*$", primscript.compile(scheduled, target).inspect_source("asm"), flags=re.M)
+    loops = [re.split(r"\n\s+(?:jne|b\.ne|cbnz)\s", piece)[0] for piece in pieces]
+    inner = max(loops, key=lambda loop: len(re.findall(multiply_add, loop)))
+    assert len(re.findall(multiply_add, inner)) >= 12 and not re.search(stack, inner)
