@@ -25,6 +25,7 @@ _LEAST_REUSE = 3  # with fewer rows than this, packing costs more than it saves
 _MOST_ROWS = 8  # rows a power of two apart share a cache set, which has about this many ways
 _IN_FLIGHT = 8  # independent sums that keep two multiply-add units busy
 _LOAD_CYCLES = 0.75  # two loads start in a cycle, unless they fall in one bank, as aligned rows do
+_ACROSS_LANES = 12  # cycles to sum one vector
 _UNPACKED = 1.12  # how much slower the sum is over vectors that are neither aligned nor in order
 _UNCACHED = 4  # how much slower a copy is when it leaves the second cache
 _LONG_ROW_BYTES = 1024  # which the hardware prefetches well, and of which a ragged tile wastes little
@@ -176,9 +177,11 @@ class _Costs:
     def dot_products(self) -> float:
         """About how long it takes with no tile. Each output then ends with a sum across lanes."""
         nest = self.nest
-        if self.dot or any(nest.stride(load, nest.reduce[-1]) != 1 for load in nest.loads):
+        if self.dot or len(nest.reduce) > 1 or any(nest.stride(x, nest.reduce[0]) != 1 for x in nest.loads):
             return nest.points() * 0.5
-        return min(nest.points() * 0.7 / self.lanes + nest.points(nest.spatial) * 12, nest.points() * 0.5)
+        return min(
+            nest.points() * 0.7 / self.lanes + nest.points(nest.spatial) * _ACROSS_LANES, nest.points() * 0.5
+        )
 
     def panel(self, tile: Tile, vectors: int) -> float:
         def step(rows: int) -> float:
