@@ -1,21 +1,211 @@
-"""The default schedule for a CPU."""
+"""The default schedule for a CPU: general steps, from the outside of a kernel inwards.
+
+The kernel is normalised. In each body, a run of regular nests goes to the block rules. Any other loop
+is a scope. It may be tiled, reordered, split, shared among threads or made the lanes of vectors, as the
+estimate of cycles decides, and its body is then scheduled in the same way, with outer values as parameters.
+"""
 
 from __future__ import annotations
 
-from primscript.backend.autoschedule.blocks import schedule_blocks
+import dataclasses
+from collections.abc import Sequence
+
+from primscript.backend.autoschedule import costs, notes
 from primscript.backend.autoschedule.choices import Choices
-from primscript.backend.autoschedule.memory import takes_too_much_memory
-from primscript.backend.autoschedule.steps import attempt, kernel_of
-from primscript.backend.autoschedule.tiling import Tiler
+from primscript.backend.autoschedule.privatize import accumulators, in_lanes
+from primscript.backend.autoschedule.regular import as_regular, schedule_regular
+from primscript.backend.autoschedule.restructure import best_order, distributed, written_out
+from primscript.backend.autoschedule.row_tiles import in_row_tiles
+from primscript.backend.autoschedule.scope import Scope
+from primscript.backend.autoschedule.threads import is_worth_threads, threaded
 from primscript.backend.targets import Record
+from primscript.ir.analysis.symbols import contains, loaded, stored, symbols
+from primscript.ir.arith import Analyzer
+from primscript.ir.core import expr as E
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.schedule import Schedule
+from primscript.ir.core.node import replace
+from primscript.ir.passes.normalize import normalize
+from primscript.ir.passes.place_buffers import place_buffers
+from primscript.ir.passes.propagate_locals import propagate_locals
+from primscript.ir.passes.resolve_views import resolve_views
+from primscript.ir.schedule.infer_blocks import without_blocks
+from primscript.ir.schedule.single_writer import standard_nest
+
+_MOST_LOOPS = 400  # each analysis of a loop reads all that is inside it
+_DEEPEST = 12
+_MOST_UNROLLED = 8  # iterations of a loop that stands under lanes
 
 
 def schedule_cpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
-    sch = Schedule(func)
-    with attempt(sch):
-        sch.infer_blocks()
-    with attempt(sch):
-        schedule_blocks(sch, Tiler(sch, record.cpu, choices, record.cpu.threads, record.instructions))
-    return func if takes_too_much_memory(func, kernel_of(sch)) else kernel_of(sch)
+    if len(S.find_statements(func.body, S.For)) > _MOST_LOOPS and not S.find_statements(func.body, S.Block):
+        notes.refused(func.body, f"the kernel runs as written: it has more than {_MOST_LOOPS} loops")
+        return func
+    plain = resolve_views(func) if S.find_statements(func.body, S.MatchBuffer) else func
+    if (view := _aliased_view(plain.body)) is not None:
+        notes.refused(
+            func.body,
+            f"the kernel runs as written: `{view.name}` is a second name for memory that is written",
+        )
+        return func
+    parts = [
+        part if standard_nest(part) or _is_scheduled(part) else without_blocks(plain, part)
+        for part in S.statements(plain.body)
+    ]
+    plain = plain.with_body(S.seq(*parts))
+    if not S.find_statements(plain.body, S.Block):
+        plain = place_buffers(propagate_locals(plain))  # so that scratch does not tie iterations together
+    scope = Scope(Analyzer.of(func), record, choices, record.cpu.threads)
+    return func.with_body(_body(normalize(plain.body, scope.known), scope))
+
+
+def _aliased_view(body: S.Stmt) -> Buffer | None:
+    """A view through which some memory is reached by a second name, and written."""
+    roots: dict[Buffer, object] = {}
+    for declared in S.find_statements(body, S.DeclBuffer):
+        source = declared.data.buffer if isinstance(declared.data, E.Address) else None
+        roots[declared.buffer] = source and roots.get(source, source)
+    plain = S.map_statements(body, lambda stmt: S.seq() if isinstance(stmt, S.DeclBuffer) else None)
+    written, used = stored(plain), stored(plain) | loaded(plain)
+    for view, root in roots.items():
+        names = {other for other in used if root is None or roots.get(other, other) is root}
+        if view in used and len(names) > 1 and not names.isdisjoint(written):
+            return view
+    return None
+
+
+def _is_scheduled(stmt: S.Stmt) -> bool:
+    """Whether the user has done more to it than mark a loop parallel."""
+    loops = S.find_statements(stmt, S.For)
+    return any(loop.kind not in (S.ForKind.SERIAL, S.ForKind.PARALLEL) or loop.annotations for loop in loops)
+
+
+def _body(body: S.Stmt, scope: Scope) -> S.Stmt:
+    parts = S.statements(body)
+    done: list[S.Stmt] = []
+    run: list[tuple[S.Stmt, S.Stmt]] = []  # as written, and as nests
+    for at, stmt in enumerate(parts):
+        if isinstance(stmt, S.Bind):
+            scope.bind(stmt)
+        stmt = _as_serial(stmt, scope)
+        nests = stmt if isinstance(stmt, S.Bind | S.Allocate | S.BufferStore) else as_regular(stmt, scope)
+        if nests is not None:
+            run.append((stmt, nests))
+        else:
+            done += _run(run, parts[at:], scope), _statement(stmt, scope)
+            run = []
+    return S.seq(*done, _run(run, (), scope))
+
+
+def _as_serial(stmt: S.Stmt, scope: Scope) -> S.Stmt:
+    """The user's parallel loop as a plain one, if it is proved that threads will be found for it again."""
+    if not isinstance(stmt, S.For) or stmt.kind != S.ForKind.PARALLEL or scope.is_tile or _is_scheduled(stmt):
+        return stmt
+    serial = replace(stmt, kind=S.ForKind.SERIAL)
+    is_proved = scope.iterations(serial).are_independent and not scope.iterations(serial).footprint.effects
+    return serial if is_proved and is_worth_threads(serial, scope) else stmt
+
+
+def _run(run: Sequence[tuple[S.Stmt, S.Stmt]], later: Sequence[S.Stmt], scope: Scope) -> S.Stmt:
+    """A run of regular statements. A buffer that is needed `later` is allocated outside it."""
+    if not any(S.bodies(stmt) for stmt, _ in run):
+        return S.seq(*(stmt for stmt, _ in run))
+    needed = symbols(tuple(later))
+    for at, (stmt, _) in enumerate(run):
+        if isinstance(stmt, S.Allocate) and stmt.buffer in needed:
+            rest = (*(part for part, _ in run[at + 1 :]), *later)
+            return S.seq(_run(run[:at], rest, scope), stmt, _run(run[at + 1 :], later, scope))
+    written, nests = zip(*run, strict=True)
+    scheduled = schedule_regular(written, nests, scope)
+    return S.seq(*(_statement(stmt, scope) for stmt in written)) if scheduled is None else scheduled
+
+
+def _statement(stmt: S.Stmt, scope: Scope) -> S.Stmt:
+    if isinstance(stmt, S.IfThenElse):
+        branches = []
+        for branch in stmt.branches:
+            branches.append(replace(branch, body=_body(branch.body, scope.under(branch.condition))))
+            scope = scope.under(branch.condition, False)
+        return replace(
+            stmt, branches=tuple(branches), else_case=stmt.else_case and _body(stmt.else_case, scope)
+        )
+    if isinstance(stmt, S.While):
+        return replace(stmt, body=_body(stmt.body, dataclasses.replace(scope, depth=scope.depth + 1)))
+    if not isinstance(stmt, S.For):
+        return stmt
+    if _is_scheduled(stmt) or S.find_statements(stmt, S.Block) or scope.depth > _DEEPEST:
+        notes.chose(stmt, f"loop `{stmt.loop_var.name}` is left as it is written")
+        return stmt
+    return _loop(stmt, scope)
+
+
+def _loop(loop: S.For, scope: Scope) -> S.Stmt:
+    if not scope.is_tile and (tiles := in_row_tiles(loop, scope)) is not None:
+        return _inside(tiles, dataclasses.replace(scope, is_tile=True))
+    if loop.kind == S.ForKind.PARALLEL:
+        return _inside(loop, scope)
+    loop = best_order(replace(loop, body=written_out(loop.body)), scope)
+    found, name = scope.iterations(loop), loop.loop_var.name
+    if accumulators(found) is None and (pieces := distributed(loop, scope)) is not None:
+        return _body(pieces, scope)
+    if is_worth_threads(loop, scope) and not _has_better_inside(loop, scope):
+        if (tasks := threaded(loop, scope)) is not None:
+            return S.seq(
+                *(_inside(p, scope) if isinstance(p, S.For) and p.kind else p for p in S.statements(tasks))
+            )
+        if accumulators(found) is None:
+            notes.refused(loop, f"loop `{name}` stays serial: {found.why_ordered()}")
+    if costs.plan(loop, scope).vectorizes:
+        return _vectorized(loop, scope)
+    if notes.is_listening() and not S.find_statements(loop.body, S.For):
+        reason = (
+            costs.why_scalar(loop, scope)
+            or "it is too short, or its elements are too far apart, for vectors to pay"
+        )
+        notes.refused(loop, f"loop `{name}` stays scalar: {reason}")
+    return _inside(loop, scope)
+
+
+def _inside(loop: S.For, scope: Scope) -> S.Stmt:
+    return replace(loop, body=_body(loop.body, scope.enter(loop)))
+
+
+def _has_better_inside(loop: S.For, scope: Scope) -> bool:
+    """Whether the loop is too short to keep the threads evenly busy, and the one inside it can."""
+    trips, inner = scope.trips(loop), loop.body
+    if trips >= 4 * scope.threads or (trips % scope.threads == 0 and E.int_value(loop.extent) is not None):
+        return False
+    inside = scope.enter(loop)
+    return any(
+        isinstance(part, S.For)
+        and is_worth_threads(part, inside)
+        and accumulators(inside.iterations(part)) is not None
+        for part in S.statements(inner)
+    )
+
+
+def _vectorized(loop: S.For, scope: Scope) -> S.Stmt:
+    def unrolled(inner: S.Stmt) -> S.Stmt | None:
+        is_short = (
+            isinstance(inner, S.For) and (E.int_value(inner.extent) or _MOST_UNROLLED + 1) <= _MOST_UNROLLED
+        )
+        if is_short and not contains(
+            S.bodies(inner)[0], lambda part: bool(S.bodies(part)) and not isinstance(part, S.SeqStmt)
+        ):
+            return replace(inner, kind=S.ForKind.UNROLLED)
+        return None
+
+    every, lanes = accumulators(scope.iterations(loop)), costs.lanes(loop, scope)
+    notes.chose(
+        loop,
+        f"loop `{loop.loop_var.name}` runs in vectors"
+        + ", each lane with its own accumulators" * bool(every),
+    )
+    if not every:
+        return replace(loop, kind=S.ForKind.VECTORIZED, body=S.map_statements(loop.body, unrolled))
+    # Several registers of partial results hide the latency of each, if the loop is long enough to fill them.
+    chains = next(
+        n for n in (4, 2, 1) if n == 1 or (n * len(every) <= 4 and scope.trips(loop) >= 16 * n * lanes)
+    )
+    return in_lanes(loop, every, lanes * chains, scope.known.iterations(loop))

@@ -37,6 +37,7 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find
 from primscript.ir.passes.gpu.threads import is_thread_loop
+from primscript.ir.passes.remove_continue import remove_continue
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
 _MOST_INLINED = 400  # nodes of an expression, times the places that it is copied to
@@ -46,7 +47,10 @@ _WORTH_VECTORS = 1 << 17
 
 def schedule_gpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
     assert record.limits is not None
-    sch, most = Schedule(func), min(record.limits.threads, record.limits.sure_threads)
+    sch, most = (
+        Schedule(func.with_body(remove_continue(func.body))),
+        min(record.limits.threads, record.limits.sure_threads),
+    )
     with attempt(sch):
         sch.infer_blocks(serial=True)
     _schedule_scope(Planner(sch, choices, max(most, THREADS)), sch.get_sblock("root"))

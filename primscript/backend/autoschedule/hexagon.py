@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.inlining import inline_elementwise
-from primscript.backend.autoschedule.memory import takes_too_much_memory
+from primscript.backend.autoschedule.memory import scratch_excess
 from primscript.backend.autoschedule.nest import Nest, free_nests
 from primscript.backend.autoschedule.products import is_contraction
 from primscript.backend.autoschedule.steps import attempt, kernel_of
@@ -47,7 +47,7 @@ def schedule_hexagon(func: PrimFunc, record: Record, choices: Choices) -> PrimFu
             )
     for nest in free_nests(sch, root):
         _spread(sch, nest)
-    return func if takes_too_much_memory(func, kernel_of(sch)) else kernel_of(sch)
+    return func if scratch_excess(func, kernel_of(sch)) else kernel_of(sch)
 
 
 def _spread(sch: Schedule, nest: Nest) -> None:

@@ -1,12 +1,10 @@
-"""A guard against schedules that need far more memory than the kernel as written.
+"""The bound on scratch memory.
 
-`infer_blocks` turns a local into an array with an element for each iteration, and fusing normally
+Taking a nest apart turns a local into an array with an element for each iteration, and fusing normally
 shrinks it again. Where nothing fuses, as in a sum over all pairs of points, it would be quadratic.
 """
 
 from __future__ import annotations
-
-from collections.abc import Iterable
 
 from primscript.backend.autoschedule.sizes import estimate
 from primscript.ir.arith import Analyzer
@@ -17,24 +15,27 @@ from primscript.ir.core.stmt import Allocate, find_statements
 from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.place_buffers import place_buffers
 
-_GROWTH = 8  # times the kernel's own buffers
-_HARMLESS_BYTES = 16 << 20
+_GROWTH = 2  # times the buffers that the nests name; a padded copy of an operand fits
+_HARMLESS_BYTES = (
+    1 << 20
+)  # of a fixed size. A symbolic one is only estimated, and so is never surely harmless.
 
 
-def takes_too_much_memory(written: PrimFunc, scheduled: PrimFunc) -> bool:
+def scratch_excess(written: PrimFunc, scheduled: PrimFunc) -> Buffer | None:
+    """A buffer of the schedule's that is past the bound, once it is placed in its loops."""
     allowed = _GROWTH * sum(map(_bytes, (*written.buffers, *_allocated(written))))
 
-    def too_large(func: PrimFunc) -> bool:
-        # A symbolic size is only estimated, so there is no size at which it is surely harmless.
-        return any(
-            _bytes(b) > max(allowed, _HARMLESS_BYTES * bool(int_value(b.size))) for b in _allocated(func)
+    def excess(func: PrimFunc) -> Buffer | None:
+        large = (
+            b for b in _allocated(func) if _bytes(b) > max(allowed, _HARMLESS_BYTES * bool(int_value(b.size)))
         )
+        return next(large, None)
 
-    return too_large(scheduled) and too_large(place_buffers(lower_blocks(scheduled)))
+    return excess(scheduled) and excess(place_buffers(lower_blocks(scheduled)))
 
 
-def _allocated(func: PrimFunc) -> Iterable[Buffer]:
-    return (stmt.buffer for stmt in find_statements(func.body, Allocate))
+def _allocated(func: PrimFunc) -> list[Buffer]:
+    return [stmt.buffer for stmt in find_statements(func.body, Allocate)]
 
 
 def _bytes(buffer: Buffer) -> int:

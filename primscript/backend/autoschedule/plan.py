@@ -10,8 +10,9 @@ from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.sizes import TYPICAL_SIZES, assuming
 from primscript.backend.targets import describe
 from primscript.ir.core.errors import AutoscheduleWarning
+from primscript.ir.core.expr import Var
 from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import replace
+from primscript.ir.core.node import find, replace
 from primscript.ir.core.target import Target
 
 Program = TypeVar("Program", PrimFunc, IRModule)
@@ -31,9 +32,9 @@ def plan(func: PrimFunc, target: Target | str = "llvm", choices: Choices | None 
     """With no `choices`, those that `tune` recorded are used."""
     record = describe(target := Target(target))
     choices = Choices(records.lookup(func, target) or {}) if choices is None else choices
-    apart = func.with_attr("tir.noalias", True)
+    apart, typical = func.with_attr("tir.noalias", True), func.attrs.get(TYPICAL_SIZES, {})
     try:
-        with assuming(dict(zip(func.sizes, func.attrs.get(TYPICAL_SIZES, ()), strict=False))):
+        with assuming({var: typical[var.name] for var in find(func.params, Var) if var.name in typical}):
             scheduled: PrimFunc = record.part("rules")(apart, record, choices)
     except Exception as error:
         warnings.warn(AutoscheduleWarning.about(func.name, error), stacklevel=1)

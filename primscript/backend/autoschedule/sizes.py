@@ -11,8 +11,8 @@ from primscript.ir.arith import Atom, Poly
 from primscript.ir.core.expr import Var
 
 SYMBOLIC_SIZE = 500  # what a size is taken to be if nothing more is known
-TYPICAL_SIZES = "typical_sizes"  # the attribute in which a call's version gives one for each size
-_typical: ContextVar[Mapping[Var, int] | None] = ContextVar("typical", default=None)
+TYPICAL_SIZES = "typical_sizes"  # the attribute in which a call's version gives them by name
+_typical: ContextVar[dict[Var, int] | None] = ContextVar("typical", default=None)
 
 
 @contextlib.contextmanager
@@ -22,6 +22,17 @@ def assuming(values: Mapping[Var, int]) -> Iterator[None]:
         yield
     finally:
         _typical.reset(token)
+
+
+def suppose(var: Var, value: int) -> None:
+    """Give a variable a typical value for the rest of the enclosing `assuming`, unless it has one."""
+    if (typical := _typical.get()) is not None:
+        typical.setdefault(var, value)
+
+
+def is_supposed(poly: Poly) -> bool:
+    """Whether its estimate rests on no guess about a size."""
+    return poly.vars <= (_typical.get() or {}).keys()
 
 
 def estimate(poly: Poly, unknown: int = SYMBOLIC_SIZE) -> int:

@@ -8,8 +8,9 @@ from primscript import _store
 from primscript.backend.autoschedule import records
 from primscript.backend.driver.request import Request
 from primscript.backend.lower.imported import IMPORT_C, imported_texts
+from primscript.backend.runtime.arguments import Signature
 from primscript.ir.core.equality import fingerprint
-from primscript.ir.core.module import IRModule
+from primscript.ir.core.module import IRModule, PrimFunc, as_module
 from primscript.ir.core.node import find, walk
 from primscript.ir.core.span import Span
 
@@ -25,6 +26,12 @@ def code(request: Request, emit: Callable[[], _store.Value]) -> _store.Value:
     if request.scheduled or request.record.is_gpu:
         key += [str(records.lookup(func, request.target)) for func in kernels]
     return _store.cached(key, emit)
+
+
+def signature(kernel: PrimFunc) -> Signature:
+    """Finding what a kernel writes takes analysis, which a warm start need not load."""
+    written = _store.cached(["written", program_key(as_module(kernel))], lambda: Signature(kernel).written)
+    return Signature(kernel, written=written)
 
 
 def graph(module: IRModule, optimize: Callable[[], IRModule]) -> IRModule:

@@ -6,15 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from primscript import _settings
+from primscript.backend.driver import cache
 from primscript.backend.driver.build import build
 from primscript.backend.driver.compile import compile
 from primscript.backend.driver.native import NativeModule
 from primscript.backend.driver.request import Request
+from primscript.backend.driver.versions import MOST_VERSIONS, Version, Versions
+from primscript.backend.llvm.entry import NativeKernel
 from primscript.backend.runtime.arguments import OverlapError, Signature
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.tensor import Tensor, as_arguments, device_of
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets import devices
+from primscript.ir.core.errors import Error
 from primscript.ir.core.module import PrimFunc, as_module
 from primscript.ir.core.node import set_field
 from primscript.ir.core.target import Target
@@ -40,42 +44,72 @@ def run_once(kernel: PrimFunc, *args: Any) -> None:
 
 
 class _Caller:
-    """The versions of one kernel: for each device, scheduled or as written."""
+    """The compiled forms of one kernel: its versions for the CPU, and a module for each other device."""
 
     def __init__(self, kernel: PrimFunc) -> None:
-        self.kernel = kernel
-        self.versions: dict[tuple[Device, bool], Callable[..., Any]] = {}
+        self.kernel, self.versions = kernel, Versions(kernel, cache.signature(kernel))
+        self.is_interpreted = _settings.interpreting()
+        self.modules: dict[object, Callable[..., Any]] = {}
+        self.chain: dict[Version, NativeKernel] = {}
+        self.on_arrays: Callable[..., Any] = self.choose
 
     def __call__(self, *args: Any) -> Any:
         device = device_of(args)
+        if self.is_interpreted:
+            return self.module(device, Version())(*args)
+        if device == CPU:
+            return self.on_arrays(*as_arguments(args, self.versions.signature.written))
         try:
-            return self.version(device, True)(*args)
+            return self.module(device, Version())(*args)
         except OverlapError:
             if self.kernel.noalias:
                 raise
-        # A schedule reorders accesses on the belief that different buffers are different memory.
-        return self.version(device, False)(*args)
+        return self.module(device, Version(scheduled=False))(*args)
 
-    def version(self, device: Device, scheduled: bool) -> Callable[..., Any]:
-        key = device, scheduled
-        if (found := self.versions.get(key)) is not None:
-            return found
+    def choose(self, *args: Any) -> Any:
+        """For a call that no native entry took."""
+        version = self.versions.choose(args)
         with COMPILING:
-            if key not in self.versions:
-                self.versions[key] = self.make(device, scheduled)
-            return self.versions[key]
+            if version not in self.chain and len(self.chain) >= MOST_VERSIONS and version.scheduled:
+                version = Version(scheduled=not version.same)
+            try:
+                built = self.module(CPU, version)
+            except Error:  # with sizes fixed, a fault may be proved that the call would not reach
+                built = self.modules[CPU, version] = self.module(CPU, Version(scheduled=False))
+            if isinstance(built, NativeModule) and version not in self.chain:
+                self.link(version, built)
+        return built(*args)
 
-    def make(self, device: Device, scheduled: bool) -> Callable[..., Any]:
-        target = _target_for(self.kernel, device)
-        if _settings.interpreting():
+    def link(self, version: Version, built: NativeModule) -> None:
+        """From now on, calls like this one go straight to native code."""
+        is_narrow = built.request.scheduled or version.is_tiny  # code as written would take every call
+        if is_narrow and built.kernels and not built.compiled.prints:
+            self.chain[version] = built.kernels[built.entry_name]
+            self.on_arrays = self.linked(self.choose)
+            set_field(self.kernel, "caller", self.linked(self))
+
+    def linked(self, last: Callable[..., Any]) -> Callable[..., Any]:
+        """Native entries, each of which passes on a call that it refuses. The general one is last."""
+        for version in sorted(self.chain, key=lambda version: version != Version()):
+            native = self.chain[version]
+            last = native.entry(last, self.versions.conditions(version, native.signature))
+        return last
+
+    def module(self, device: Device, version: Version) -> Callable[..., Any]:
+        if (device, version) not in self.modules:
+            with COMPILING:
+                self.modules.setdefault((device, version), self.built(device, version))
+        return self.modules[device, version]
+
+    def built(self, device: Device, version: Version) -> Callable[..., Any]:
+        if self.is_interpreted:
             return compile(self.kernel, "llvm") if device == CPU else _interpreted_copies(self.kernel, device)
-        if target.is_gpu or not scheduled:  # a GPU's functions are scheduled anyway, and mind overlap
+        target = _target_for(self.kernel, device)
+        if target.is_gpu:  # whose functions are scheduled anyway, and mind overlap themselves
             return compile(self.kernel, target)
-        built = build(Request(as_module(self.kernel.with_attr("tir.noalias", True)), target, scheduled=True))
-        if isinstance(built, NativeModule) and built.kernels and not built.compiled.prints:
-            # From now on calls go straight to native code, and come here only if it refuses them.
-            set_field(self.kernel, "caller", built.kernels[built.entry_name].entry(self))
-        return built
+        return build(
+            Request(as_module(self.versions.kernel_of(version)), target, scheduled=version.scheduled)
+        )
 
 
 def _target_for(kernel: PrimFunc, device: Device) -> Target:

@@ -93,11 +93,11 @@ class NativeKernel:
         again, written = self.entry(self.run_checked), self.signature.written
         return self.entry(lambda *args, **keywords: again(*as_arguments(args, written), **keywords))
 
-    def entry(self, fallback: Callable[..., Any]) -> Callable[..., Any]:
-        """A built-in function that runs the kernel, or leaves the call to `fallback`."""
+    def entry(self, fallback: Callable[..., Any], conditions: Sequence[Any] = ()) -> Callable[..., Any]:
+        """A built-in function that runs the kernel if the call meets the conditions, or else `fallback`."""
         if not _USUAL_LAYOUT:
             return fallback
-        signature, steps = self.signature, Steps(self.signature)
+        signature, steps = self.signature, Steps(self.signature, conditions)
         objects = (fallback, self.finish, None, np.ndarray, Tensor, _HOST, int, bool, float)
         header = [len(signature.params), steps.registers, len(steps.slots), self.address, *map(id, objects)]
         table = np.array(header + steps.words, np.int64).view(_Table)

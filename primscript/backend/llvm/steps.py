@@ -6,7 +6,7 @@ The steps may refuse a call that `Signature.bind` would accept, but never the ot
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.shapes import Equation
@@ -53,7 +53,7 @@ _ARITHMETIC: dict[type[Node], Op] = {
 class Steps:
     """`words` has six numbers for each step. The first registers are the kernel's slots."""
 
-    def __init__(self, signature: Signature) -> None:
+    def __init__(self, signature: Signature, conditions: Iterable[tuple[PrimExpr, int, int]] = ()) -> None:
         self.signature = signature
         self.words: list[int] = []
         self.slots = {symbol: at for at, symbol in enumerate([*signature.params, *signature.sizes])}
@@ -66,6 +66,10 @@ class Steps:
                 self.take_scalar(position, param.dtype)
         self.find_sizes()
         self.check_shapes()
+        for value, least, most in conditions:
+            self.add(Op.WITHIN, self.evaluate(value, {}), least, most)
+        for a, b in signature.same:
+            self.add(Op.EQUAL, 0, a, b)
         for a, b in signature.apart:
             width = max(signature.params[at].dtype.scalar.itemsize for at in (a, b))
             self.add(Op.APART, width, a, b, self.layouts[a][2], self.layouts[b][2])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,9 @@ from primscript.ir.core.errors import Error, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import Var
 from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import find
+
+# The attribute of a version that is only given calls in which these pairs of arguments are one array.
+SAME_ARRAYS = "same_arrays"
 
 
 class OverlapError(ProgramError):
@@ -46,9 +50,21 @@ class Signature:
         # An array starts at its first element, so an offset that is left open is zero.
         self.offsets = [var for var in self.sizes if any(var is b.elem_offset for b in func.buffers)]
         self.solutions = solving_order(self.equations, [v for v in self.sizes if v not in set(self.offsets)])
-        buffers = [at for at, param in enumerate(func.params) if isinstance(param, Buffer)]
-        pairs = [(a, b) for b in buffers for a in buffers if a < b and {a, b} & self.written]
-        self.apart = pairs if func.noalias else []
+        self.same: tuple[tuple[int, int], ...] = func.attrs.get(SAME_ARRAYS, ())
+        self.apart = self._pairs(self.same) if func.noalias else []
+
+    def _pairs(self, same: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+        unused = dict(same)
+        buffers = [
+            at for at, param in enumerate(self.params) if isinstance(param, Buffer) and at not in unused
+        ]
+        return [(a, b) for b in buffers for a in buffers if a < b and {a, b} & self.written]
+
+    def assuming_apart(self, same: Iterable[tuple[int, int]] = ()) -> Signature:
+        """As under `noalias`, but for the pairs of parameters that are to be one array."""
+        other = copy.copy(self)
+        other.apart = self._pairs(same)
+        return other
 
     def bind(self, args: Sequence[Any], device: Device = CPU) -> list[Any]:
         """Check `args`, and give a value for each parameter and then each size.

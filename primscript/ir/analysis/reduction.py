@@ -55,7 +55,7 @@ class Reduction:
     exact: bool = True  # or else the order decides between equal candidates, and what a NaN does
 
     def combines_like(self, other: Reduction) -> bool:
-        renamed = dict(zip(other.right, self.right, strict=True))
+        renamed = dict(zip((*other.left, *other.right), (*self.left, *self.right), strict=True))
         return structural_equal(self.results, tuple(substitute(result, renamed) for result in other.results))
 
     def update(self, places: Sequence[E.BufferLoad], values: Sequence[PrimExpr]) -> S.Stmt:

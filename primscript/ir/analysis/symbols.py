@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.expr import Var
-from primscript.ir.core.node import Node, children, find, walk
+from primscript.ir.core.intrinsics import has_effects
+from primscript.ir.core.node import Node, children, find, replace, substitute, walk
+
+Statement = TypeVar("Statement", bound=S.Stmt)
 
 
 def contains(stmt: S.Stmt, test: Callable[[S.Stmt], bool]) -> bool:
@@ -57,3 +61,36 @@ def jumps_out(body: S.Stmt, kind: type | tuple[type, ...] = (S.Break, S.Continue
     if isinstance(body, S.For | S.While):
         return False
     return isinstance(body, kind) or any(jumps_out(part, kind) for part in S.bodies(body))
+
+
+def loaded(root: object) -> set[Buffer]:
+    return {load.buffer for load in find(root, E.BufferLoad)}
+
+
+def stored(root: object) -> set[Buffer]:
+    """The buffers that may be written under `root`, by a store or through a pointer."""
+    return {item.buffer for item in walk(root) if isinstance(item, S.BufferStore | E.Atomic | E.Address)}
+
+
+def is_invariant(expr: object, loop: S.For) -> bool:
+    """Whether an expression has one value all through the loop."""
+    changing = definitions(loop) | stored(loop)
+    return changing.isdisjoint(symbols(expr)) and not has_effects(expr)
+
+
+def fresh_copy(root: Statement) -> Statement:
+    """A copy that defines variables and buffers of its own."""
+    own = definitions(root)
+    copy = substitute(root, {var: Var(var.name, var.dtype) for var in own if isinstance(var, Var)})
+    return substitute(
+        copy, {buffer: replace(buffer) for buffer in definitions(copy) if isinstance(buffer, Buffer)}
+    )
+
+
+def perfect_nest(stmt: S.Stmt) -> list[S.For]:
+    """The loops from `stmt` down that hold nothing but the next."""
+    loops = []
+    while isinstance(stmt, S.For):
+        loops.append(stmt)
+        stmt = stmt.body
+    return loops

@@ -26,6 +26,7 @@ from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, find, post_order, substitute
 from primscript.ir.core.stmt import Block, For
 
+INHERITED = "inherited_analyzer"  # the attribute of a function that is made from a part of a kernel
 _MOST_TERMS = 48
 _MOST_HEIGHT = 8
 _MOST_CONDITIONS = 64
@@ -67,8 +68,9 @@ class Analyzer(Prover):
 
     @staticmethod
     def of(func: PrimFunc) -> Analyzer:
-        """What holds on entry to a kernel: no extent is negative."""
-        return _at_entry(tuple(func.buffers), threading.get_ident())
+        """What holds on entry to a kernel: no extent is negative. A part of one inherits more."""
+        inherited: Analyzer | None = func.attrs.get(INHERITED)
+        return inherited or _at_entry(tuple(func.buffers), threading.get_ident())
 
     def enter(self, scope: For | Block) -> Analyzer:
         """Inside a loop or a block. Axes, and the index of a loop that runs once, stand for their values."""

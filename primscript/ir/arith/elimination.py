@@ -10,12 +10,10 @@ from primscript.ir.arith.poly import Monomial, Poly
 _MOST_FACTS = 150  # each elimination may square their number
 
 
-def eliminate(facts: Iterable[Poly], unknown: Monomial) -> list[Poly]:
+def eliminate(facts: list[Poly], unknown: Monomial) -> list[Poly]:
     """Facts without the unknown that follow from these."""
-    kept, lower, upper = [], [], []
-    for fact in facts:
-        weight = fact.terms.get(unknown, 0)
-        (kept if not weight else lower if weight > 0 else upper).append(fact)
+    kept = [fact for fact in facts if unknown not in fact.terms]
+    lower, upper = ([fact for fact in facts if fact.terms.get(unknown, 0) * sign > 0] for sign in (1, -1))
     combined = (low * -high.terms[unknown] + high * low.terms[unknown] for low in lower for high in upper)
     return _tightest([*kept, *combined])
 

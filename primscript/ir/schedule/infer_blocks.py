@@ -6,7 +6,6 @@ A plain `x += ...` over a loop becomes a reduction, so later steps may add its t
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,7 +55,12 @@ def _is_scheduled(stmt: S.Stmt) -> bool:
 
 def _as_plain(header: PrimFunc, stmt: S.Stmt) -> S.Stmt:
     """Blocks in any other form are first turned back into loops."""
-    if standard_nest(stmt) or _is_scheduled(stmt) or not S.find_statements(stmt, S.Block):
+    return stmt if standard_nest(stmt) or _is_scheduled(stmt) else without_blocks(header, stmt)
+
+
+def without_blocks(header: PrimFunc, stmt: S.Stmt) -> S.Stmt:
+    """As plain loops, unless a block holds a pragma."""
+    if not S.find_statements(stmt, S.Block):
         return stmt
     if any(
         key.startswith("pragma") for block in S.find_statements(stmt, S.Block) for key in block.annotations
@@ -90,10 +94,8 @@ def _scope(body: S.Stmt, known: Analyzer, depth: int) -> S.Stmt:
 def _statement(stmt: S.Stmt, known: Analyzer, depth: int) -> S.Stmt:
     if standard_nest(stmt) or _is_scheduled(stmt) or not isinstance(stmt, S.For | S.BufferStore):
         return stmt
-    with contextlib.suppress(Irregular):
-        buffers, pieces = distribute(stmt, known)
-        nests = [_as_nest(piece, known) for piece in pieces]
-        return S.seq(*map(S.Allocate, buffers), *nests)
+    if (nests := as_nests(stmt, known)) is not None:
+        return nests
     if (
         not isinstance(stmt, S.For)
         or jumps_out(stmt.body)
@@ -105,7 +107,7 @@ def _statement(stmt: S.Stmt, known: Analyzer, depth: int) -> S.Stmt:
     while (
         isinstance(inner := loops[-1].body, S.For)
         and not jumps_out(inner.body)
-        and not _comes_apart(inner, known.enter_all(loops))
+        and as_nests(inner, known.enter_all(loops)) is None
     ):
         loops.append(inner)
     if any(uses(header).reads for header in loops):
@@ -116,11 +118,13 @@ def _statement(stmt: S.Stmt, known: Analyzer, depth: int) -> S.Stmt:
     return _wrapped(f"{stmt.loop_var.name}_body", loops, ["opaque"] * len(loops), inside)
 
 
-def _comes_apart(loop: S.For, known: Analyzer) -> bool:
+def as_nests(stmt: S.Stmt, known: Analyzer) -> S.Stmt | None:
+    """Plain loops as perfect nests of one block each, after the buffers that replace their locals."""
     try:
-        return bool([_as_nest(piece, known) for piece in distribute(loop, known)[1]])
+        buffers, pieces = distribute(stmt, known)
+        return S.seq(*map(S.Allocate, buffers), *(_as_nest(piece, known) for piece in pieces))
     except Irregular:
-        return False
+        return None
 
 
 def _wrapped(name: str, loops: Sequence[S.For], kinds: Sequence[str], body: S.Stmt) -> S.Stmt:

@@ -1,0 +1,65 @@
+"""Hand a run of regular nests to the block rules, as a kernel whose parameters are what is outside."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from primscript.backend.autoschedule import notes
+from primscript.backend.autoschedule.blocks import schedule_blocks
+from primscript.backend.autoschedule.memory import scratch_excess
+from primscript.backend.autoschedule.restructure import SHORT
+from primscript.backend.autoschedule.scope import Scope
+from primscript.backend.autoschedule.steps import attempt, kernel_of
+from primscript.backend.autoschedule.tiling import Tiler
+from primscript.ir.analysis.symbols import definitions, perfect_nest, symbols
+from primscript.ir.arith.analyzer import INHERITED
+from primscript.ir.core import expr as E
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.module import PrimFunc
+from primscript.ir.schedule import Schedule
+from primscript.ir.schedule.infer_blocks import as_nests
+from primscript.ir.schedule.single_writer import standard_nest
+
+
+def as_regular(stmt: S.Stmt, scope: Scope) -> S.Stmt | None:
+    """The statement as perfect nests of one block each, if it comes apart so and is the better for it."""
+    if standard_nest(stmt):
+        return stmt
+    if not isinstance(stmt, S.For):
+        return None
+    is_innermost = not S.find_statements(stmt.body, S.For)
+    if is_innermost and scope.depth:
+        return None
+    nests = as_nests(stmt, scope.known)
+    blocks = [] if nests is None else S.find_statements(nests, S.Block)
+    sums = [[axis for axis in block.axes if axis.kind == "reduce"] for block in blocks]
+    if is_innermost:
+        return nests if len(blocks) == 1 and not sums[0] else None
+    terms = [math.prod(E.int_value(axis.stop) or SHORT + 1 for axis in axes) for axes in sums if axes]
+    if terms and max(terms) <= SHORT:
+        return None
+    # Statements that share an innermost loop share its loads, and its locals stay in registers.
+    band = perfect_nest(stmt)
+    return None if len(blocks) > 1 and not terms and not S.find_statements(band[-1].body, S.For) else nests
+
+
+def schedule_regular(written: Sequence[S.Stmt], nests: Sequence[S.Stmt], scope: Scope) -> S.Stmt | None:
+    """None if it would take too much scratch memory. What is allocated here must be dead after it."""
+    body, mark = S.seq(*nests), notes.mark()
+    own = definitions(body)
+    outer = tuple(symbol for symbol in symbols(body) if isinstance(symbol, Buffer) and symbol not in own)
+    func = PrimFunc(outer, body, attrs={"tir.noalias": True, INHERITED: scope.known})
+    sch = Schedule(func)
+    with attempt(sch):
+        sch.infer_blocks()
+    with attempt(sch, body, "schedule for this nest"):
+        schedule_blocks(sch, Tiler(sch, scope.record.cpu, scope.choices, scope.threads))
+    if excess := scratch_excess(func.with_body(S.seq(*written)), kernel_of(sch)):
+        notes.retract(mark)
+        notes.refused(
+            S.seq(*written), f"the nest is kept whole: taken apart, `{excess.name}` would be a large array"
+        )
+        return None
+    return kernel_of(sch).body

@@ -1,0 +1,122 @@
+"""Changes to the shape of plain loops that open the way to threads and vectors."""
+
+from __future__ import annotations
+
+import itertools
+
+from primscript.backend.autoschedule import costs, notes
+from primscript.backend.autoschedule.privatize import accumulators
+from primscript.backend.autoschedule.scope import Scope
+from primscript.backend.autoschedule.strides import stride
+from primscript.ir.analysis.access import Access
+from primscript.ir.analysis.dependence import Dependence, accesses_by_part, pairs, reverses, runs_backward
+from primscript.ir.analysis.symbols import defined, fresh_copy, jumps_out, perfect_nest, symbols
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.node import substitute
+from primscript.ir.passes.interchange import interchanged
+
+SHORT = 4  # iterations of an innermost loop that is written out
+_MOST_WRITTEN_OUT = 48  # statements
+_MOST_PARTS = 12  # of a body whose fission is considered; the analysis is quadratic in them
+_GAIN = 0.7  # the loops as written stay unless another shape is estimated to take less than this share
+
+
+def written_out(body: S.Stmt) -> S.Stmt:
+    """With its very short inner loops as straight code, so that the loop around them is innermost."""
+
+    def rule(loop: S.Stmt) -> S.Stmt | None:
+        if not isinstance(loop, S.For) or loop.kind != S.ForKind.SERIAL or jumps_out(loop.body):
+            return None
+        start, stop, parts = (
+            E.int_value(loop.start),
+            E.int_value(loop.stop),
+            list(S.walk_statements(loop.body)),
+        )
+        if (
+            start is None
+            or stop is None
+            or stop - start > SHORT
+            or (stop - start) * len(parts) > _MOST_WRITTEN_OUT
+        ):
+            return None
+        if any(isinstance(part, S.For | S.While | S.Block) for part in parts):
+            return None
+        values = (ops.const(index, loop.loop_var.dtype) for index in range(start, stop))
+        return S.seq(*(fresh_copy(substitute(loop.body, {loop.loop_var: value})) for value in values))
+
+    return S.map_statements(body, rule)
+
+
+def best_order(loop: S.For, scope: Scope) -> S.For:
+    """The perfect nest from `loop`, with the loop innermost that makes it cheapest."""
+    band, found = perfect_nest(loop), scope.iterations(loop)
+    if len(band) < 2 or found.obstacle or any(jumps_out(each.body) or each.kind for each in band):
+        return loop
+
+    def jumps(each: S.For) -> int:
+        return sum(abs(stride(access, each.loop_var)) > 1 for access in found.footprint.accesses)
+
+    inner = band[-1]
+    is_scalar = not costs.plan(inner, _inside(band[:-1], scope)).vectorizes
+    best, least = loop, costs.cycles(loop, scope) * _GAIN
+    for chosen in band[:-1]:
+        if jumps(chosen) < jumps(inner) + is_scalar:
+            moved = _reordered(band, [*(each for each in band if each is not chosen), chosen], scope)
+            if moved is not None and (cycles := costs.cycles(moved, scope)) < least:
+                best, least = moved, cycles
+    if best is not loop:
+        notes.chose(loop, f"loop `{perfect_nest(best)[len(band) - 1].loop_var.name}` is moved innermost")
+    return best
+
+
+def _inside(loops: list[S.For], scope: Scope) -> Scope:
+    for loop in loops:
+        scope = scope.enter(loop)
+    return scope
+
+
+def _reordered(band: list[S.For], order: list[S.For], scope: Scope) -> S.For | None:
+    found = scope.iterations(band[0])
+    old, new = ([each.loop_var for each in loops] for loops in (band, order))
+    totals = {
+        cell.buffer for each in accumulators(found) or () if not hasattr(each, "guard") for cell in each.cells
+    }
+    for buffer in found.footprint.writes:
+        conflicts = () if buffer in totals else pairs(found.footprint.by_buffer[buffer])
+        if any(reverses(Dependence(scope.known, *conflict), old, new) for conflict in conflicts):
+            return None
+    headers = interchanged(scope.known, band, order)
+    moved = None if headers is None else fresh_copy(S.nest(headers, band[-1].body))
+    return moved if isinstance(moved, S.For) else None
+
+
+def distributed(loop: S.For, scope: Scope) -> S.Stmt | None:
+    """A loop for each strongly connected component of the body, in order, if that is cheaper."""
+    parts = S.statements(loop.body)
+    if not 1 < len(parts) <= _MOST_PARTS or scope.iterations(loop).obstacle or jumps_out(loop.body):
+        return None
+    accesses = accesses_by_part(scope.known, loop, parts)
+    cuts = [at for at in range(1, len(parts)) if _can_cut(loop, at, accesses, scope)]
+    if not cuts:
+        return None
+    edges = itertools.pairwise([0, *cuts, len(parts)])
+    pieces = S.seq(*(fresh_copy(S.nest([loop], S.seq(*parts[start:stop]))) for start, stop in edges))
+
+    def elapsed(piece: S.Stmt) -> float:
+        is_shared = isinstance(piece, S.For) and scope.iterations(piece).are_independent
+        return costs.cycles(piece, scope) / (scope.threads if is_shared else 1)
+
+    if sum(map(elapsed, S.statements(pieces))) >= _GAIN * costs.cycles(loop, scope):
+        return None
+    notes.chose(loop, f"loop `{loop.loop_var.name}` is split into {len(cuts) + 1} loops")
+    return pieces
+
+
+def _can_cut(loop: S.For, at: int, accesses: list[list[Access]], scope: Scope) -> bool:
+    parts = S.statements(loop.body)
+    if not set(map(defined, parts[:at])).isdisjoint(symbols(parts[at:])):
+        return False
+    earlier, later = (list(itertools.chain(*side)) for side in (accesses[:at], accesses[at:]))
+    return not runs_backward(scope.known, loop, earlier, later)

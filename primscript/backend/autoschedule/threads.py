@@ -1,0 +1,96 @@
+"""Share a plain loop among threads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from primscript.backend.autoschedule import costs, notes, sizes
+from primscript.backend.autoschedule.privatize import Total, accumulators, in_parts
+from primscript.backend.autoschedule.scope import Scope
+from primscript.ir.analysis.dependence import Dependence, pairs
+from primscript.ir.analysis.symbols import perfect_nest
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.node import find, replace
+
+_TASKS = 8  # for each thread, so that uneven ones even out
+_WHOLE_VECTORS = 32  # iterations, of which a task takes a multiple where the loop becomes lanes
+_WIDEST_STRIP = 1024  # iterations, whose data then stays in the first cache while outer loops run
+
+
+def is_worth_threads(loop: S.For, scope: Scope) -> bool:
+    """An outermost loop of unknown length is: its tasks have a least size, so a short one is one task."""
+    is_unknown = scope.depth == 0 and not sizes.is_supposed(scope.known.poly(loop.extent))
+    return scope.threads > 1 and (is_unknown or costs.cycles(loop, scope) >= costs.THREAD_CYCLES)
+
+
+def threaded(loop: S.For, scope: Scope) -> S.Stmt | None:
+    """The loop as parallel tasks, whose insides are still to be scheduled."""
+    found, name = scope.iterations(loop), loop.loop_var.name
+    each = max(costs.cycles(loop, scope) / max(scope.trips(loop), 1), 0.1)
+    least = math.ceil(costs.THREAD_CYCLES / 4 / each)
+    if costs.plan(loop, scope).vectorizes:
+        least = -(-least // _WHOLE_VECTORS) * _WHOLE_VECTORS
+    if found.are_independent:
+        notes.chose(loop, f"loop `{name}` is shared among threads")
+        if least == 1:
+            return replace(loop, kind=S.ForKind.PARALLEL)
+        tasks, share = strip_mined(loop, _task_size(loop, scope, least), scope)
+        return replace(tasks, body=share)
+    every = accumulators(found)
+    if every is None:
+        return _strips_outermost(loop, scope)
+    copied = sum(
+        scope.typical(total.place.buffer.size) for total in every if isinstance(total, Total) and total.axes
+    )
+    parts = scope.threads * (1 if copied else _TASKS // 2)
+    if copied * parts * 8 > each * scope.trips(loop) and sizes.is_supposed(scope.known.poly(loop.extent)):
+        return None
+    notes.chose(loop, f"loop `{name}` is shared among threads, each with accumulators of its own")
+    even = ops.ceildiv(scope.known.iterations(loop), parts)
+    tasks, share = strip_mined(loop, ops.maximum(even, max(least, math.ceil(4 * copied / each))), scope)
+    return in_parts(loop, every, tasks, share)
+
+
+def _task_size(loop: S.For, scope: Scope, least: int) -> E.PrimExpr:
+    """A multiple of `least`."""
+    return ops.index(least * min(max(scope.trips(loop) // (least * _TASKS * scope.threads), 1), 16))
+
+
+def strip_mined(loop: S.For, size: E.PrimExpr, scope: Scope) -> tuple[S.For, S.For]:
+    """The header of a parallel loop over strips of `size` iterations, and the loop over one strip."""
+    dtype, count = loop.loop_var.dtype, scope.known.iterations(loop)
+    strip, size = E.Var(f"{loop.loop_var.name}_0", dtype), ops.cast(size, dtype)
+    strips = S.loop(strip, scope.known.simplify(ops.ceildiv(count, size)), S.seq(), S.ForKind.PARALLEL)
+    known, first = scope.known.enter(strips), loop.start + strip * size
+    stop = known.simplify(first + ops.minimum(size, loop.stop - first))
+    return replace(strips, span=loop.span), replace(
+        loop, start=known.simplify(first), stop=stop, kind=S.ForKind.SERIAL
+    )
+
+
+def _strips_outermost(loop: S.For, scope: Scope) -> S.Stmt | None:
+    """Strips of an inner loop on which nothing depends, each going through all the outer loops."""
+    band, found = perfect_nest(loop), scope.iterations(loop)
+    if found.obstacle or len(band) < 2 or any(scope.iterations(outer).obstacle for outer in band):
+        return None
+    conflicts = itertools.chain(
+        *(pairs(found.footprint.by_buffer[buffer]) for buffer in found.footprint.writes)
+    )
+    dependences = [Dependence(scope.known, *conflict) for conflict in conflicts]
+    outer = {each.loop_var for each in band}
+    for at, inner in enumerate(band[1:], 1):
+        trips, var = scope.trips(inner), inner.loop_var
+        if trips < scope.threads or not outer.isdisjoint(find((inner.start, inner.stop), E.Var)):
+            continue
+        if not any(dependence.allows({var: sign}) for dependence in dependences for sign in (1, -1)):
+            unit = _WHOLE_VECTORS if inner is band[-1] else 1
+            size = -(-min(trips // scope.threads, _WIDEST_STRIP if inner is band[-1] else 8) // unit) * unit
+            tasks, share = strip_mined(inner, ops.index(size), scope)
+            notes.chose(
+                loop, f"strips of loop `{var.name}` are shared among threads, outside `{loop.loop_var.name}`"
+            )
+            return replace(tasks, body=S.nest(band[:at], share))
+    return None

@@ -1,0 +1,170 @@
+"""Versions of a kernel, each compiled for what a call knows: its sizes, strides and repeated arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from primscript.backend.autoschedule.sizes import TYPICAL_SIZES
+from primscript.backend.runtime.arguments import SAME_ARRAYS, OverlapError, Signature
+from primscript.backend.runtime.shapes import evaluate
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.dtype import INT64
+from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.module import PrimFunc
+from primscript.ir.core.node import find, replace, substitute, walk
+
+MOST_VERSIONS = 12  # of one kernel; after those, one general version serves all other calls
+_FEW_ITERATIONS = 256  # take less time as written than a schedule spends on setting up
+_LARGEST = 2**63 - 1
+_ARITHMETIC = (E.IntImm, E.Cast, E.Add, E.Sub, E.Mul, E.FloorDiv, E.Min, E.Max)
+Condition = tuple[E.PrimExpr, int, int]  # a value, and the least and greatest that it may be
+
+
+class SizeClass(NamedTuple):
+    least: int
+    most: int
+    typical: int
+
+
+_ANY = SizeClass(0, _LARGEST, 500)
+_CLASSES = (
+    *(SizeClass(size, size, size) for size in range(5)),
+    SizeClass(5, 8, 8),
+    SizeClass(9, 64, 32),
+    SizeClass(65, 2048, 500),
+    SizeClass(2049, 65536, 8192),
+    SizeClass(65537, _LARGEST, 1 << 20),
+)
+
+
+class Version(NamedTuple):
+    """With no `sizes` it takes any. `same` pairs a parameter with the one that stands in for it."""
+
+    sizes: tuple[SizeClass, ...] = ()
+    same: tuple[tuple[int, int], ...] = ()
+    scheduled: bool = True
+    is_tiny: bool = False
+
+
+class Versions:
+    def __init__(self, kernel: PrimFunc, signature: Signature) -> None:
+        self.kernel, self.signature = kernel, signature
+        extents = set(find(tuple(buffer.shape for buffer in kernel.buffers), E.Var))
+        self.sizes = [var for var in find(tuple(kernel.buffers), E.Var) if var not in set(signature.offsets)]
+        self.strides = set(self.sizes) - extents
+        self.iterations = _iterations(kernel.body, set(self.sizes), {}) if self.sizes else None
+
+    def choose(self, args: Sequence[Any]) -> Version:
+        """The version for some arguments. Wrong ones raise their error here."""
+        values = self.signature.bind(args)
+        known: dict[Any, Any] = dict(
+            zip((*self.signature.params, *self.signature.sizes), values, strict=True)
+        )
+        if self.iterations is not None and 0 <= evaluate(self.iterations, known) <= _FEW_ITERATIONS:
+            return Version(scheduled=False, is_tiny=True)
+        same = self._same_arrays(values)
+        try:
+            self.signature.assuming_apart(same).check_apart(values)
+        except OverlapError:  # a schedule reorders accesses on the belief that buffers do not overlap
+            return Version(scheduled=False)
+        return Version(tuple(self._class_of(var, known[var]) for var in self.sizes), same)
+
+    def _class_of(self, var: E.Var, value: int) -> SizeClass:
+        if var in self.strides:
+            return _CLASSES[1] if value == 1 else _ANY._replace(least=2) if value else _ANY
+        return next((each for each in _CLASSES if each.least <= value <= each.most), _ANY)
+
+    def _same_arrays(self, values: Sequence[Any]) -> tuple[tuple[int, int], ...]:
+        params, written = self.kernel.params, self.signature.written
+        arrays = [at for at, param in enumerate(params) if isinstance(param, Buffer)]
+        pairs: dict[int, int] = {}
+        for kept in (at for at in arrays if at in written):
+            for other in (at for at in arrays if at != kept and not {at, kept} & pairs.keys()):
+                is_alike = structural_equal(_layout(params[other]), _layout(params[kept]))
+                if is_alike and other not in pairs.values() and _is_same(values[other], values[kept]):
+                    pairs[other] = kept
+        return tuple(pairs.items())
+
+    def kernel_of(self, version: Version) -> PrimFunc:
+        """The kernel with the version's facts built in. It takes the same arguments."""
+        if not version.scheduled:
+            return self.kernel
+        params, classes = self.kernel.params, dict(zip(self.sizes, version.sizes, strict=False))
+        func = self.kernel.with_body(
+            substitute(self.kernel.body, {params[a]: params[b] for a, b in version.same})
+        )
+        if fixed := {var: each.least for var, each in classes.items() if each.least == each.most}:
+            rest = iter((func := func.specialize(fixed)).params)
+            func = replace(func, params=tuple(param if param in fixed else next(rest) for param in params))
+        attrs: dict[str, Any] = {"tir.noalias": True}
+        attrs |= {SAME_ARRAYS: version.same} if version.same else {}
+        attrs |= {TYPICAL_SIZES: {var.name: each.typical for var, each in classes.items()}} if classes else {}
+        return func.with_attrs(attrs)
+
+    def conditions(self, version: Version, signature: Signature) -> list[Condition]:
+        """What a call must meet besides the version's own `signature`, in terms of that one's symbols."""
+        if version.is_tiny and self.iterations is not None:
+            theirs = (*signature.params, *signature.sizes)
+            renamed = dict(zip((*self.signature.params, *self.signature.sizes), theirs, strict=True))
+            return [(substitute(self.iterations, renamed), 0, _FEW_ITERATIONS)]
+        classes: dict[Any, SizeClass] = dict(zip(self.sizes, version.sizes, strict=False))
+        kept = [
+            var
+            for var in self.signature.sizes
+            if var not in classes or classes[var].least != classes[var].most
+        ]
+        pairs = zip((*self.signature.params, *kept), (*signature.params, *signature.sizes), strict=True)
+        return [
+            (theirs, *classes[ours][:2])
+            for ours, theirs in pairs
+            if ours in classes and isinstance(theirs, E.Var)
+        ]
+
+    def describe(self, version: Version) -> str:
+        if not version.scheduled:
+            return "as written, since " + (
+                "the call is tiny" if version.is_tiny else "some arguments overlap in part"
+            )
+        params, facts = self.kernel.params, []
+        for var, (least, most, _) in zip(self.sizes, version.sizes, strict=False):
+            span = f"= {least}" if least == most else f"from {least}" + f" to {most}" * (most < _LARGEST)
+            facts.append(f"{var.name} {span}")
+        facts += [f"`{params[a].name}` and `{params[b].name}` the same array" for a, b in version.same]
+        return f"for {', '.join(facts)}" if facts else "the general one"
+
+
+def _layout(buffer: Any) -> tuple[Any, ...]:
+    return buffer.shape, buffer.strides, buffer.elem_offset, str(buffer.dtype)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return isinstance(a, np.ndarray) and (a.ctypes.data, a.shape, a.strides) == (
+        b.ctypes.data,
+        b.shape,
+        b.strides,
+    )
+
+
+def _iterations(stmt: S.Stmt, sizes: set[E.Var], stops: dict[E.Var, E.PrimExpr]) -> E.PrimExpr | None:
+    """Roughly how many statements run, if the sizes alone decide that."""
+    count: E.PrimExpr = ops.const(1, INT64)
+    if isinstance(stmt, S.For):
+        ends = substitute(ops.cast(stmt.stop, INT64), stops)
+        plain = all(
+            isinstance(part, _ARITHMETIC) or part in sizes
+            for part in walk((ends, substitute(stmt.start, stops)))
+        )
+        if not plain:
+            return None
+        count, stops = ops.maximum(ends, 1), stops | {stmt.loop_var: ops.cast(ends // 2, stmt.loop_var.dtype)}
+    inner = [_iterations(body, sizes, stops) for body in S.bodies(stmt)]
+    if isinstance(stmt, S.While) or any(each is None for each in inner):
+        return None
+    return count * functools.reduce(ops.maximum, inner) if inner else count

@@ -1,0 +1,196 @@
+"""Bring the many spellings of a loop nest to the few that scheduling knows.
+
+for i, j in T.grid(n, Length[0]):          stop = Length[0]
+    if Keep[i] and j <= i:                 for i in range(n):
+        if X[i, j] > 0:               ->       if Keep[i]:
+            S[i] += X[i, j]                        for j in range(min(stop, i + 1)):
+                                                       S[i] = S[i] + X[i, j] if X[i, j] > 0 else S[i]
+
+Loaded bounds get names. Guards move out as far as they can, or into the bounds. A conditional update
+becomes a choice of values, and a sum into an element whose neighbours are read is kept in a local.
+"""
+
+from __future__ import annotations
+
+from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.bounds import is_inside
+from primscript.ir.analysis.dependence import Dependence
+from primscript.ir.analysis.reduction import reduction_in
+from primscript.ir.analysis.symbols import fresh_copy, is_invariant, loaded, stored
+from primscript.ir.arith import Analyzer, Poly
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.intrinsics import has_effects, is_volatile
+from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.passes.remove_continue import remove_continue
+
+_WINDOW = 16  # a loop up to this long keeps its guards, which lowering removes away from the borders
+_MOST_COPIED = 40  # statements, when a loop is repeated for each arm of an `if`
+
+
+def normalize(body: S.Stmt, known: Analyzer) -> S.Stmt:
+    return _body(remove_continue(body), known)
+
+
+def _body(body: S.Stmt, known: Analyzer) -> S.Stmt:
+    parts = []
+    for stmt in S.statements(body):
+        if isinstance(stmt, S.Bind):
+            known.bind(stmt.var, stmt.value)
+        elif isinstance(stmt, S.For) and stmt.kind in (S.ForKind.SERIAL, S.ForKind.PARALLEL):
+            stmt = _loop(stmt, known)
+        elif isinstance(stmt, S.IfThenElse):
+            stmt = _branches(stmt, known)
+        elif isinstance(stmt, S.While):
+            stmt = replace(stmt, body=_body(stmt.body, known))
+        parts.append(stmt)
+    return S.seq(*parts)
+
+
+def _is_safe(expr: object, known: Analyzer) -> bool:
+    """Whether it may be evaluated where the program would not have."""
+    return all(is_inside(known, load) for load in find(expr, E.BufferLoad))
+
+
+def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
+    if is_volatile((loop.start, loop.stop)):
+        bounds = {"start": loop.start, "stop": loop.stop}
+        names = {key: E.Var(key, bound.dtype) for key, bound in bounds.items() if is_volatile(bound)}
+        return _body(
+            S.seq(*(S.Bind(names[key], bounds[key]) for key in names), replace(loop, **names)), known
+        )
+    return _moved_out(replace(loop, body=_body(loop.body, known.enter(loop))), known)
+
+
+def _moved_out(loop: S.For, known: Analyzer) -> S.Stmt:
+    """The loop, whose body is normal already, with what does not vary taken out of it."""
+    parts = S.statements(loop.body)
+    for at, part in enumerate(parts):
+        is_index = isinstance(part, S.Bind) and part.var.dtype.is_int and is_volatile(part.value)
+        if (
+            isinstance(part, S.Bind)
+            and is_index
+            and is_invariant(part.value, loop)
+            and _is_safe(part.value, known)
+        ):
+            known.bind(part.var, part.value)
+            return S.seq(part, _moved_out(replace(loop, body=S.seq(*parts[:at], *parts[at + 1 :])), known))
+    if (E.int_value(loop.extent) or _WINDOW + 1) > _WINDOW:
+        changed = _unguarded(loop, known) or _unswitched(loop, known)
+        if changed is not None:
+            return changed
+    return _with_accumulator(loop, known)
+
+
+def _unguarded(loop: S.For, known: Analyzer) -> S.Stmt | None:
+    """A guard of the whole body, as a guard of the loop or as its bounds."""
+    guard = loop.body
+    if not isinstance(guard, S.IfThenElse) or len(S.bodies(guard)) > 1:
+        return None
+    kept: list[E.PrimExpr] = []
+    outside, bounded = [], loop
+    for test in ops.conjuncts(guard.condition):
+        if is_invariant(test, loop) and _is_safe(test, known):
+            outside.append(test)
+        elif not has_effects(tuple(kept)) and (narrower := _narrowed(bounded, test, known)) is not None:
+            bounded = narrower
+        else:
+            kept.append(test)
+    if not outside and bounded is loop:
+        return None
+    test, body = ops.all_of(*outside), S.when(ops.all_of(*kept), guard.then_case)
+    return S.when(test, _loop(replace(bounded, body=body), known.assume(test)))
+
+
+def _narrowed(loop: S.For, test: E.PrimExpr, known: Analyzer) -> S.For | None:
+    """The loop over just the iterations that pass the test, if those are a range."""
+    var, (facts, complete) = loop.loop_var, known.enter(loop).implied(test)
+    start, stop = known.exact(loop.start), known.exact(loop.stop)
+    for fact in facts:
+        step = fact.stride(var)
+        if not complete or fact.volatile or step is None or step.constant not in (1, -1):
+            return None
+        rest = fact - step * Poly.of(var)
+        if step == 1:
+            start = known.apply("max", start, -rest)
+        else:
+            stop = known.apply("min", stop, rest + 1)
+    if not facts or not all(
+        known.fits(end, var.dtype) and known.can_compute(end, var.dtype) for end in (start, stop)
+    ):
+        return None
+    return replace(loop, start=start.to_expr(var.dtype), stop=stop.to_expr(var.dtype))
+
+
+def _unswitched(loop: S.For, known: Analyzer) -> S.Stmt | None:
+    """A loop for each outcome of a condition that does not vary, if that decides about inner loops."""
+    if sum(1 for _ in S.walk_statements(loop)) > _MOST_COPIED:
+        return None
+    for part in S.statements(loop.body):
+        if not (
+            isinstance(part, S.IfThenElse) and len(part.branches) == 1 and S.find_statements(part, S.For)
+        ):
+            continue
+        test = part.condition
+        if is_invariant(test, loop) and _is_safe(test, known):
+            taken, other = (substitute(loop, {part: S.seq(arm)}) for arm in (part.then_case, part.else_case))
+            return S.when(test, taken, fresh_copy(other))
+    return None
+
+
+def _branches(stmt: S.IfThenElse, known: Analyzer) -> S.Stmt:
+    branches, inside = [], known
+    for branch in stmt.branches:
+        branches.append(replace(branch, body=_body(branch.body, inside.assume(branch.condition))))
+        inside = inside.assume(branch.condition, False)
+    stmt = replace(stmt, branches=tuple(branches), else_case=stmt.else_case and _body(stmt.else_case, inside))
+    if len(S.bodies(stmt)) > 1:
+        return stmt
+    if isinstance(inner := stmt.then_case, S.IfThenElse) and len(S.bodies(inner)) == 1:
+        return S.when(ops.logical_and(stmt.condition, inner.condition), inner.then_case)
+    return _as_choices(stmt, known) or stmt
+
+
+def _as_choices(stmt: S.IfThenElse, known: Analyzer) -> S.Stmt | None:
+    """`if c: s += x` as `s = s + x if c else s`, where each statement is then a reduction."""
+    test, stores = stmt.condition, []
+    for part in S.statements(stmt.then_case):
+        if not isinstance(part, S.BufferStore) or part.predicate is not None:
+            return None
+        place = E.BufferLoad(part.buffer, part.indices, span=part.span)
+        stores.append(replace(part, value=ops.if_then_else(test, part.value, place)))
+        if place.dtype.lanes > 1 or not _is_safe(place, known) or reduction_in(stores[-1]) is None:
+            return None
+    # Each store tests again, so none but the last may change the outcome.
+    return S.seq(*stores) if stores and loaded(test).isdisjoint(stored(tuple(stores[:-1]))) else None
+
+
+def _with_accumulator(loop: S.For, known: Analyzer) -> S.Stmt:
+    """`for k: A[i] -= A[k] * x` on a local, if `A[k]` is never `A[i]`. It is then a plain reduction."""
+    store = loop.body
+    if not isinstance(store, S.BufferStore) or store.buffer.is_scalar or store.predicate is not None:
+        return loop
+    place = E.BufferLoad(store.buffer, store.indices, span=store.span)
+    loads = [load for load in find(store.value, E.BufferLoad) if load.buffer is store.buffer]
+    own = [load for load in loads if structural_equal(load, place)]
+    if len(own) in (0, len(loads)) or not is_invariant(store.indices, loop) or has_effects(store):
+        return loop
+    *reads, write = footprint(loop, known).by_buffer[store.buffer]
+    if any(
+        Dependence(known, write, read).allows({}) for read in reads if not any(read.node is o for o in own)
+    ):
+        return loop
+    total = Buffer(store.buffer.name, (), store.value.dtype, SCALAR)
+    update = replace(
+        store, buffer=total, indices=(), value=substitute(store.value, dict.fromkeys(own, total[()]))
+    )
+    body = S.seq(
+        S.Allocate(total),
+        S.BufferStore(total, place, ()),
+        replace(loop, body=update),
+        replace(store, value=total[()]),
+    )
+    return body if _is_safe(place, known) else S.when(loop.start < loop.stop, body)
