@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from primscript import compat, contrib, ir, relax, runtime, script, target, te, testing, tir, topi
     from primscript.backend.autoschedule.plan import autoschedule
     from primscript.backend.driver.compile import build, compile, lower
+    from primscript.backend.driver.explain import explain
     from primscript.backend.interpreter import interpret
     from primscript.backend.runtime.device import cpu, device
     from primscript.backend.runtime.registry import register_func
@@ -26,6 +27,7 @@ __all__ = [
     "contrib",
     "cpu",
     "device",
+    "explain",
     "interpret",
     "ir",
     "lower",
@@ -50,6 +52,7 @@ _HOMES = {
     "compile": "backend.driver.compile",
     "cpu": "backend.runtime.device",
     "device": "backend.runtime.device",
+    "explain": "backend.driver.explain",
     "interpret": "backend.interpreter",
     "lower": "backend.driver.compile",
     "register_func": "backend.runtime.registry",

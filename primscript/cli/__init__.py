@@ -10,7 +10,7 @@ from importlib import import_module
 
 import primscript
 
-COMMANDS = ("print", "emit", "run", "check", "devices", "build", "tune", "bench", "migrate")
+COMMANDS = ("print", "emit", "explain", "run", "check", "devices", "build", "tune", "bench", "migrate")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

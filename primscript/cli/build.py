@@ -1,6 +1,8 @@
 """Write a file's kernels as a shared library, an object or C source, with a C header beside it."""
 
 import argparse
+import sys
+import warnings
 from pathlib import Path
 
 from primscript.cli import options as shared
@@ -31,6 +33,9 @@ def run(options: argparse.Namespace) -> int:
                 raise ProgramError(f"{options.file} has two functions called `{name}`; choose with --name")
             functions[name] = func if member is None else replace(func, private=name != member)
     program, target = shared.scheduled(IRModule(functions), options), Target(options.target)
-    export_program(program, target, options.output, not options.unchecked, options.prefix, options.cc)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        export_program(program, target, options.output, not options.unchecked, options.prefix, options.cc)
+    sys.stderr.writelines(f"warning: {warning.message}\n" for warning in caught)
     print(f"wrote {options.output} and {options.output.with_suffix('.h')}")
     return 0

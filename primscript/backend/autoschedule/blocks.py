@@ -13,6 +13,7 @@ from primscript.backend.autoschedule.product_tiling import ProductTiler
 from primscript.backend.autoschedule.steps import Unsuitable, attempt, kernel_of, succeeds
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Group, Unit, group_by_rows, plain_axes
+from primscript.ir.core import ops
 from primscript.ir.core.expr import Var
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
@@ -43,7 +44,7 @@ def _share_reduction(tiler: Tiler, nest: Nest) -> None:
         return
     across = nest.vector_axis in set(nest.reduce)
     outputs = nest.points(nest.spatial)
-    few = outputs < (2 * tiler.threads if across else _FEW_OUTPUTS)
+    few = outputs < (_FEW_OUTPUTS if tiler.streams_rows(nest) and not across else 2 * tiler.threads)
     if not (
         few and tiler.is_worth_threads(nest.points() * nest.operations) and nest.points(nest.reduce) >= 256
     ):
@@ -51,11 +52,10 @@ def _share_reduction(tiler: Tiler, nest: Nest) -> None:
     parts = 4 * tiler.threads
     axis = next((axis for axis in nest.reduce if nest.size(axis) >= 2 * parts), None)
     if axis is not None:
-        length = -(-nest.size(axis) // parts)
         step = 64 if axis is nest.vector_axis else 4
-        length = (
-            -(-length // step) * step if nest.fixed_size(axis) else 16384 if axis is nest.vector_axis else 256
-        )
+        # A fixed number of parts keeps the partial results in proportion to the outputs.
+        count = nest.extents[axis].to_expr(axis.dtype)
+        length = nest.known.simplify(ops.maximum(ops.ceildiv(count, parts * step), 1) * step)
         tiler.sch.rfactor(tiler.sch.split(nest.loops()[axis], [None, length])[0], 0)
 
 
@@ -151,14 +151,8 @@ def _tile(tiler: Tiler, unit: Unit, loops: Loops, packer: Tiler | None = None) -
 
 def _schedule_alone(tiler: Tiler, unit: Unit) -> None:
     about, aim = unit.nests[-1].block, "register tile" if unit.tile else "vectors"
-    if unit.nest.is_regular and succeeds(
-        tiler.sch, _tile, tiler, unit, unit.nest.loops(), about=about, aim=aim
-    ):
-        return
-    for nest in unit.nests:
-        inside = tiler.loosely(nest)
-        if not nest.is_regular:
-            _schedule_scope(inside, nest.handle)
+    if unit.nest.is_regular:
+        succeeds(tiler.sch, _tile, tiler, unit, unit.nest.loops(), about=about, aim=aim)
 
 
 def _schedule_group(tiler: Tiler, group: Group) -> None:

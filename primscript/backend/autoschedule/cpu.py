@@ -14,7 +14,7 @@ from primscript.backend.autoschedule import costs, notes
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.privatize import accumulators, in_lanes
 from primscript.backend.autoschedule.regular import as_regular, schedule_regular
-from primscript.backend.autoschedule.restructure import best_order, distributed, written_out
+from primscript.backend.autoschedule.restructure import best_order, distributed, split_at_pivot, written_out
 from primscript.backend.autoschedule.row_tiles import in_row_tiles
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.threads import is_worth_threads, threaded
@@ -118,7 +118,8 @@ def _run(run: Sequence[tuple[S.Stmt, S.Stmt]], later: Sequence[S.Stmt], scope: S
             return S.seq(_run(run[:at], rest, scope), stmt, _run(run[at + 1 :], later, scope))
     written, nests = zip(*run, strict=True)
     scheduled = schedule_regular(written, nests, scope)
-    return S.seq(*(_statement(stmt, scope) for stmt in written)) if scheduled is None else scheduled
+    parts = written if scheduled is None else S.statements(scheduled)
+    return S.seq(*(part if S.find_statements(part, S.Block) else _statement(part, scope) for part in parts))
 
 
 def _statement(stmt: S.Stmt, scope: Scope) -> S.Stmt:
@@ -147,7 +148,7 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
         return _inside(loop, scope)
     loop = best_order(replace(loop, body=written_out(loop.body)), scope)
     found, name = scope.iterations(loop), loop.loop_var.name
-    if accumulators(found) is None and (pieces := distributed(loop, scope)) is not None:
+    if accumulators(found) is None and (pieces := distributed(loop, scope) or split_at_pivot(loop, scope)):
         return _body(pieces, scope)
     if is_worth_threads(loop, scope) and not _has_better_inside(loop, scope):
         if (tasks := threaded(loop, scope)) is not None:
@@ -208,4 +209,4 @@ def _vectorized(loop: S.For, scope: Scope) -> S.Stmt:
     chains = next(
         n for n in (4, 2, 1) if n == 1 or (n * len(every) <= 4 and scope.trips(loop) >= 16 * n * lanes)
     )
-    return in_lanes(loop, every, lanes * chains, scope.known.iterations(loop))
+    return in_lanes(loop, every, lanes * chains, scope.known)

@@ -18,6 +18,7 @@ from primscript.backend.autoschedule.scope import Iterations
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.reduction import Reduction, reduction_in
 from primscript.ir.analysis.symbols import fresh_copy, is_invariant, stored, symbols
+from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -226,8 +227,10 @@ def _same(place: E.BufferLoad) -> E.BufferLoad:
     return place
 
 
-def in_lanes(loop: S.For, every: Sequence[Accumulator], width: int, count: E.PrimExpr) -> S.Stmt:
-    """Whole vectors of `width` lanes, a power of two, and then the rest as written. It runs `count` times."""
+def in_lanes(loop: S.For, every: Sequence[Accumulator], width: int, known: Analyzer) -> S.Stmt:
+    """Whole vectors of `width` lanes, a power of two, and then the rest as written."""
+    count = known.iterations(loop)
+    length = count.a if isinstance(count, E.Max) and E.int_value(count.b) == 0 else count  # easier to analyse
     copies, dtype = Copies(every, ops.index(width)), loop.loop_var.dtype
 
     def lanes(count: int, body: Callable[[E.Var], S.Stmt]) -> S.Stmt:
@@ -244,17 +247,17 @@ def in_lanes(loop: S.For, every: Sequence[Accumulator], width: int, count: E.Pri
     vectors = S.seq(
         copies.allocations,
         lanes(width, copies.starts),
-        S.loop(strip, count // width, lanes(width, step)),
+        S.loop(strip, length // width, lanes(width, step)),
         *(fold(width >> shift) for shift in range(1, width.bit_length())),
         _results(every, copies.merges(_same, 0)),
     )
     rest = fresh_copy(replace(loop, start=loop.start + count // width * width))
-    return S.seq(S.when(count >= width, vectors), None if E.int_value(count % width) == 0 else rest)
+    return S.seq(S.when(length >= width, vectors), None if E.int_value(count % width) == 0 else rest)
 
 
-def in_parts(loop: S.For, every: Sequence[Accumulator], parts: S.For, share: S.For) -> S.Stmt:
-    """Each of the parallel `parts` runs the loop over its `share` of the iterations."""
-    own, kept, part = Copies(every), Copies(every, parts.stop), parts.loop_var
+def in_parts(loop: S.For, every: Sequence[Accumulator], parts: S.For, share: S.For, most: int) -> S.Stmt:
+    """Each of the parallel `parts`, at `most` so many, runs the loop over its `share` of the iterations."""
+    own, kept, part = Copies(every), Copies(every, ops.index(most)), parts.loop_var
 
     def keep(each: Accumulator) -> S.Stmt:
         copy = S.seq(*(_store(kept.at(part)(cell), own.at()(cell)) for cell in each.cells))

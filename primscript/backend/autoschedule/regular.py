@@ -19,7 +19,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.schedule import Schedule
-from primscript.ir.schedule.infer_blocks import as_nests
+from primscript.ir.schedule.infer_blocks import as_nests, without_blocks
 from primscript.ir.schedule.single_writer import standard_nest
 
 
@@ -62,4 +62,12 @@ def schedule_regular(written: Sequence[S.Stmt], nests: Sequence[S.Stmt], scope: 
             S.seq(*written), f"the nest is kept whole: taken apart, `{excess.name}` would be a large array"
         )
         return None
-    return kernel_of(sch).body
+    parts = S.statements(kernel_of(sch).body)
+    return S.seq(*(without_blocks(func, part) if _is_untouched(part) else part for part in parts))
+
+
+def _is_untouched(stmt: S.Stmt) -> bool:
+    """Such a nest goes back to plain loops, for the general steps to try."""
+    return isinstance(stmt, S.For) and all(
+        loop.kind == S.ForKind.SERIAL for loop in S.find_statements(stmt, S.For)
+    )

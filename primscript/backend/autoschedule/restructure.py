@@ -5,16 +5,17 @@ from __future__ import annotations
 import itertools
 
 from primscript.backend.autoschedule import costs, notes
-from primscript.backend.autoschedule.privatize import accumulators
+from primscript.backend.autoschedule.privatize import Total, accumulators
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.strides import stride
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.dependence import Dependence, accesses_by_part, pairs, reverses, runs_backward
 from primscript.ir.analysis.symbols import defined, fresh_copy, jumps_out, perfect_nest, symbols
+from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.node import substitute
+from primscript.ir.core.node import replace, substitute
 from primscript.ir.passes.interchange import interchanged
 
 SHORT = 4  # iterations of an innermost loop that is written out
@@ -81,7 +82,7 @@ def _reordered(band: list[S.For], order: list[S.For], scope: Scope) -> S.For | N
     found = scope.iterations(band[0])
     old, new = ([each.loop_var for each in loops] for loops in (band, order))
     totals = {
-        cell.buffer for each in accumulators(found) or () if not hasattr(each, "guard") for cell in each.cells
+        cell.buffer for each in accumulators(found) or () if isinstance(each, Total) for cell in each.cells
     }
     for buffer in found.footprint.writes:
         conflicts = () if buffer in totals else pairs(found.footprint.by_buffer[buffer])
@@ -112,6 +113,33 @@ def distributed(loop: S.For, scope: Scope) -> S.Stmt | None:
         return None
     notes.chose(loop, f"loop `{loop.loop_var.name}` is split into {len(cuts) + 1} loops")
     return pieces
+
+
+def split_at_pivot(loop: S.For, scope: Scope) -> S.Stmt | None:
+    """Before, at and after the one iteration that writes what all of them read, if that frees the others.
+
+    Floyd and Warshall's `D[i, j] = min(D[i, j], D[i, k] + D[k, j])` has one at `j = k`, and one at `i = k`.
+    """
+    found, var = scope.iterations(loop), loop.loop_var
+    if found.obstacle or scope.trips(loop) <= 4 * SHORT:
+        return None
+    for write, other in found.conflicts.values():
+        for ours, theirs in zip(write.polys or (), other.polys or (), strict=False):
+            pivot = theirs - ours + Poly.of(var)
+            if (
+                pivot.volatile
+                or not pivot.vars.isdisjoint(write.moving | other.moving)
+                or not scope.known.fits(pivot, var.dtype)
+            ):
+                continue
+            at = pivot.to_expr(var.dtype)
+            before = fresh_copy(replace(loop, stop=scope.known.simplify(ops.minimum(at, loop.stop))))
+            after = fresh_copy(replace(loop, start=scope.known.simplify(ops.maximum(at + 1, loop.start))))
+            if all(scope.iterations(side).are_independent for side in (before, after)):
+                notes.chose(loop, f"loop `{var.name}` is split around `{var.name} = {at}`")
+                is_run = scope.known.simplify(ops.all_of(loop.start <= at, at < loop.stop))
+                return S.seq(before, S.when(is_run, fresh_copy(substitute(loop.body, {var: at}))), after)
+    return None
 
 
 def _can_cut(loop: S.For, at: int, accesses: list[list[Access]], scope: Scope) -> bool:

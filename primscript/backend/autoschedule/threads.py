@@ -49,9 +49,12 @@ def threaded(loop: S.For, scope: Scope) -> S.Stmt | None:
     if copied * parts * 8 > each * scope.trips(loop) and sizes.is_supposed(scope.known.poly(loop.extent)):
         return None
     notes.chose(loop, f"loop `{name}` is shared among threads, each with accumulators of its own")
+    size = E.Var("share", loop.loop_var.dtype)
     even = ops.ceildiv(scope.known.iterations(loop), parts)
-    tasks, share = strip_mined(loop, ops.maximum(even, max(least, math.ceil(4 * copied / each))), scope)
-    return in_parts(loop, every, tasks, share)
+    let = S.Bind(size, ops.cast(ops.maximum(even, max(least, math.ceil(4 * copied / each))), size.dtype))
+    sizes.suppose(size, scope.typical(let.value))
+    tasks, share = strip_mined(loop, size, scope)
+    return S.seq(let, in_parts(loop, every, tasks, share, parts))
 
 
 def _task_size(loop: S.For, scope: Scope, least: int) -> E.PrimExpr:
@@ -63,7 +66,7 @@ def strip_mined(loop: S.For, size: E.PrimExpr, scope: Scope) -> tuple[S.For, S.F
     """The header of a parallel loop over strips of `size` iterations, and the loop over one strip."""
     dtype, count = loop.loop_var.dtype, scope.known.iterations(loop)
     strip, size = E.Var(f"{loop.loop_var.name}_0", dtype), ops.cast(size, dtype)
-    strips = S.loop(strip, scope.known.simplify(ops.ceildiv(count, size)), S.seq(), S.ForKind.PARALLEL)
+    strips = S.loop(strip, scope.known.simplify((count - 1) // size + 1), S.seq(), S.ForKind.PARALLEL)
     known, first = scope.known.enter(strips), loop.start + strip * size
     stop = known.simplify(first + ops.minimum(size, loop.stop - first))
     return replace(strips, span=loop.span), replace(

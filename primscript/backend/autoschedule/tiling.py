@@ -17,7 +17,6 @@ from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.backend.targets.instructions import Instruction
 from primscript.ir.analysis.access import Access
 from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find
 from primscript.ir.schedule import LoopRV, Schedule
 
@@ -253,11 +252,9 @@ class Tiler:
         assert summed is not None and axis is not None
         own = {theirs: ours for ours, theirs in unit.axes.items()}
         # Far-apart rows stream best when each is read whole, into accumulators that stay in the first cache.
-        lanes, slides = (
-            self.lanes(summed),
-            any(self.overlaps(summed, load, own[axis]) for load in summed.loads),
-        )
-        streams = summed.points(summed.reduce) > 32 and nest.size(axis) > 16 * lanes and not slides
+        slides = any(self.overlaps(summed, load, own[axis]) for load in summed.loads)
+        is_long = summed.points(summed.reduce) > 32 and nest.size(axis) > 16 * self.lanes(summed)
+        streams = is_long and self.streams_rows(summed) and not slides
         jammed = self.jammed_axis(summed, {own[a]: loop for a, loop in loops.items() if a in own}, own[axis])
         outer, rows, count = self.arranged(nest, loops, axis, unit.axes.get(jammed)), [], 1  # type: ignore[arg-type]
         if jammed is not None:
@@ -317,52 +314,10 @@ class Tiler:
             if math.prod(map(self.size, steps[at:])) <= most:
                 self.sch.unroll(steps[at])
 
-    # Anything else
-
-    def loosely(self, nest: Nest) -> Tiler:
-        """Use whichever loops turn out to be independent. Returns the tiler for the block's inside."""
-        sch = self.sch
-        loops = sch.get_loops(nest.handle)
-        nested = S.find_statements(nest.block, S.For)
-        simple = not nested and not S.find_statements(nest.block, S.While)
-        vector = self.in_order_loop(nest) if simple else None
-        if vector is not None:
-            with attempt(sch):
-                order = [loop for loop in loops if loop.key is not vector.key]
-                sch.reorder(*order, vector)
-                sch.vectorize(vector)
-                loops = order
-        work = nest.points() * nest.operations * _repeats(nest.block.body) * (8 if not simple else 1)
-        for at, size in enumerate(list(map(self.size, loops))):
-            few = self.count(loops[at : at + 1]) < 4 * self.threads
-            for count in (
-                range(min(1 + few, len(loops) - at), 0, -1)
-                if size > 1 and self.is_worth_threads(work)
-                else ()
-            ):
-                with attempt(sch):
-                    sch.parallel(sch.fuse(*loops[at : at + count]) if count > 1 else loops[at])
-                    return self.alone()
-            work //= max(size, 1)
-        return self
-
-    def in_order_loop(self, nest: Nest) -> LoopRV | None:
-        """The loop along which every access is in order or stands still."""
-        loops = nest.loops()
-        for axis in reversed(nest.spatial):
-            strides = [nest.stride(access, axis) for access in nest.accesses if access.polys is not None]
-            if axis in loops and nest.size(axis) >= 4 and 1 in strides and set(strides) <= {0, 1}:
-                return loops[axis]
-        return None
-
-
-def _repeats(stmt: S.Stmt) -> int:
-    """About how often the innermost statement runs."""
-    own = (
-        E.int_value(stmt.extent) or SYMBOLIC_SIZE // 8
-        if isinstance(stmt, S.For)
-        else 16
-        if isinstance(stmt, S.While)
-        else 1
-    )
-    return own * max(map(_repeats, S.bodies(stmt)), default=1)
+    def streams_rows(self, nest: Nest) -> bool:
+        """Whether each step of a reduction across the vectors reads a new row of some array."""
+        axis = nest.vector_axis
+        return axis is not None and any(
+            nest.stride(load, axis) and any(abs(nest.stride(load, step)) > 1 for step in nest.reduce)
+            for load in nest.loads
+        )

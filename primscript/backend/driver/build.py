@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
+from collections.abc import Iterator
 
 from primscript import _settings
 from primscript.backend.driver import cache
@@ -13,7 +16,7 @@ from primscript.backend.system.lock import COMPILING
 
 def build(request: Request) -> Module:
     program = request.program
-    with COMPILING:
+    with COMPILING, _collector_paused():
         if len(program.kernels()) < len(program.functions):
             from primscript.backend.driver.graph import build_graph  # which loads the graph operators
 
@@ -25,6 +28,18 @@ def build(request: Request) -> Module:
             built = builder.load(request, cache.code(request, functools.partial(builder.emit, request)))
     built.rebuild = build, (request,)
     return built
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's collector would take a tenth of a compile's time, and free little."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _interpreted(request: Request) -> Module:

@@ -33,7 +33,7 @@ def compile(
     `checked=False` leaves out the bounds checks that would be made at run time. A pipeline that is a
     function runs on the module first; TVM's named pipelines all mean the usual one.
     """
-    module = _module_of(program)
+    module = module_of(program)
     for pipeline in (relax_pipeline, tir_pipeline):
         module = as_module(pipeline(module)) if callable(pipeline) else module
     return driver.build(Request(module, _target_of(module, target), bool(checked)))
@@ -55,7 +55,7 @@ def build(
         args, target = None, args
     if target_host is not None:
         target = Target(target or "llvm", target_host)
-    return compile(_module_of(inputs, args, name, binds), target, checked, tir_pipeline=pipeline)
+    return compile(module_of(inputs, args, name, binds), target, checked, tir_pipeline=pipeline)
 
 
 def lower(
@@ -71,13 +71,13 @@ def lower(
     """The program as a back end sees it, with no blocks and with flat buffers."""
     if isinstance(args, Target | str | Mapping):
         args, target = None, args
-    module = _module_of(inputs, args, name or ("main" if args else None), binds)
+    module = module_of(inputs, args, name or ("main" if args else None), binds)
     chosen = _target_of(module, target, "cuda" if _binds_threads(module) else "llvm")
     with COMPILING:
         return Request(module, chosen, checked).lowered()
 
 
-def _module_of(program: Any, args: Any = None, name: str | None = None, binds: Any = None) -> IRModule:
+def module_of(program: Any, args: Any = None, name: str | None = None, binds: Any = None) -> IRModule:
     """A module of its own, which later changes to the user's do not reach."""
     if isinstance(program, IRModule):
         return replace(program)
@@ -86,7 +86,7 @@ def _module_of(program: Any, args: Any = None, name: str | None = None, binds: A
             raise TypeMismatchError("a TE schedule needs its arguments: build(schedule, [A, B], target)")
         return as_module(program.to_module(args, name or "default_function", binds))
     if isinstance(program, list | tuple):
-        return _merged([_module_of(part) for part in program])
+        return _merged([module_of(part) for part in program])
     if isinstance(scheduled := getattr(program, "mod", None), IRModule):
         return replace(scheduled)
     module = as_module(program)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,8 +17,12 @@ from primscript.backend.source.names import sanitize
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets import Record, record_of
 from primscript.ir.core.errors import ProgramError, TargetError, TypeMismatchError
-from primscript.ir.core.module import IRModule
+from primscript.ir.core.expr import int_value
+from primscript.ir.core.module import IRModule, PrimFunc
+from primscript.ir.core.stmt import For, ForKind, Stmt, bodies, find_statements
 from primscript.ir.core.target import Target
+
+_FEW_POINTS = 4096  # iterations, below which a schedule gains too little to speak of
 
 
 def export_program(
@@ -44,8 +49,29 @@ def export_program(
         data, manifest = request.record.part("builder").export(
             request, Output(prefix, path.suffix, cc, options)
         )
+    _warn_if_unscheduled(request)
     _replace(path, data)
     _replace(path.with_suffix(".h"), header(manifest, prefix).encode())
+
+
+def _warn_if_unscheduled(request: Request) -> None:
+    """A direct call schedules a kernel, and an export does not, which users do not expect."""
+    from primscript.backend.autoschedule.plan import plan
+
+    def is_scheduled(func: PrimFunc) -> bool:
+        return any(loop.kind != ForKind.SERIAL for loop in find_statements(func.body, For))
+
+    def is_large(stmt: Stmt, points: int = 1) -> bool:
+        points *= (int_value(stmt.extent) or _FEW_POINTS) if isinstance(stmt, For) else 1
+        return points >= _FEW_POINTS or any(is_large(body, points) for body in bodies(stmt))
+
+    plain = [f for f in request.program.kernels().values() if not is_scheduled(f) and is_large(f.body)]
+    if names := [f"`{func.name}`" for func in plain if is_scheduled(plan(func, request.target))]:
+        warnings.warn(
+            f"the loops of {', '.join(names)} are exported unscheduled, on one thread, and may be many times "
+            "slower than a direct call; compile `primscript.autoschedule(program)`, or pass --autoschedule",
+            stacklevel=4,
+        )
 
 
 def _check_exports(program: IRModule, record: Record, path: Path) -> None:

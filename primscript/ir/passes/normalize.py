@@ -16,7 +16,7 @@ from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.dependence import Dependence
 from primscript.ir.analysis.reduction import reduction_in
-from primscript.ir.analysis.symbols import fresh_copy, is_invariant, loaded, stored
+from primscript.ir.analysis.symbols import definitions, fresh_copy, is_invariant, loaded, stored, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -24,7 +24,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
-from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.remove_continue import remove_continue
 
 _WINDOW = 16  # a loop up to this long keeps its guards, which lowering removes away from the borders
@@ -67,22 +67,36 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
 
 def _moved_out(loop: S.For, known: Analyzer) -> S.Stmt:
     """The loop, whose body is normal already, with what does not vary taken out of it."""
-    parts = S.statements(loop.body)
-    for at, part in enumerate(parts):
-        is_index = isinstance(part, S.Bind) and part.var.dtype.is_int and is_volatile(part.value)
-        if (
-            isinstance(part, S.Bind)
-            and is_index
-            and is_invariant(part.value, loop)
-            and _is_safe(part.value, known)
-        ):
-            known.bind(part.var, part.value)
-            return S.seq(part, _moved_out(replace(loop, body=S.seq(*parts[:at], *parts[at + 1 :])), known))
+    parts, changing = S.statements(loop.body), definitions(loop) | stored(loop)
+
+    def can_move(value: E.PrimExpr) -> bool:
+        is_fixed = value.dtype.is_int and changing.isdisjoint(symbols(value)) and not has_effects(value)
+        return is_fixed and value.dtype.lanes == 1 and is_volatile(value) and _is_safe(value, known)
+
+    # With a name, an integer that is loaded is one that the analysis can reason about.
+    let = next((part for part in parts if isinstance(part, S.Bind) and can_move(part.value)), None)
+    if let is not None:
+        rest = replace(loop, body=S.seq(*(part for part in parts if part is not let)))
+    elif (load := next(filter(can_move, _steering_loads(loop.body)), None)) is not None:
+        let = S.Bind(E.Var(load.buffer.name.lower(), load.dtype), load)
+        rest = substitute(
+            loop, {other: let.var for other in find(loop, E.BufferLoad) if structural_equal(other, load)}
+        )
+    if let is not None:
+        known.bind(let.var, let.value)
+        return S.seq(let, _moved_out(rest, known))
     if (E.int_value(loop.extent) or _WINDOW + 1) > _WINDOW:
         changed = _unguarded(loop, known) or _unswitched(loop, known)
         if changed is not None:
             return changed
     return _with_accumulator(loop, known)
+
+
+def _steering_loads(body: S.Stmt) -> list[E.BufferLoad]:
+    """The loads in indices and in comparisons of integers."""
+    places = [item.indices for item in walk(body) if isinstance(item, E.BufferLoad | S.BufferStore)]
+    tests = [test for test in find(body, E.Compare) if test.a.dtype.is_int and find(test, E.Var)]
+    return find((*places, *tests), E.BufferLoad)
 
 
 def _unguarded(loop: S.For, known: Analyzer) -> S.Stmt | None:
