@@ -35,9 +35,9 @@ def is_listening() -> bool:
     return _notes.get() is not None
 
 
-def span_of(subject: object) -> Span | None:
-    """The first place of the user's that is under a node."""
-    return next(filter(None, (getattr(item, "span", None) for item in walk(subject))), None)
+def spans(subject: object) -> Iterator[Span]:
+    """The places in the user's text that are under a node."""
+    return (span for item in walk(subject) if isinstance(span := getattr(item, "span", None), Span))
 
 
 def chose(subject: object, text: str) -> None:
@@ -50,7 +50,7 @@ def refused(subject: object, text: str) -> None:
 
 def _add(subject: object, text: str, is_refusal: bool) -> None:
     if (taken := _notes.get()) is not None:
-        taken.append(Note(span_of(subject), text, is_refusal))
+        taken.append(Note(next(spans(subject), None), text, is_refusal))
 
 
 def mark() -> int:

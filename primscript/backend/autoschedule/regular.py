@@ -55,7 +55,9 @@ def schedule_regular(written: Sequence[S.Stmt], nests: Sequence[S.Stmt], scope: 
     with attempt(sch):
         sch.infer_blocks()
     with attempt(sch, body, "schedule for this nest"):
-        schedule_blocks(sch, Tiler(sch, scope.record.cpu, scope.choices, scope.threads))
+        schedule_blocks(
+            sch, Tiler(sch, scope.record.cpu, scope.choices, scope.threads, scope.record.instructions)
+        )
     if excess := scratch_excess(func.with_body(S.seq(*written)), kernel_of(sch)):
         notes.retract(mark)
         notes.refused(

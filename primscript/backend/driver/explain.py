@@ -97,7 +97,8 @@ class _Nest:
         for is_ahead, where in ((False, "at each access"), (True, "ahead of the loop")):
             if checked := [text for text, ahead in self.checks.items() if ahead == is_ahead]:
                 facts.append(f"bounds of {', '.join(checked)} checked {where}")
-        yield f"{_place(self.span) or 'the loops:'} {'; '.join(facts if self.checks else [*facts, 'no checks left'])}"
+        facts += [] if self.checks else ["no checks left"]
+        yield f"{_place(self.span) or 'the loops:'} {'; '.join(facts)}"
         yield from (f"  {place} {text}" if place else f"  {text}" for place, text in self.notes)
 
 
@@ -106,7 +107,7 @@ def _place(span: Span | None) -> str:
 
 
 def _lines(root: object) -> range:
-    lines = [span.line for item in walk(root) if (span := getattr(item, "span", None))]
+    lines = [span.line for span in notes.spans(root)]
     return range(min(lines), max(lines) + 1) if lines else range(0)
 
 
@@ -126,8 +127,9 @@ def _observe(stmt: S.Stmt, nests: list[_Nest], around: tuple[S.Stmt, ...], is_fa
     threads = [loop for loop in around if isinstance(loop, S.For) and loop.thread]
     accesses = walk(header(stmt) if S.bodies(stmt) else stmt) if not isinstance(stmt, S.SeqStmt) else ()
     for item in accesses:
-        span = getattr(item, "span", None)
-        if not isinstance(item, E.BufferLoad | S.BufferStore | E.Call) or (span is None and len(nests) > 1):
+        if not isinstance(item, E.BufferLoad | S.BufferStore | E.Call):
+            continue
+        if (span := item.span) is None and len(nests) > 1:
             continue
         nest = _nest_at(span, nests)
         nest.threads |= any(getattr(loop, "kind", None) == S.ForKind.PARALLEL for loop in around)
