@@ -47,10 +47,8 @@ _WORTH_VECTORS = 1 << 17
 
 def schedule_gpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
     assert record.limits is not None
-    sch, most = (
-        Schedule(func.with_body(remove_continue(func.body))),
-        min(record.limits.threads, record.limits.sure_threads),
-    )
+    sch = Schedule(func.with_body(remove_continue(func.body)))
+    most = min(record.limits.threads, record.limits.sure_threads)
     with attempt(sch):
         sch.infer_blocks(serial=True)
     _schedule_scope(Planner(sch, choices, max(most, THREADS)), sch.get_sblock("root"))
@@ -67,6 +65,8 @@ def _schedule_scope(planner: Planner, scope: BlockRV) -> None:
             succeeds(sch, schedule_contraction, planner, nest, about=nest.block, aim="tiles in shared memory")
     for block, later in _unbound(sch, scope):
         nest = planner.nest(block)
+        if nest and not sch.get_loops(block):  # one statement, which is not worth a launch of its own
+            continue
         if nest and nest.reduce and nest.may_regroup and succeeds(sch, reductions.in_parts, planner, nest):
             nest = planner.nest(block)
         if not (nest and _schedule_nest(planner, nest, later)) and not _spread_any(sch, block):

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from primscript.ir.core.node import walk
+from primscript.ir.core.expr import Var
+from primscript.ir.core.node import find, walk
 from primscript.ir.core.span import Span
+from primscript.ir.core.stmt import Block
 
 
 class Note(NamedTuple):
@@ -50,6 +52,9 @@ def refused(subject: object, text: str) -> None:
 
 def _add(subject: object, text: str, is_refusal: bool) -> None:
     if (taken := _notes.get()) is not None:
+        for axis in (axis for block in find(subject, Block) for axis in block.axes):
+            if isinstance(axis.value, Var):
+                text = re.sub(rf"\b{re.escape(axis.var.name)}\b", in_user_names(axis.value.name), text)
         taken.append(Note(next(spans(subject), None), text, is_refusal))
 
 
@@ -63,6 +68,7 @@ def retract(since: int) -> None:
 
 
 def in_user_names(text: str) -> str:
-    """Without the name of the step, and the suffixes that steps give to loops and buffers."""
+    """Without the name of the step, dtypes, and the suffixes that steps give to loops and buffers."""
     text = re.sub(r"^\w+: ", "", text)
+    text = re.sub(r"T\.int64\((-?\d+)\)", r"\1", text)
     return re.sub(r"(?<=\w)(_(\d|fused|init|update|local|staged|pad|rf|total|body|step))+\b", "", text)

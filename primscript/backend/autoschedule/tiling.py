@@ -253,7 +253,8 @@ class Tiler:
         own = {theirs: ours for ours, theirs in unit.axes.items()}
         # Far-apart rows stream best when each is read whole, into accumulators that stay in the first cache.
         slides = any(self.overlaps(summed, load, own[axis]) for load in summed.loads)
-        is_long = summed.points(summed.reduce) > 32 and nest.size(axis) > 16 * self.lanes(summed)
+        lanes = self.lanes(summed)
+        is_long = summed.points(summed.reduce) > 32 and nest.size(axis) > 16 * lanes
         streams = is_long and self.streams_rows(summed) and not slides
         jammed = self.jammed_axis(summed, {own[a]: loop for a, loop in loops.items() if a in own}, own[axis])
         outer, rows, count = self.arranged(nest, loops, axis, unit.axes.get(jammed)), [], 1  # type: ignore[arg-type]

@@ -147,11 +147,12 @@ def _observe(stmt: S.Stmt, nests: list[_Nest], around: tuple[S.Stmt, ...], is_fa
 
 
 def _launch(loops: list[S.For]) -> str:
-    def count(kind: str) -> str:
+    def count(kind: str, noun: str) -> str:
         extents = (Analyzer().poly(loop.extent) for loop in loops if loop.thread.startswith(kind))
-        return plain(math.prod(extents, start=Analyzer().poly(E.IntImm(loops[0].stop.dtype, 1))))
+        text = plain(math.prod(extents, start=Analyzer().poly(E.IntImm(loops[0].stop.dtype, 1))))
+        return f"`{text}` {noun}s" if " " in text else f"{text} {noun}" + "s" * (text != "1")
 
-    return f"{count('blockIdx')} blocks of {count('threadIdx')} threads"
+    return f"{count('blockIdx', 'block')} of {count('threadIdx', 'thread')}"
 
 
 def _scratch(lowered: IRModule, name: str, module: IRModule) -> str:

@@ -11,6 +11,7 @@ from benchmarks import kernels
 from benchmarks.peers import with_numpy
 from primscript.backend import targets
 from primscript.backend.targets.cpu import machine_for
+from primscript.ir.arith import Analyzer
 from primscript.ir.core.expr import Mul
 from primscript.ir.core.node import find
 from primscript.ir.core.ops import size_symbol
@@ -167,7 +168,8 @@ def test_a_sum_over_all_pairs_takes_no_quadratic_memory():
         S[0] += T.sqrt(distance)
     """
     lowered = primscript.lower(primscript.autoschedule(parse(body, 'X: T.Buffer(("n", 3)), S: T.Buffer(1)')))
-    assert all(int(a.buffer.size) < 1000 for a in find_statements(lowered["main"].body, Allocate))
+    sizes = [a.buffer.size for a in find_statements(lowered["main"].body, Allocate)]
+    assert sizes and all(Analyzer.of(lowered["main"]).proves(size < 1000) for size in sizes)
 
 
 def test_a_histogram_declared_as_a_reduction():
