@@ -82,7 +82,7 @@ def _build(definition: Definition, members: Members | None, widths: Widths) -> P
     signature, tree, options = Signature(definition, members), definition.tree, definition.options
     sizes: dict[str, Any] = {}
     outside = Outside([own_names(members), *definition.variables(), sizes])
-    names = Names(outside, Lookahead(tree), widths)
+    names = Names(outside, Lookahead(tree, outside.is_symbol), widths)
     with IRBuilder() as builder:
         signature.take_comments(builder)
         with function.prim_func(options["private"], check_well_formed=options["check"]) as frame:

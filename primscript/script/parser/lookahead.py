@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 # Calls whose result is a new symbol, so that assigning it defines a name and changes no value.
 _DEFINERS = frozenset(
@@ -68,8 +68,8 @@ def _arms(stmt: ast.If) -> list[list[ast.stmt]]:
 class Lookahead:
     """Answers for one function."""
 
-    def __init__(self, function: ast.FunctionDef) -> None:
-        self.function = function
+    def __init__(self, function: ast.FunctionDef, is_size: Callable[[str], bool] = lambda _: False) -> None:
+        self.function, self.is_size = function, is_size
         parameters = {item.arg for item in ast.walk(function.args) if isinstance(item, ast.arg)}
         statements = [inner for stmt in function.body for inner in _below(stmt)]
         self.locals = parameters | {name for stmt in statements for name in _targets(stmt)}
@@ -93,12 +93,12 @@ class Lookahead:
         return names if hasattr(stmt, "body") else set()
 
     def _is_static(self, stmt: ast.If) -> bool:
-        """Whether the tests use only outside values, so that one arm is chosen during the parse."""
+        """Whether the tests use only fixed outside values, so that one arm is chosen during the parse."""
         return not any(self._is_dynamic(part) for link in _chain(stmt) for part in ast.walk(link.test))
 
     def _is_dynamic(self, part: ast.AST) -> bool:
         is_call = isinstance(part, ast.Call) and getattr(part.func, "attr", "") == "bool"
-        return is_call or (isinstance(part, ast.Name) and part.id in self.locals)
+        return is_call or (isinstance(part, ast.Name) and (part.id in self.locals or self.is_size(part.id)))
 
     def escaping(self, stmt: ast.If) -> set[str]:
         """The names that every arm assigns, and that are next mentioned by reading them."""

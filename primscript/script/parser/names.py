@@ -18,6 +18,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer, BufferRegion
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import Error, ScriptError, UnknownNameError, suggest
+from primscript.ir.core.operators import Operand
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import statements
 from primscript.script.ir_builder.tir.annotations import MetaVar
@@ -42,6 +43,11 @@ class Outside(Mapping[str, Any]):
                     )
                 return layer[name]
         raise UnknownNameError(f"`{name}` is not defined{suggest(name, self)}")
+
+    def is_symbol(self, name: str) -> bool:
+        """Whether the name stands for a value that only a call supplies, as a `T.Dim` does."""
+        value = next((layer[name] for layer in self.layers if name in layer), None)
+        return isinstance(value, Operand) and not isinstance(value, E.IntImm | E.FloatImm)
 
     def __iter__(self) -> Iterator[str]:
         return (name for layer in self.layers for name in layer)

@@ -17,7 +17,7 @@ from primscript.ir.core.node import find, replace, substitute
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir.frames import BodyFrame
 from primscript.script.ir_builder.tir.function import FunctionFrame
-from primscript.script.ir_builder.tir.statements import snapshot
+from primscript.script.ir_builder.tir.statements import Assert, snapshot
 
 __all__ = [
     "env_thread",
@@ -32,6 +32,7 @@ __all__ = [
 
 LOOP_CALLS = ("serial", "parallel", "vectorized", "unroll", "thread_binding")  # by `ForKind`
 _NOTHING = S.SeqStmt()
+_MOST = INT64.int_range[1]
 
 
 class LoopFrame(BodyFrame):
@@ -77,6 +78,11 @@ def _loop(
     start, stop = (0, start) if stop is None else (start, stop)
     first, last = _bounds(start, stop)
     stride = ops.index(1 if step is None else step)
+    if int_value(stride) != 1 and ops.index(start).dtype == UINT64 and int_value(last) == -1:
+        first = ops.index(start)  # down to zero, so every index is a uint64
+    elif int_value(stride) != 1 and first.dtype == INT64:
+        for bound in (bound for bound in map(ops.index, (start, stop)) if bound.dtype == UINT64):
+            Assert(bound <= _MOST, "a uint64 bound of this range is too large to go with a signed one")
     if first.dtype.lanes > 1:
         raise ProgramError(f"a loop's bounds are scalars, not {first.dtype}")
     if int_value(stride) == 0:
@@ -98,7 +104,9 @@ def _bounds(start: Any, stop: Any) -> tuple[PrimExpr, PrimExpr]:
     ):
         return ops.unify(*bounds)
     common = ops.common_dtype(bounds[0].dtype, bounds[1].dtype)
-    first, last = (ops.cast(bound, INT64 if common == UINT64 else common) for bound in bounds)
+    # No loop lives to count so far, so a uint64 bound may be cut down to an int64.
+    narrowed = (ops.minimum(bound, _MOST) if bound.dtype == UINT64 else bound for bound in bounds)
+    first, last = (ops.cast(bound, INT64 if common == UINT64 else common) for bound in narrowed)
     return first, last
 
 
