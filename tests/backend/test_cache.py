@@ -10,7 +10,9 @@ import primscript as ps
 from primscript import _store
 from primscript.backend.autoschedule import records
 from primscript.backend.driver import native
+from primscript.backend.driver.request import Request
 from primscript.backend.llvm import entry
+from primscript.script import from_source
 from primscript.script import tir as T
 
 GATHER = "@T.prim_func\ndef f(A: T.Buffer((4,)), i: T.int32) -> T.float32:\n    return A[i]\n"
@@ -43,6 +45,16 @@ def test_an_equal_program_is_compiled_once_and_a_changed_one_again(compiles):
     for value in (1.0, 0.0, -0.0, 1.0, -0.0):
         assert repr(ps.compile(constant(lambda value=value: T.float32(value)))()) == repr(value)
     assert len(compiles) == 3
+
+
+def test_a_gpu_kernel_and_a_graph_are_lowered_once(monkeypatch):
+    kernel = "@T.prim_func\ndef f(A: T.Buffer((64,))):\n    for i in range(64):\n        A[i] += 1\n"
+    graph = '@R.function\ndef main(x: R.Tensor((4,), "float32")):\n    return R.exp(x)\n'
+    calls, real = [], Request.lowered
+    monkeypatch.setattr(Request, "lowered", lambda request: calls.append(request) or real(request))
+    for text, target in [(kernel, "cuda"), (graph, "llvm")] * 2:
+        ps.compile(from_source(text), target)
+    assert len(calls) == 2
 
 
 def test_options_are_part_of_the_key(compiles):

@@ -88,6 +88,18 @@ def test_a_tuning_record_of_version_1(records):
     assert scheduled() != default
 
 
+def test_explain_says_when_a_record_of_version_1_is_not_used(records):
+    records.write_text(read("tuning.jsonl"))
+    assert "version 1" in ps.explain(matmul(), json.loads(read("tuning.jsonl"))["target"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tuning_record_of_version_2(records):
+    default = scheduled()
+    shutil.copy(STORED.with_name("tuning_2") / "tuning.jsonl", records)
+    assert scheduled() != default
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [('"version": 1', '"version": 3', "line 1 has version 3"), ("}\n", "", "line 1 is damaged")],

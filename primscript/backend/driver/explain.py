@@ -18,6 +18,7 @@ from primscript.backend.driver.versions import Version, Versions
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.tensor import as_arguments
 from primscript.backend.system.lock import COMPILING
+from primscript.ir.analysis.bounds import MOST_ELEMENTS
 from primscript.ir.analysis.symbols import header
 from primscript.ir.analysis.witness import plain
 from primscript.ir.arith import Analyzer
@@ -166,7 +167,8 @@ def _scratch(lowered: IRModule, name: str, module: IRModule) -> str:
         }
         for stmt in S.find_statements(func.body, S.Allocate):
             size = Analyzer().poly(stmt.buffer.size) * stmt.buffer.dtype.itemsize
-            if size.constant is None or size.constant > _REGISTER_BYTES:
+            # An allocation of the most elements is how lowered code reports a size that overflows.
+            if size.constant is None or _REGISTER_BYTES < size.constant < MOST_ELEMENTS:
                 each = (
                     " for each block"
                     if "shared" in stmt.buffer.storage_scope

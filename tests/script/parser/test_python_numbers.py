@@ -246,3 +246,18 @@ def test_nested_unrolling_shares_one_limit(monkeypatch):
     for body in ("for i in [0] * 50:\n    for j in [0] * 50:\n        O[0, 0] += 1", "twice(O, 30)"):
         with pytest.raises(primscript.Error, match="more than 100 statements"):
             from_source(source(body, GRID), {"twice": twice})
+
+
+@pytest.mark.parametrize("span", ["U[0], -1, -(2**62)", "U[2], U[0], U[1]", "U[0], S[0]"])
+def test_ranges_beyond_an_int64(span):
+    body = f"for j in range({span}):\n    S[1] += 1"
+    unsigned, signed = [2**64 - 1, 2**63, 0], np.array([3, 0])
+    parse(body, 'U: T.Buffer(3, "uint64"), S: T.Buffer(2, "int64")')(np.array(unsigned, "u8"), signed)
+    assert signed[1] == len(eval(f"range({span})", {"U": unsigned, "S": [3]}))
+
+
+def test_a_branch_on_a_size_may_change_a_local():
+    body = "step = 1.0\nif n > 2:\n    step = step / 4\nX[0] = step"
+    x = np.zeros(3, "f4")
+    parse(body, "X: T.Buffer((n,))", "class n(T.Dim): ...\n")(x)
+    assert x[0] == 0.25

@@ -132,7 +132,8 @@ def _counted(
         index, count = a + var * s, ops.ceildiv(b - a, s)
     if fits(INT64):
         return var, index, count
-    return var, ops.cast(index, first.dtype) if first.dtype == UINT64 else index, _wide_count(first, last, s)
+    count = _wide_count(first, last, stride if stride.dtype == UINT64 else s)
+    return var, ops.cast(index, first.dtype) if first.dtype == UINT64 else index, count
 
 
 def _wide_count(first: PrimExpr, last: PrimExpr, step: PrimExpr) -> PrimExpr:
@@ -144,8 +145,10 @@ def _wide_count(first: PrimExpr, last: PrimExpr, step: PrimExpr) -> PrimExpr:
         return ops.select(ops.all_of(low < high, ops.ne(size, 0)), steps, 0)
 
     last = snapshot(last, "stop")
+    if step.dtype == UINT64 or (int_value(step) or 0) > 0:
+        return upward(first, last, step)
     if isinstance(step, IntImm):
-        return upward(first, last, step) if step.value > 0 else upward(last, first, -step)
+        return upward(last, first, -step)
     return ops.select(step > 0, upward(first, last, step), upward(last, first, -step))
 
 
