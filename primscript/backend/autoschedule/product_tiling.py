@@ -15,6 +15,7 @@ from primscript.backend.autoschedule import notes, products
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Unit
+from primscript.ir.core.expr import Mul
 from primscript.ir.schedule import BlockRV, LoopRV
 
 _CHUNK_STEPS = 512
@@ -65,6 +66,10 @@ class ProductTiler:
             self.summed.block,
             notes.in_user_names(f"register tile of {tile.rows} x {tile.width} over {over}{packed}"),
         )
+        contraction = self.summed.contraction
+        if contraction and isinstance(contraction.term, Mul) and len(contraction.operands) > 2:
+            advice = "bracket the factors that share an axis, as in `x * (w * scale)`"
+            notes.refused(self.summed.block, f"each step of the tile multiplies more than once: {advice}")
         for pack in unit.packs:
             self.pack(pack, packing, packer)
         if self.threads > 1:

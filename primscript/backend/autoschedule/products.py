@@ -27,7 +27,7 @@ _IN_FLIGHT = 8  # independent sums that keep two multiply-add units busy
 _LOAD_CYCLES = 0.75  # two loads start in a cycle, unless they fall in one bank, as aligned rows do
 _ACROSS_LANES = 12  # cycles to sum one vector
 _UNPACKED = 1.12  # how much slower the sum is over vectors that are neither aligned nor in order
-_UNCACHED = 4  # how much slower a copy is when it leaves the second cache
+_UNCACHED = 6  # how much slower a copy is when it leaves the second cache
 _LONG_ROW_BYTES = 1024  # which the hardware prefetches well, and of which a ragged tile wastes little
 _TUNED_TILES = 6
 
@@ -94,7 +94,8 @@ def join_rows(nest: Nest) -> bool:
     length = nest.fixed_size(inner)
     if not length or not nest.fixed_size(outer) or length * nest.itemsize >= _LONG_ROW_BYTES:
         return False
-    if not {(nest.stride(x, outer), nest.stride(x, inner)) for x in nest.accesses} <= {(0, 0), (length, 1)}:
+    strides = {(nest.stride(access, outer), nest.stride(access, inner)) for access in nest.accesses}
+    if not strides <= {(0, 0), (length, 1)} or any(load.context.guards for load in nest.loads):
         return False
     nest.sch._fuse_axes(nest.handle, outer, inner)
     nest.sch.reindex(nest.handle, ("write", 0))
@@ -138,6 +139,7 @@ class _Costs:
                 for packs, vectors in itertools.product(ways, (2, 3, 4, 1)):
                     spare = vectors * len(self.pair[wide].numbers) + len(self.pair[1 - wide].numbers)
                     spare += bool(self.dot)  # for the products, or for their correction
+                    spare += self.pair[1 - wide].is_window  # LLVM carries a broadcast from step to step
                     most = min(
                         (self.machine.vector_registers - spare) // vectors, _MOST_ROWS, self.nest.size(m)
                     )
@@ -198,7 +200,11 @@ class _Costs:
     def copy(self, factor: Factor, along: list[E.Var]) -> float:
         """To lay a factor out with one of the axes `along` last."""
         smooth = any(all(abs(self.nest.stride(load, axis)) <= 1 for load in factor.loads) for axis in along)
-        return self.nest.points(factor.axes) * (0.5 if smooth else 1.2)
+        elements = self.nest.points(factor.axes)
+        if smooth:
+            return elements * 0.5
+        # Gathering from far outside the second cache waits for memory.
+        return elements * (1.2 if elements * self.nest.itemsize <= 8 * self.machine.caches[1] else 2.4)
 
 
 def turn_small_factor(nest: Nest) -> bool:

@@ -15,6 +15,7 @@ from primscript.ir.core.node import find
 from primscript.ir.core.ops import size_symbol
 from primscript.ir.core.stmt import Allocate, find_statements
 from tests.support.gpu import assert_same, open_gpu, run_on
+from tests.support.native import needs, output_of
 from tests.support.scripts import parse
 
 M, N, K = 37, 37, 40
@@ -211,3 +212,25 @@ def test_the_inner_loop_does_not_spill(name, target, multiply_add, stack):
     loops = [re.split(r"\n\s+(?:jne|b\.ne|cbnz)\s", piece)[0] for piece in pieces]
     inner = max(loops, key=lambda loop: len(re.findall(multiply_add, loop)))
     assert len(re.findall(multiply_add, inner)) >= 12 and not re.search(stack, inner)
+
+
+@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
+def test_a_neon_tile_under_qemu(tmp_path):
+    target, update = "llvm -mtriple=aarch64-linux-gnu -num-cores=1", "C[i, j] -= A[i, k] * B[j, k]"
+    built = primscript.compile(primscript.autoschedule(contraction(update), target), target)
+    assert "fmls" in built.inspect_source("asm")
+    built.export_library(tmp_path / "tile.o")
+    A, B = whole_numbers((M, K), (N, K))
+    source = f"""
+    #include <stdio.h>
+    #include "tile.h"
+    float A[] = {{{str(A.ravel().tolist())[1:-1]}}}, B[] = {{{str(B.ravel().tolist())[1:-1]}}}, C[{M * N}];
+    int main() {{
+        tile_main(A, B, C, 0);
+        for (int at = 0; at < {M * N}; at++) printf("%g ", C[at]);
+    }}
+    """
+    flags = "-static", "-I", tmp_path, "-o", tmp_path / "main", tmp_path / "tile.o"
+    output_of("aarch64-linux-gnu-gcc", *flags, "-xc", "-", source=source)
+    printed = np.array(output_of("qemu-aarch64", tmp_path / "main").split(), "float32")
+    np.testing.assert_array_equal(printed.reshape(M, N), -A @ B.T)
