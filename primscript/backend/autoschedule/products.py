@@ -171,6 +171,8 @@ class _Costs:
         others = nest.points(axis for axis in nest.spatial if axis is not tile.m and axis is not tile.n)
         computing = others * (panels * self.panel(tile, vectors) + self.panel(tile, last))
         wide, narrow = self.pair[tile.wide], self.pair[1 - tile.wide]
+        if wide.is_window and nest.fixed_size(tile.n) is None:
+            computing *= 1.25  # an image's rows are usually shorter than the estimate, and so more ragged
         staging = self.copy(narrow, nest.reduce) if _needs_staging(nest, narrow, self.dot) else 0
         if nest.points(narrow.axes) * nest.itemsize > self.machine.caches[1]:
             staging *= _UNCACHED  # it is staged whole, whereas panels are packed a few at a time

@@ -154,7 +154,7 @@ def test_a_product_of_some_rows_in_place():
 
 def test_a_long_symbolic_sum_is_packed_in_chunks():
     func = kernels.matmul(*map(size_symbol, "mkn"))
-    scheduled = primscript.autoschedule(func.with_attr(TYPICAL_SIZES, (100, 100_000, 100)))
+    scheduled = primscript.autoschedule(func.with_attr(TYPICAL_SIZES, {"m": 100, "k": 100_000, "n": 100}))
     allocated = find_statements(primscript.lower(scheduled)["kernel"].body, Allocate)
     assert any("staged" in a.buffer.name and int(a.buffer.size) < 1 << 20 for a in allocated)
     built = primscript.compile(scheduled)
