@@ -11,41 +11,30 @@ import sys
 import weakref
 from array import array
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from primscript import _store
-from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose, simulating
+from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
 from primscript.backend.devices.nvrtc import compile_cuda
+from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
 from primscript.backend.targets.gpu import Limits
 from primscript.ir.core.errors import AllocationError, TargetError
 
-if TYPE_CHECKING:
-    from primscript.backend.runtime.launch import Source
-
 _ADVICE = "install NVIDIA's driver, or set PRIMSCRIPT_SIMULATE=1 to run on the simulator"
-_VECTOR_BYTES = 16
 _KEPT_BYTES = 1 << 30  # of temporaries, from one call to the next
 
 
-def open_device(index: int) -> Gpu:
-    if simulating():
-        from primscript.backend.devices.simulator import open_simulator
-
-        return open_simulator("cuda", index)
-    return _open(index)
-
-
 @functools.cache
-def _open(index: int) -> CudaDevice:
+def open_device(kind: str, index: int) -> CudaDevice:
     api = binding("cuda.bindings.driver", "cuda")
     try:
         _call(api, "cuInit", 0)
     except RuntimeError as error:
         raise TargetError(f"CUDA did not start ({str(error).splitlines()[0]}); {_ADVICE}") from None
-    choose("cuda", index, range(_call(api, "cuDeviceGetCount")), _ADVICE)
+    choose(kind, index, range(_call(api, "cuDeviceGetCount")), _ADVICE)
     return CudaDevice(api, index)
 
 
@@ -71,9 +60,8 @@ class CudaDevice(Gpu):
         self.api, self.call = api, functools.partial(_call, api)
         self.handle = self.call("cuDeviceGet", index)
         self.context = self.call("cuDevicePrimaryCtxRetain", self.handle)
-        self.arch = (
-            f"sm_{self.attribute('COMPUTE_CAPABILITY_MAJOR')}{self.attribute('COMPUTE_CAPABILITY_MINOR')}"
-        )
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.arch = f"sm_{major}{minor}"
         name = self.call("cuDeviceGetName", 256, self.handle).partition(b"\0")[0].decode().strip()
         self.description = f"{name} ({self.arch})"
         self.has_pools = bool(self.attribute("MEMORY_POOLS_SUPPORTED"))
@@ -103,14 +91,10 @@ class CudaDevice(Gpu):
         """Ours and not the device's default, which gives its memory back each time that anyone waits."""
         api, wanted = self.api, self.api.CUmemPoolProps()
         wanted.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        wanted.location.type, wanted.location.id = (
-            api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE,
-            self.index,
-        )
-        pool, key = (
-            self.run("cuMemPoolCreate", wanted),
-            api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-        )
+        wanted.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        wanted.location.id = self.index
+        pool = self.run("cuMemPoolCreate", wanted)
+        key = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         self.run("cuMemPoolSetAttribute", pool, key, api.cuuint64_t(_KEPT_BYTES))
         return pool
 
@@ -170,31 +154,27 @@ class CudaDevice(Gpu):
             return float(self.run("cuEventElapsedTime", start, end)) * 1e-3
 
     def load(self, source: Source) -> Launcher:
-        code = _store.cached(
-            ["cubin", self.arch, source.text], lambda: compile_cuda(source.text, self.arch).cubin
+        key = ["cubin", self.arch, source.text]
+        cubin = np.frombuffer(
+            _store.cached(key, lambda: compile_cuda(source.text, self.arch).cubin), np.uint8
         )
-        cubin = np.frombuffer(code, np.uint8)
         module = self.run("cuModuleLoadData", cubin.ctypes.data)
-        functions: dict[str, Any] = {}
 
         def launch(run: Launch) -> None:
             self.launch(functions[run.kernel.symbol], run)
 
         weakref.finalize(launch, self.unload, module).atexit = False
-        assert self.limits is not None
-        for kernel in source.kernels.values():
-            function = functions[kernel.symbol] = self.run(
-                "cuModuleGetFunction", module, kernel.symbol.encode()
-            )
-            if kernel.dynamic_bytes:  # more than 48 KiB must be asked for
-                key = self.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                used = self.run(
-                    "cuFuncGetAttribute",
-                    self.api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
-                    function,
-                )
-                self.run("cuFuncSetAttribute", function, key, self.limits.launch_bytes - used)
+        functions = {kernel.symbol: self.function(module, kernel) for kernel in source.kernels.values()}
         return launch
+
+    def function(self, module: Any, kernel: Kernel) -> Any:
+        function = self.run("cuModuleGetFunction", module, kernel.symbol.encode())
+        if kernel.dynamic_bytes and self.limits:  # more than 48 KiB must be asked for
+            keys = self.api.CUfunction_attribute
+            used = self.run("cuFuncGetAttribute", keys.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+            key = keys.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self.run("cuFuncSetAttribute", function, key, self.limits.launch_bytes - used)
+        return function
 
     def unload(self, module: Any) -> None:
         self.sync()  # its kernels may still be running
@@ -203,7 +183,7 @@ class CudaDevice(Gpu):
     def launch(self, function: Any, run: Launch) -> None:
         stream, args = self.stream(), run.args
         # A slice of another library's tensor may start anywhere, but wide loads need alignment.
-        if any(type(arg) is Memory and arg.address % _VECTOR_BYTES for arg in args):
+        if any(type(arg) is Memory and arg.address % WIDE_BYTES for arg in args):
             self.launch_on_copies(function, run, stream)
         else:
             self.enqueue(function, run, stream)
@@ -211,9 +191,7 @@ class CudaDevice(Gpu):
     def launch_on_copies(self, function: Any, run: Launch, stream: Any) -> None:
         kernel = run.kernel
         given = dict(zip(kernel.func.params, run.args, strict=True))
-        copies = {
-            b: self.temporary(given[b].nbytes) for b in kernel.aligned if given[b].address % _VECTOR_BYTES
-        }
+        copies = {b: self.temporary(given[b].nbytes) for b in kernel.aligned if given[b].address % WIDE_BYTES}
         for buffer, copy in copies.items():
             self.run("cuMemcpyDtoDAsync", copy.address, given[buffer].address, copy.nbytes, stream)
         self.enqueue(function, run._replace(args=list((given | copies).values())), stream)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from primscript import _settings
 from primscript.backend.runtime.device import Device
+from primscript.backend.runtime.launch import Kernel, Source
 from primscript.backend.targets.gpu import Limits
-from primscript.ir.core.errors import TargetError
-
-if TYPE_CHECKING:
-    from primscript.backend.runtime.launch import Kernel, Source
+from primscript.ir.core.errors import AllocationError, TargetError
 
 
 class Launch(NamedTuple):
@@ -29,8 +27,9 @@ Launcher = Callable[[Launch], None]
 
 
 class Gpu(Device):
-    description: str
     limits: Limits | None = None  # the hardware's own, which may be below the target's
+    errors: tuple[type[Exception], ...] = ()  # what the driver's binding raises
+    out_of_memory: type[Exception] = MemoryError
 
     def load(self, source: Source) -> Launcher:
         """Compile for this device. The launcher holds the code, which is freed with it."""
@@ -40,14 +39,19 @@ class Gpu(Device):
         """Memory that only the launches of the present call use."""
         return self.allocate(nbytes)
 
-    @property
-    def device_name(self) -> str:
-        return self.description
+    @contextlib.contextmanager
+    def checked(self, action: str) -> Iterator[None]:
+        """Raise the binding's errors as ours."""
+        try:
+            yield
+        except self.errors as error:
+            kind = AllocationError if isinstance(error, self.out_of_memory) else TargetError
+            raise kind(f"{self} failed to {action}: {error}") from None
 
-
-def simulating() -> bool:
-    """Whether `cuda` and `metal` devices are the simulator."""
-    return bool(_settings.number("PRIMSCRIPT_SIMULATE", 0, 0, 1))
+    def allocating(self, nbytes: int, most: int) -> contextlib.AbstractContextManager[None]:
+        if nbytes > most:
+            raise AllocationError(f"cannot allocate {nbytes} bytes: {self} allows {most}")
+        return self.checked(f"allocate {nbytes} bytes")
 
 
 def binding(module: str, extra: str) -> Any:
@@ -55,9 +59,8 @@ def binding(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except (ImportError, OSError) as error:
-        raise TargetError(
-            f'{extra} needs `{module}` ({error}); run: pip install "primscript[{extra}]"'
-        ) from None
+        advice = f'run: pip install "primscript[{extra}]"'
+        raise TargetError(f"{extra} needs `{module}` ({error}); {advice}") from None
 
 
 def choose(kind: str, index: int, found: Sequence[Any], advice: str) -> Any:

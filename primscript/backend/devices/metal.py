@@ -7,45 +7,34 @@ import math
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose, simulating
+from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
+from primscript.backend.runtime.launch import Kernel, Source
 from primscript.backend.targets.gpu import Limits
 from primscript.ir.core.errors import AllocationError, TargetError
 from primscript.ir.passes.gpu.threads import SHUFFLE
-
-if TYPE_CHECKING:
-    from primscript.backend.runtime.launch import Kernel, Source
 
 _SIMULATE = "set PRIMSCRIPT_SIMULATE=1 to run on the simulator"
 _MOST_IN_FLIGHT = 48  # a queue blocks at 64 command buffers
 
 
-def open_device(index: int) -> Gpu:
-    if simulating():
-        from primscript.backend.devices.simulator import open_simulator
-
-        return open_simulator("metal", index)
+@functools.cache
+def open_device(kind: str, index: int) -> MetalDevice:
     if sys.platform != "darwin":
         raise TargetError(f"Metal runs only on macOS; {_SIMULATE}")
-    return _open(index)
-
-
-@functools.cache
-def _open(index: int) -> MetalDevice:
     api = binding("Metal", "metal")
-    return MetalDevice(api, choose("metal", index, list(api.MTLCopyAllDevices()), _SIMULATE), index)
+    return MetalDevice(api, choose(kind, index, list(api.MTLCopyAllDevices()), _SIMULATE), index)
 
 
 def _made(action: str, result: Any, error: Any = None) -> Any:
     """Metal reports a failure as nil, and sometimes gives an error beside it."""
     if result is None:
-        raise TargetError(
-            f"Metal failed to {action}" + (f": {error.localizedDescription()}" if error else "")
-        )
+        cause = f": {error.localizedDescription()}" if error else ""
+        raise TargetError(f"Metal failed to {action}{cause}")
     return result
 
 
@@ -65,9 +54,9 @@ class MetalDevice(Gpu):
 
     def allocate(self, nbytes: int) -> Any:
         # Shared storage lets the CPU read and write the buffer in place.
-        fits = nbytes <= self.handle.maxBufferLength()
         shared = self.api.MTLResourceStorageModeShared
-        memory = self.handle.newBufferWithLength_options_(max(nbytes, 1), shared) if fits else None
+        with self.allocating(nbytes, self.handle.maxBufferLength()):
+            memory = self.handle.newBufferWithLength_options_(max(nbytes, 1), shared)
         if memory is None:
             raise AllocationError(f"cannot allocate {nbytes} bytes on {self}")
         return memory

@@ -6,23 +6,21 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
+from primscript.backend.runtime.launch import Source
 from primscript.backend.targets.gpu import Limits
-from primscript.ir.core.errors import AllocationError, TargetError
+from primscript.ir.core.errors import TargetError
 from primscript.ir.passes.gpu.threads import BARRIER
-
-if TYPE_CHECKING:
-    from primscript.backend.runtime.launch import Source
 
 
 @functools.cache
-def open_device(index: int) -> OpenClDevice:
+def open_device(kind: str, index: int) -> OpenClDevice:
     cl = binding("pyopencl", "opencl")
     found = []
     with contextlib.suppress(cl.Error):  # having no platform is an error to the loader
@@ -31,13 +29,14 @@ def open_device(index: int) -> OpenClDevice:
                 found += platform.get_devices()
     found.sort(key=lambda each: not each.type & cl.device_type.GPU)
     advice = "install your GPU's OpenCL driver, or PoCL to run on the CPU (Debian's pocl-opencl-icd)"
-    return OpenClDevice(cl, choose("opencl", index, found, advice), index)
+    return OpenClDevice(cl, choose(kind, index, found, advice), index)
 
 
 class OpenClDevice(Gpu):
     def __init__(self, cl: Any, handle: Any, index: int) -> None:
         super().__init__("opencl", index)
         self.cl, self.handle = cl, handle
+        self.errors, self.out_of_memory = (cl.Error,), cl.MemoryError
         self.description = f"{handle.name.strip()} ({handle.platform.name.strip()})"
         self.limits = Limits(
             self.description,
@@ -53,20 +52,8 @@ class OpenClDevice(Gpu):
                 self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
             )
 
-    @contextlib.contextmanager
-    def checked(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except self.cl.Error as error:
-            kind = AllocationError if isinstance(error, self.cl.MemoryError) else TargetError
-            raise kind(f"{self} failed to {action}: {error}") from None
-
     def allocate(self, nbytes: int) -> Any:
-        if nbytes > self.handle.max_mem_alloc_size:
-            raise AllocationError(
-                f"cannot allocate {nbytes} bytes: {self} allows {self.handle.max_mem_alloc_size}"
-            )
-        with self.checked(f"allocate {nbytes} bytes"):
+        with self.allocating(nbytes, self.handle.max_mem_alloc_size):
             return self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
     def upload(self, memory: Any, data: NDArray[np.uint8]) -> None:

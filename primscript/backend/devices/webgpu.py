@@ -7,18 +7,16 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
+from primscript.backend.runtime.launch import Kernel, Source
 from primscript.backend.source.wgsl_library import BLOCK_OVERRIDES
 from primscript.backend.targets.gpu import Limits
-from primscript.ir.core.errors import AllocationError, TargetError
-
-if TYPE_CHECKING:
-    from primscript.backend.runtime.launch import Kernel, Source
+from primscript.ir.core.errors import TargetError
 
 _FEATURES = {"shader-int64": (r"\b[iu]64\b|\dl[iu]\b", "int64"), "shader-f64": (r"\bf64\b|\dlf\b", "float64")}
 # Some versions of lavapipe end every loop of a thread once it has made about 65,535 iterations in
@@ -34,12 +32,8 @@ fn ps_check_loops() {
 _WATCH = np.array([0, 2], np.uint32)
 
 
-def open_device(index: int) -> WgpuDevice:
-    return open_adapter("webgpu", index)
-
-
 @functools.cache
-def open_adapter(kind: str, index: int) -> WgpuDevice:
+def open_device(kind: str, index: int) -> WgpuDevice:
     wgpu = binding("wgpu", kind)
     backends = ("Vulkan",) if kind == "vulkan" else ("Vulkan", "Metal", "D3D12")
     with _no_display():
@@ -68,7 +62,8 @@ def _no_display() -> Iterator[None]:
 class WgpuDevice(Gpu):
     def __init__(self, wgpu: Any, adapter: Any, kind: str, index: int) -> None:
         super().__init__(kind, index)
-        self.wgpu, self.description = wgpu, f"{adapter.info['device']} ({adapter.info['backend_type']})"
+        self.errors = wgpu.GPUError, RuntimeError
+        self.description = f"{adapter.info['device']} ({adapter.info['backend_type']})"
         self.features = [name for name in _FEATURES if name in adapter.features]
         with self.checked("start"):
             self.handle = adapter.request_device_sync(required_features=self.features)
@@ -85,18 +80,8 @@ class WgpuDevice(Gpu):
         )
         self.watch = self.allocate(_WATCH.nbytes) if "llvmpipe" in self.description else None
 
-    @contextlib.contextmanager
-    def checked(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except (self.wgpu.GPUError, RuntimeError) as error:
-            kind = AllocationError if isinstance(error, MemoryError) else TargetError
-            raise kind(f"{self} failed to {action}: {error}") from None
-
     def allocate(self, nbytes: int) -> Any:
-        if nbytes > self.largest_buffer:
-            raise AllocationError(f"cannot allocate {nbytes} bytes: {self} allows {self.largest_buffer}")
-        with self.checked(f"allocate {nbytes} bytes"):
+        with self.allocating(nbytes, self.largest_buffer):
             return self.handle.create_buffer(size=max(_words(nbytes), 8), usage="STORAGE|COPY_SRC|COPY_DST")
 
     def upload(self, memory: Any, data: NDArray[np.uint8]) -> None:

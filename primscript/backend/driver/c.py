@@ -14,23 +14,20 @@ from primscript.backend.llvm.entry import support_addresses
 from primscript.backend.runtime.module import Module
 from primscript.backend.system.toolchain import c_compiler, stamp
 from primscript.backend.targets.cpu import host
-from primscript.ir.core.module import IRModule
 
 if TYPE_CHECKING:
     from primscript.backend.source.c import CEmitter
 
 
 def c_source(
-    request: Request, emitter_for: Callable[[IRModule], CEmitter], triple: str, output: Output | None = None
+    request: Request, emitter: CEmitter, triple: str, output: Output | None = None
 ) -> tuple[str, Manifest]:
     """The source of a module. For an `output` it ends with its manifest."""
     from primscript.backend.source.code import string_literal
 
-    lowered, kernels = request.lowered(), public_kernels(request.program, (output or Output()).prefix)
-    emitter = emitter_for(lowered)
-    source = emitter.module(
-        request.program, lowered, {name: kernel.symbol for name, kernel in kernels.items()}
-    )
+    kernels = public_kernels(request.program, (output or Output()).prefix)
+    symbols = {name: kernel.symbol for name, kernel in kernels.items()}
+    source = emitter.module(request.program, request.lowered(), symbols)
     manifest = Manifest(request.target, kernels, emitter.failures, triple)
     if output is not None:
         source += "\n// What `runtime.load_module` reads.\nPS_EXPORT const char "
@@ -41,7 +38,7 @@ def c_source(
 def _portable(request: Request, output: Output | None = None) -> tuple[str, Manifest]:
     from primscript.backend.source.c import CEmitter
 
-    return c_source(request, lambda _: CEmitter(), host().triple, output)
+    return c_source(request, CEmitter(), host().triple, output)
 
 
 def tools() -> list[str]:
@@ -51,7 +48,7 @@ def tools() -> list[str]:
 def emit(request: Request) -> tuple[bytes, Manifest]:
     from primscript.backend.source.c_polling import PollingEmitter
 
-    source, manifest = c_source(request, PollingEmitter, host().triple)
+    source, manifest = c_source(request, PollingEmitter(), host().triple)
     return compile_c(source, True, options=["-march=native"] * (host().arch == "x86_64")), manifest
 
 

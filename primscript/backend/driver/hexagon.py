@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from primscript.backend.devices.hexagon.module import Code, HexagonModule
-from primscript.backend.devices.hexagon.tools import Chip
+from primscript.backend.devices.hexagon.tools import compile_c
 from primscript.backend.driver.c import c_source
 from primscript.backend.driver.request import Request
 from primscript.backend.export.manifest import Manifest, Output
@@ -13,7 +13,7 @@ from primscript.backend.system.toolchain import clang, stamp
 def _source(request: Request, output: Output | None = None) -> tuple[str, Manifest]:
     from primscript.backend.source.hexagon import HexagonEmitter  # which a warm start does not need
 
-    return c_source(request, lambda _: HexagonEmitter(request.record.vectors.floats), "hexagon", output)
+    return c_source(request, HexagonEmitter(request.record.vectors.floats), "hexagon", output)
 
 
 def tools() -> list[str]:
@@ -22,7 +22,7 @@ def tools() -> list[str]:
 
 def emit(request: Request) -> Code:
     source, manifest = _source(request)
-    code = Code(Chip.of(request.target).compile(source), manifest, source)
+    code = Code(compile_c(source, request.target), manifest, source)
     _ = code.size  # an unresolved symbol is reported now, and not at the first call
     return code
 
@@ -35,7 +35,7 @@ def export(request: Request, output: Output) -> tuple[bytes, Manifest]:
     source, manifest = _source(request, output)
     if output.suffix == ".c":
         return source.encode(errors="replace"), manifest
-    return Chip.of(request.target).compile(source), manifest
+    return compile_c(source, request.target), manifest
 
 
 def load_exported(data: bytes, manifest: Manifest, where: str) -> HexagonModule:

@@ -25,10 +25,6 @@ Viewer = Callable[[Thread, Pointer], View]
 _ADDRESSABLE_BYTES = 1 << 47
 
 
-def layout_variables(buffer: Buffer) -> list[E.Var]:
-    return find(buffer, E.Var)
-
-
 def _integers(code: Translate, exprs: Iterable[E.PrimExpr]) -> Callable[[Thread], list[int]]:
     parts = [code(expr) for expr in exprs]
     return lambda thread: [int(part(thread)) for part in parts]
@@ -66,17 +62,8 @@ def allocation(stmt: S.Allocate, code: Translate, checked: bool, span: Span | No
     return allocate
 
 
-def declaration(stmt: S.DeclBuffer, code: Translate) -> Code:
-    view, data = viewer(stmt.buffer, code), code(stmt.data)
-    return lambda thread: thread.values.__setitem__(stmt.buffer, view(thread, data(thread)))
-
-
 def bind_layout(
-    thread: Thread,
-    buffer: Buffer,
-    new: Collection[E.Var],
-    shape: Sequence[int],
-    strides: Sequence[int],
+    thread: Thread, buffer: Buffer, new: Collection[E.Var], shape: Sequence[int], strides: Sequence[int]
 ) -> None:
     """Give values to the `new` variables that stand alone in the buffer's shape, strides or offset."""
     pairs = (*zip(buffer.shape, shape, strict=False), *zip(buffer.strides, strides, strict=False))

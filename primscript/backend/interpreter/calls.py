@@ -70,7 +70,7 @@ class _Kernel:
     def __init__(self, func: PrimFunc, owner: Interpreted) -> None:
         self.func, self.module, self.checked, self.sizes = func, owner.module, owner.checked, func.sizes
         runner = Runner(func, owner.call_kernel, owner.checked, owner.debugger)
-        self.viewers = {buffer: buffers.viewer(buffer, runner.code) for buffer in func.buffers}
+        self.viewers = {buffer: runner.viewer(buffer) for buffer in func.buffers}
         self.body = runner.body(func.body)
 
     @functools.cached_property

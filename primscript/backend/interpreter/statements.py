@@ -14,12 +14,14 @@ from primscript.backend.interpreter import buffers, values
 from primscript.backend.interpreter.debugger import Debugger, Scope
 from primscript.backend.interpreter.expressions import CallKernel, Code, Translator
 from primscript.backend.interpreter.layout import Layout
-from primscript.backend.interpreter.threads import Iteration, Jump, Thread, in_lockstep
+from primscript.backend.interpreter.threads import Iteration, Thread, in_lockstep
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import KernelAssertionError
 from primscript.ir.core.module import PrimFunc
+from primscript.ir.core.node import find
 from primscript.ir.core.span import Span
 
 Threads = list[Thread]
@@ -37,7 +39,7 @@ def _together(threads: Threads) -> Threads:
     return threads
 
 
-def _each(action: Code) -> Run:
+def each(action: Code) -> Run:
     def run(threads: Threads) -> Threads:
         for thread in _together(threads):
             action(thread)
@@ -52,9 +54,9 @@ def _remaining(threads: Threads) -> Threads:
 
 def _after_iteration(threads: Threads) -> Threads:
     """The threads that go on to a loop's next iteration."""
-    staying = [thread for thread in threads if thread.jump in (None, Jump.CONTINUE)]
+    staying = [thread for thread in threads if thread.jump in (None, S.Continue)]
     for thread in threads:
-        if thread.jump is not Jump.RETURN:
+        if thread.jump is not S.Return:
             thread.jump = None
     return staying
 
@@ -102,15 +104,15 @@ class Runner:
         self.span = outer
         if self.debugger is None or span is None:
             return run
-        pause = _each(self.debugger.before(stmt, span, self.func.name, scope))
+        pause = each(self.debugger.before(stmt, span, self.func.name, scope))
         return lambda threads: run(pause(threads))
 
     def _statement(self, stmt: S.Stmt) -> Run:
         match stmt:
             case S.BufferStore():
-                return _each(self._translator().storing(stmt))
+                return each(self._translator().storing(stmt))
             case S.Evaluate():
-                return _each(self.code(stmt.value))
+                return each(self.code(stmt.value))
             case S.AssertStmt():
                 return self._assertion(stmt)
             case S.Return() | S.Break() | S.Continue():
@@ -134,18 +136,25 @@ class Runner:
     def _definition(self, stmt: S.Stmt) -> Run:
         if isinstance(stmt, S.Bind):
             self.scope = Scope((stmt.var,), self.scope)
-            return _each(self._translator().binding({stmt.var: stmt.value}))
+            return each(self._translator().binding({stmt.var: stmt.value}))
         assert isinstance(stmt, S.Allocate | S.DeclBuffer | S.MatchBuffer)
         outer, self.scope = self.scope, Scope((stmt.buffer,), self.scope)
         if isinstance(stmt, S.DeclBuffer):
-            return _each(buffers.declaration(stmt, self.code))
+            view, data = self.viewer(stmt.buffer), self.code(stmt.data)
+            return each(lambda thread: thread.values.__setitem__(stmt.buffer, view(thread, data(thread))))
         if isinstance(stmt, S.MatchBuffer):
-            new = [var for var in buffers.layout_variables(stmt.buffer) if var not in outer.symbols()]
+            new = [var for var in find(stmt.buffer, E.Var) if var not in outer.symbols()]
             self.scope = Scope(tuple(new), self.scope)
-            return _each(buffers.match(stmt, self.code, new))
+            return each(buffers.match(stmt, self.code, new))
+        return self.allocation(stmt)
+
+    def viewer(self, buffer: Buffer) -> buffers.Viewer:
+        return buffers.viewer(buffer, self.code)
+
+    def allocation(self, stmt: S.Allocate) -> Run:
         allocate = buffers.allocation(stmt, self.code, self.checked, self.span)
         if stmt.values is not None or not self.layout.is_common(stmt.buffer):
-            return _each(allocate)
+            return each(allocate)
 
         def allocate_once(threads: Threads) -> Threads:
             allocate(threads[0])
@@ -162,15 +171,14 @@ class Runner:
             if not holds(thread):
                 raise KernelAssertionError(stmt.message or "assertion failed", span)
 
-        return _each(check)
+        return each(check)
 
     def _jump(self, stmt: S.Return | S.Break | S.Continue) -> Run:
-        kind = Jump[type(stmt).__name__.upper()]
         result = self.code(stmt.value) if isinstance(stmt, S.Return) and stmt.value is not None else None
 
         def run(threads: Threads) -> Threads:
             for thread in threads:
-                thread.jump, thread.result = kind, result(thread) if result else None
+                thread.jump, thread.result = type(stmt), result(thread) if result else None
             return []
 
         return run
@@ -181,7 +189,7 @@ class Runner:
         outer = self.starting
         self.starting = self.code(ops.all_of(*self.layout.starts(block)))
         names = [axis.var for axis in block.axes]
-        body, enter = self.body(block.body, *names), _each(self._translator().binding(block.bindings))
+        body, enter = self.body(block.body, *names), each(self._translator().binding(block.bindings))
         if block in self.layout.across_threads:
             body = _in_turns(block, body)
         run: Run = lambda threads: body(enter(threads))  # noqa: E731

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import enum
 from typing import Any, NamedTuple
 
 from primscript.ir.core.span import Span
-from primscript.ir.core.stmt import For
+from primscript.ir.core.stmt import For, Stmt
 
 
 class Iteration(NamedTuple):
@@ -22,12 +21,6 @@ def in_lockstep(loop: For) -> bool:
     return loop.thread.startswith(("threadIdx", "vthread"))
 
 
-class Jump(enum.Enum):
-    BREAK = enum.auto()
-    CONTINUE = enum.auto()
-    RETURN = enum.auto()
-
-
 class Thread:
     """The values in scope, and the concurrent loops around the statement that is running."""
 
@@ -39,7 +32,7 @@ class Thread:
         self.bound: dict[str, tuple[int, int]] = {}  # the index and extent of each GPU thread
         # Threads of a block race only within one step. None: they are taking turns.
         self.step: object = None
-        self.jump: Jump | None = None
+        self.jump: type[Stmt] | None = None  # the `break`, `continue` or `return` under way
         self.result: Any = None
 
     def fork(self, values: dict[Any, Any]) -> Thread:

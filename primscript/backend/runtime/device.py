@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from primscript import _settings
 from primscript.backend.targets import devices, record_of
 from primscript.backend.targets.cpu import host
 from primscript.ir.core.errors import AllocationError, TargetError
@@ -21,6 +22,7 @@ class Device:
     """A subclass manages one kind of memory. What `allocate` returns is freed when it is dropped."""
 
     exist = True
+    description = ""
 
     def __init__(self, kind: str, index: int = 0) -> None:
         self.kind, self.index = kind, index
@@ -56,7 +58,7 @@ class Device:
 
     @property
     def device_name(self) -> str:
-        return str(self)
+        return self.description or str(self)
 
     @property
     def device_id(self) -> int:
@@ -102,11 +104,10 @@ class Missing(Device):
         super().__init__(kind, index)
         self.reason = reason
 
-    def allocate(self, nbytes: int) -> NoReturn:
+    def refuse(self, *args: object, **keywords: object) -> NoReturn:
         raise TargetError(self.reason)
 
-    def adopt(self, address: int, nbytes: int, owner: object) -> NoReturn:
-        raise TargetError(self.reason)
+    allocate = adopt = sync = refuse
 
 
 CPU = Host("cpu")
@@ -132,10 +133,12 @@ def device(kind: str | int | Target | Device = "cpu", index: int | None = None) 
     record = devices()["cpu"] if kind == "cpu" else record_of(Target(kind).kind)
     if record.device == "cpu":
         return cpu(index)
+    if record.open_device is None:
+        reason = f"the {record.kind} target only emits {record.source_format.upper()} source"
+        return Missing(record.device, index, f"{reason}; to run on such a GPU, use opencl or vulkan")
+    simulated = record.open_simulator and _settings.number("PRIMSCRIPT_SIMULATE", 0, 0, 1)
     try:
-        if record.open_device is None:
-            raise TargetError(f"the {record.kind} target only emits source")
-        opened: Device = record.part("open_device")(index)
+        opened: Device = record.part("open_simulator" if simulated else "open_device")(record.device, index)
     except TargetError as error:
         return Missing(record.device, index, str(error))
     return opened

@@ -57,6 +57,7 @@ class CEmitter(VectorEmitter):
 
     def module(self, program: IRModule, lowered: IRModule, symbols: Mapping[str, str]) -> str:
         """The source of the kernels that `symbols` exports, and of those that they call."""
+        self.lowered = lowered
         callees, wanted = {}, list(symbols)
         for name in wanted:
             if name not in callees:

@@ -8,7 +8,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.module import IRModule, PrimFunc
+from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace
 from primscript.ir.passes.insert_polls import Poll, insert_polls
 
@@ -20,9 +20,8 @@ _MOST_CHUNKS = 256  # of a parallel loop, each of which runs until its first pol
 
 
 class PollingEmitter(CEmitter):
-    def __init__(self, lowered: IRModule) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.lowered = lowered
         self.helper("ps_slot", c_helpers.SLOT)
         self.helper("PS_SYMBOL", c_helpers.SYMBOL)
         self.helper("ps_poll", _DECLARATIONS)

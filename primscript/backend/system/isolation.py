@@ -30,7 +30,7 @@ class Child:
 
     def __init__(self, **environment: str) -> None:
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
-        process = subprocess.Popen(
+        self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -38,11 +38,7 @@ class Child:
             env=os.environ | environment,
             start_new_session=True,  # Ctrl-C is for the parent
         )
-        self.process, self.requests, self.replies = (
-            process,
-            cast(Any, process.stdin),
-            cast(Any, process.stdout),
-        )
+        self.requests, self.replies = cast(Any, self.process.stdin), cast(Any, self.process.stdout)
         pickle.dump(sys.path, self.requests)
 
     def call(self, function: Callable[..., Result], *args: Any, seconds: int = 0) -> Result:

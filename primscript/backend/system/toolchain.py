@@ -6,7 +6,9 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from primscript import _settings
 from primscript.ir.core.errors import TargetError
@@ -50,13 +52,13 @@ def stamp(command: Sequence[str]) -> list[str]:
     return [*command, str(os.stat(shutil.which(command[0]) or command[0]).st_mtime_ns)]
 
 
-def run_tool(command: Sequence[object], task: str, source: str = "", folder: str | None = None) -> str:
+def run_tool(command: Sequence[object], task: str, source: str = "") -> str:
     """What the command prints, given `source` as its input. `task` is as in "compile the kernel"."""
     words, seconds = list(map(str, command)), _settings.number("PRIMSCRIPT_TOOL_TIMEOUT", 600, 1, 10**6)
     name = os.path.basename(words[0])
     try:
         done = subprocess.run(
-            words, input=source.encode(errors="replace"), capture_output=True, timeout=seconds, cwd=folder
+            words, input=source.encode(errors="replace"), capture_output=True, timeout=seconds
         )
     except subprocess.TimeoutExpired:
         raise TargetError(f"{name} did not {task} in {seconds} s (PRIMSCRIPT_TOOL_TIMEOUT)") from None
@@ -66,3 +68,13 @@ def run_tool(command: Sequence[object], task: str, source: str = "", folder: str
         message = done.stderr.decode(errors="replace").strip()[:_LONGEST_MESSAGE]
         raise TargetError(f"{name} could not {task}:\n{message or f'exit status {done.returncode}'}")
     return done.stdout.decode(errors="replace")
+
+
+def make_file(command: Sequence[object], task: str, files: Mapping[str, bytes], source: str = "") -> bytes:
+    """What a compiler or a linker writes to `-o`. A `Path` in the command is relative to the `files`."""
+    with tempfile.TemporaryDirectory(prefix="primscript-") as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        words = [folder / word if isinstance(word, Path) else word for word in command]
+        run_tool([*words, "-o", Path(folder, "output")], task, source)
+        return Path(folder, "output").read_bytes()

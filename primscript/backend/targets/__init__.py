@@ -29,7 +29,8 @@ class Record:
     passes: frozenset[str]  # the optional ones of `lower.pipeline` that it takes
     emitter: Any = None  # of source text
     source_format: str = ""
-    open_device: Any = None
+    open_device: Any = None  # takes the device's kind and index; with none, the target only emits source
+    open_simulator: Any = None  # takes its place under PRIMSCRIPT_SIMULATE
     vectors: VectorUnit = VectorUnit()  # noqa: RUF009
     index_dtype: DType = INT64
     instructions: tuple[Instruction, ...] = ()
@@ -78,7 +79,13 @@ def _for_gpu(record: Record, target: Target) -> Record:
 
 _CPU_PASSES = frozenset({"split_guards", "vectorize", "expand_math", "expand_casts"})
 _GPU_PASSES = frozenset({"split_guards_in_threads", "vectorize", "expand_casts"})
-_WGSL_PASSES = frozenset({"fold_grid", "small_buffers", "expand_casts"})
+# An OpenCL driver may run kernels in this process, unprotected, so indices are checked at run time.
+_OPENCL_PASSES = _GPU_PASSES | {"guard_indices"}
+_WGPU = {
+    "passes": frozenset({"fold_grid", "small_buffers", "expand_casts"}),
+    "open_device": "devices.webgpu:open_device",
+}
+_SIMULATOR = "devices.simulator:open_device"
 
 
 def gpu_record(
@@ -134,20 +141,12 @@ TARGETS = {
     for record in (
         _LLVM,
         _C,
-        gpu_record("cuda", 2, "source.cuda:CudaEmitter", "cuda", gpu.CUDA),
-        # Its driver may run kernels in this process, unprotected, so it checks indices at run time.
-        gpu_record(
-            "opencl",
-            4,
-            "source.opencl:OpenClEmitter",
-            "cl",
-            gpu.OPENCL,
-            passes=_GPU_PASSES | {"guard_indices"},
-        ),
-        gpu_record("vulkan", 7, "source.wgsl:VulkanEmitter", "wgsl", gpu.WGSL, passes=_WGSL_PASSES),
-        gpu_record("webgpu", 15, "source.wgsl:WebGpuEmitter", "wgsl", gpu.WGSL, passes=_WGSL_PASSES),
-        gpu_record("metal", 8, "source.metal:MetalEmitter", "metal", gpu.METAL),
-        gpu_record("rocm", 10, "source.hip:HipEmitter", "hip", gpu.ROCM),
+        gpu_record("cuda", 2, "source.cuda:CudaEmitter", "cuda", gpu.CUDA, open_simulator=_SIMULATOR),
+        gpu_record("opencl", 4, "source.opencl:OpenClEmitter", "cl", gpu.OPENCL, passes=_OPENCL_PASSES),
+        gpu_record("vulkan", 7, "source.wgsl:VulkanEmitter", "wgsl", gpu.WGSL, **_WGPU),
+        gpu_record("webgpu", 15, "source.wgsl:WebGpuEmitter", "wgsl", gpu.WGSL, **_WGPU),
+        gpu_record("metal", 8, "source.metal:MetalEmitter", "metal", gpu.METAL, open_simulator=_SIMULATOR),
+        gpu_record("rocm", 10, "source.hip:HipEmitter", "hip", gpu.ROCM, open_device=None),
         _HEXAGON,
     )
 }

@@ -29,16 +29,10 @@ class Limits:
         self, kernel: str, grid: Sequence[int], block: Sequence[int], static: int, dynamic: int
     ) -> None:
         """Refuse a launch of these extents and these bytes of shared memory."""
+        indices = [f"indices of {name}.{axis}" for name in ("threadIdx", "blockIdx") for axis in "xyz"]
         asked = [
             (math.prod(block), self.threads, "threads in a block"),
-            *(
-                (n, most, f"indices of threadIdx.{a}")
-                for n, most, a in zip(block, self.block, "xyz", strict=True)
-            ),
-            *(
-                (n, most, f"indices of blockIdx.{a}")
-                for n, most, a in zip(grid, self.grid, "xyz", strict=True)
-            ),
+            *zip((*block, *grid), (*self.block, *self.grid), indices, strict=True),
             (static, self.shared_bytes, "bytes of shared memory"),
             (static + dynamic, max(self.shared_bytes, self.launch_bytes), "bytes of shared memory"),
         ]

@@ -204,3 +204,9 @@ def test_stateful_calls(interpreted):
         vm.get_outputs("main")
     vm.invoke_stateful("main")
     assert_close(vm.get_outputs("main"), x + 1)
+
+
+def test_a_machine_refuses_a_missing_device_at_once():
+    built = primscript.compile(graph(X, "return x + 1"), "rocm")
+    with pytest.raises(primscript.Error, match="only emits HIP source"):
+        relax.VirtualMachine(built, primscript.device("rocm"))

@@ -183,7 +183,7 @@ def test_a_copy_can_only_be_an_input(export):
 
 
 def test_managed_memory_belongs_to_the_gpu(monkeypatch):
-    monkeypatch.setattr("primscript.backend.devices.cuda.open_device", lambda index: Elsewhere("cuda", index))
+    monkeypatch.setattr("primscript.backend.devices.cuda.open_device", Elsewhere)
     managed = Producer(lambda array, **_: dlpack.write(array, (13, 1), (1, 0)))
     assert runtime.from_dlpack(managed).device == Elsewhere("cuda", 1)
     with pytest.raises(ps.Error, match="`A`: it is on cuda:1"):

@@ -21,7 +21,7 @@ from primscript.backend.runtime.tensor import Tensor
 from primscript.backend.runtime.timing import BenchmarkResult
 from primscript.ir.core import upward
 from primscript.ir.core.dtype import HANDLE, VOID
-from primscript.ir.core.errors import TargetError, TypeMismatchError
+from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import Var
 from primscript.ir.core.module import IRModule
 
@@ -38,10 +38,6 @@ class Code:
     def size(self) -> int:
         """The bytes that it takes once loaded. Asking fails if it uses a symbol that nothing defines."""
         return len(tools.link(self.data, [kernel.symbol for kernel in self.manifest.kernels.values()], 0))
-
-    def check_runs(self) -> None:
-        if tools.Chip.of(self.manifest.target).qfloat:
-            raise TargetError("the simulator cannot run float HVX; compile without `use_qfloat` to run here")
 
 
 @dataclass(frozen=True)
@@ -64,8 +60,9 @@ class HexagonModule(Module):
         super().__init__(program, code.manifest.target, functions, checked)
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
-        source, chip = self.code.source, tools.Chip.of(self.target)
-        return {"c": lambda: source, "asm": lambda: chip.compile(source, True).decode()} if source else {}
+        if not (source := self.code.source):
+            return {}
+        return {"c": lambda: source, "asm": lambda: tools.compile_c(source, self.target, "-S").decode()}
 
     def counter(self, func_name: str | None = None) -> Callable[..., Counts]:
         """A function that takes a kernel's arguments, runs it once, and gives the work that it did."""
@@ -84,7 +81,7 @@ class HexagonModule(Module):
     def _run(self, name: str, args: tuple[Any, ...]) -> tuple[Any, Counts]:
         signature, devices = self._signatures[name], (getattr(arg, "device", None) for arg in args)
         held = (device.session for device in devices if isinstance(device, HexagonDevice))
-        session = self.session or next(held, None) or open_device(0).session
+        session = self.session or next(held, None) or open_device("hexagon", 0).session
         values = signature.bind(args, session.device)
         slots = [_slot(*pair) for pair in zip((*signature.params, *signature.sizes), values, strict=True)]
         after, counts = session.call(self.code, name, b"".join(slots) + bytes(8))

@@ -23,6 +23,7 @@ from primscript.backend.devices.hexagon.arena import Arena, Block
 from primscript.backend.devices.hexagon.emulator import CALL, LOAD, START, Counts, Emulator
 from primscript.backend.runtime.device import Device
 from primscript.backend.system.lock import COMPILING
+from primscript.backend.targets.hexagon import hexagon_options
 from primscript.ir.core.errors import ProgramError, TargetError
 
 if TYPE_CHECKING:
@@ -43,13 +44,11 @@ _default: list[Session] = []
 class HexagonDevice(Device):
     """A session's memory."""
 
+    description = "Hexagon simulator (QEMU)"
+
     def __init__(self, session: Session, index: int) -> None:
         super().__init__("hexagon", index)
         self.session = session
-
-    @property
-    def device_name(self) -> str:
-        return "Hexagon simulator (QEMU)"
 
     def allocate(self, nbytes: int) -> Block:
         self.session.check_open()
@@ -159,7 +158,8 @@ class Session:
             yield self._emulator
 
     def _load(self, code: Code, emulator: Emulator) -> Image:
-        code.check_runs()
+        if hexagon_options(code.manifest.target)[1]:  # which is not IEEE, and crashes QEMU
+            raise TargetError("the simulator cannot run float HVX; compile without `use_qfloat` to run here")
         if code not in self._images:
             self._images[code] = Image(code, self._code)
         image = self._images[code]
@@ -174,7 +174,7 @@ class Session:
             self._emulator.stop()
 
 
-def open_device(index: int) -> HexagonDevice:
+def open_device(kind: str, index: int) -> HexagonDevice:
     """Index 0 is the default session. Others are those that a user has opened."""
     with COMPILING:
         if index == 0 and (not _default or _default[0]._closed):

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from primscript import _store
-from primscript.backend.system.toolchain import clang, find_tool, lld, run_tool
+from primscript.backend.system.toolchain import clang, find_tool, lld, make_file
 from primscript.backend.targets.hexagon import hexagon_options
 from primscript.ir.core.target import Target
 
 PAGE = 1 << 16
 _RUNNER_SOURCES = [Path(__file__).with_name(name) for name in ("runner.c", "builtins.c", "libm.c")]
 # Code is loaded too far from the runner for a short call, and nothing sets the small-data register.
-_COMMON = "--target=hexagon -std=c11 -O2 -G0 -ffreestanding -fno-math-errno -fno-pic -mlong-calls"
+_COMMON = """--target=hexagon -std=c11 -O2 -G0 -ffreestanding -fno-math-errno -fno-pic -mlong-calls
+    -fno-strict-aliasing -Werror=implicit-function-declaration"""
 _VECTORS = "-mhvx -mhvx-length=128b"
 _BACK_END = (
     # Otherwise registers are saved by functions that only Qualcomm's library has.
@@ -26,25 +25,12 @@ _BACK_END = (
 )
 
 
-@dataclass(frozen=True)
-class Chip:
-    version: str = "v68"
-    qfloat: bool = False  # float HVX, which is not IEEE, and which crashes QEMU
-
-    @staticmethod
-    def of(target: Target) -> Chip:
-        return Chip(*hexagon_options(target))
-
-    def compiler(self) -> list[str]:
-        floats = "-mhvx-qfloat" if self.qfloat else "-mno-hvx-qfloat"
-        return [*clang(), *_COMMON.split(), f"-m{self.version}", *_VECTORS.split(), floats, *_BACK_END]
-
-    def compile(self, source: str, assembly: bool = False) -> bytes:
-        flags = ["-fno-strict-aliasing", "-Werror=implicit-function-declaration", "-S" if assembly else "-c"]
-        with tempfile.TemporaryDirectory(prefix="primscript-") as folder:
-            output = Path(folder, "kernel.o")
-            run_tool([*self.compiler(), *flags, "-x", "c", "-", "-o", output], "compile the kernel", source)
-            return output.read_bytes()
+def compile_c(source: str, target: Target, flags: str = "-c") -> bytes:
+    """An object file, or with the flag `-S` its assembly."""
+    version, qfloat = hexagon_options(target)
+    chip = [f"-m{version}", *_VECTORS.split(), "-mhvx-qfloat" if qfloat else "-mno-hvx-qfloat"]
+    command = [*clang(), *_COMMON.split(), *chip, *_BACK_END, *flags.split(), "-x", "c", "-"]
+    return make_file(command, "compile the kernel", {}, source)
 
 
 def qemu() -> list[str]:
@@ -67,14 +53,10 @@ def runner() -> bytes:
 def _build_runner() -> bytes:
     from primscript.backend.devices.hexagon.formulas import formulas_source  # a warm start needs no emitter
 
-    with tempfile.TemporaryDirectory(prefix="primscript-") as folder:
-        sources = [*_RUNNER_SOURCES, Path(folder, "formulas.c")]
-        sources[-1].write_text(formulas_source())
-        command = [*Chip().compiler(), "-ffp-contract=off", "-c", *sources]
-        run_tool(command, "compile the Hexagon runtime", folder=folder)
-        objects = [source.with_suffix(".o").name for source in sources]
-        run_tool([*lld(), "-static", *objects, "-o", "runner"], "link the Hexagon runtime", folder=folder)
-        return Path(folder, "runner").read_bytes()
+    sources = {path.stem: path.read_text() for path in _RUNNER_SOURCES} | {"formulas": formulas_source()}
+    flags, target = "-c -ffp-contract=off", Target("hexagon")
+    objects = {f"{name}.o": compile_c(source, target, flags) for name, source in sources.items()}
+    return make_file([*lld(), "-static", *map(Path, objects)], "link the Hexagon runtime", objects)
 
 
 def link(code: bytes, symbols: Iterable[str], address: int) -> bytes:
@@ -85,12 +67,8 @@ def link(code: bytes, symbols: Iterable[str], address: int) -> bytes:
       .text {address:#x} : {{ {table} *(.text* .rodata*) }}
       .data ALIGN({PAGE}) : {{ *(.data* .sdata* .bss* .sbss* COMMON) LONG(0) }}
     }}"""
-    with tempfile.TemporaryDirectory(prefix="primscript-") as folder:
-        for name, content in (("kernel.o", code), ("runner", runner()), ("layout", script.encode())):
-            Path(folder, name).write_bytes(content)
-        # The first definition wins, so imported C may have an `exp` of its own.
-        options = "-static -e 0 -T layout --allow-multiple-definition --oformat=binary -o image"
-        run_tool(
-            [*lld(), *options.split(), "kernel.o", "--just-symbols=runner"], "link the kernel", folder=folder
-        )
-        return Path(folder, "image").read_bytes()
+    # The first definition wins, so imported C may have an `exp` of its own.
+    options = ["-static", "-e", "0", "--allow-multiple-definition", "--oformat=binary"]
+    command = [*lld(), *options, "-T", Path("layout"), Path("kernel.o"), "--just-symbols", Path("runner")]
+    files = {"kernel.o": code, "runner": runner(), "layout": script.encode()}
+    return make_file(command, "link the kernel", files)

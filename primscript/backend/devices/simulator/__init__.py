@@ -22,26 +22,19 @@ from primscript import _store
 from primscript.backend.devices.gpu import Gpu, Launch, Launcher, choose
 from primscript.backend.runtime.device import CPU
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
-from primscript.backend.system.toolchain import cxx_compiler, run_tool, stamp
+from primscript.backend.source.cuda import CudaEmitter
+from primscript.backend.system.toolchain import cxx_compiler, make_file, stamp
 from primscript.ir.core.errors import BoundsError, RaceError, TargetError
 from primscript.ir.core.expr import Atomic, Var
 from primscript.ir.core.node import find
 from primscript.ir.passes.gpu.threads import BARRIER, SHUFFLE
 
 HEADERS = Path(__file__).parent
-_SCALARS = {
-    "int32": "int",
-    "uint32": "unsigned",
-    "int64": "long",
-    "uint64": "unsigned long",
-    "float32": "float",
-    "float64": "double",
-}
-_FLAGS = "-std=c++17 -O1 -w -fno-strict-aliasing -fsigned-char -I. -o kernels"
+_FLAGS = "-std=c++17 -O1 -w -fno-strict-aliasing -fsigned-char"
 
 
 @functools.cache
-def open_simulator(kind: str, index: int) -> Simulator:
+def open_device(kind: str, index: int) -> Simulator:
     choose(kind, index, ["the simulator"], "")
     return Simulator(kind, cxx_compiler())
 
@@ -75,22 +68,14 @@ class Simulator(Gpu):
         return lambda run: _launch(Path(folder.name) / "kernels", numbers[run.kernel.symbol], run)
 
     def _compile(self, text: str) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="primscript-simulator-") as folder:
-            for name, content in (("cuda_fp16.h", ""), ("metal_stdlib", ""), ("kernels.cpp", text)):
-                Path(folder, name).write_text(content, encoding="utf-8")
-            command = [
-                *self.compiler,
-                *_FLAGS.split(),
-                "-include",
-                HEADERS / f"{self.kind}.hpp",
-                "kernels.cpp",
-            ]
-            run_tool(command, f"compile the {self.kind} source for the simulator", folder=folder)
-            return Path(folder, "kernels").read_bytes()
+        files = {"cuda_fp16.h": b"", "metal_stdlib": b"", "kernels.cpp": text.encode()}
+        includes = ["-I", Path(), "-include", HEADERS / f"{self.kind}.hpp"]
+        command = [*self.compiler, *_FLAGS.split(), *includes, Path("kernels.cpp")]
+        return make_file(command, f"compile the {self.kind} source for the simulator", files)
 
     def _call(self, kernel: Kernel) -> str:
         args = [
-            f"*({_SCALARS[param.dtype]}*)args[{at}]"
+            f"*({CudaEmitter.types[param.dtype]}*)args[{at}]"
             if isinstance(param, Var)
             else f"ps::Pointer{{args[{at}]}}"
             for at, param in enumerate(kernel.func.params)
