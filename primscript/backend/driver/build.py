@@ -20,7 +20,7 @@ def build(request: Request) -> Module:
         if len(program.kernels()) < len(program.functions):
             from primscript.backend.driver.graph import build_graph  # which loads the graph operators
 
-            built: Module = build_graph(request, build)
+            built: Module = build_graph(request)
         elif request.record.device == "cpu" and _settings.interpreting():
             built = _interpreted(request)
         else:

@@ -44,15 +44,12 @@ def graph(module: IRModule, optimize: Callable[[], IRModule]) -> IRModule:
 
 def program_key(module: IRModule) -> str:
     """Tells programs apart by content, and also by the names and places that messages show."""
-    words = [
-        fingerprint(module),
-        *(str(func.attrs.get("global_symbol")) for func in module.functions.values()),
-    ]
+    symbols = (str(func.attrs.get("global_symbol")) for func in module.functions.values())
+    words = [fingerprint(module), *symbols]
     texts: dict[str, int] = {}  # numbered, since every load of a long statement holds all its text
     for item in walk(module.functions):
         words.append(str(getattr(item, "name", None) or getattr(item, "name_hint", "")))
         if isinstance(span := getattr(item, "span", None), Span):
-            words.append(
-                f"{span.filename}:{span.line}:{span.offset}:{texts.setdefault(span.text, len(texts))}"
-            )
+            number = texts.setdefault(span.text, len(texts))
+            words.append(f"{span.filename}:{span.line}:{span.offset}:{number}")
     return _store.digest_of([*words, *texts]).hex()

@@ -45,10 +45,9 @@ def export_program(
     if prefix is not None and sanitize(prefix) != prefix:
         raise ProgramError(f"{prefix!r} cannot begin a C name; try {sanitize(prefix)!r}")
     prefix = prefix or sanitize(path.stem.removeprefix("lib") or path.stem)
+    output = Output(prefix, path.suffix, cc, options)
     with COMPILING:
-        data, manifest = request.record.part("builder").export(
-            request, Output(prefix, path.suffix, cc, options)
-        )
+        data, manifest = request.record.part("builder").export(request, output)
     _warn_if_unscheduled(request)
     _replace(path, data)
     _replace(path.with_suffix(".h"), header(manifest, prefix).encode())

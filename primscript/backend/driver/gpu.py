@@ -85,12 +85,9 @@ class _Code:
     def check(self, limits: Limits) -> None:
         """Refuse each launch that is too large whatever the sizes are."""
         for name, kernel in self.source.kernels.items():
-            grid, block = (
-                [int_value(extent) or 1 for extent in part] for part in (kernel.grid, kernel.block)
-            )
-            limits.check(
-                name, grid, block, kernel.static_bytes, sum(int_value(n) or 0 for n in kernel.dynamic_bytes)
-            )
+            extents = [int_value(extent) or 1 for extent in (*kernel.grid, *kernel.block)]
+            dynamic = sum(int_value(nbytes) or 0 for nbytes in kernel.dynamic_bytes)
+            limits.check(name, extents[:3], extents[3:], kernel.static_bytes, dynamic)
 
     def on(self, place: Device) -> tuple[Gpu, Launcher]:
         if id(place) not in self.launchers:
@@ -122,7 +119,7 @@ class _Function:
         return self._call_in_place(args)
 
     def _call(self, args: list[Any]) -> Any:
-        key = tuple(map(_likeness, args))
+        key = tuple(map(_plan_key, args))
         if planned := self.plans.get(key):
             plan, place, launch = planned
             self.signature.check_apart(args)
@@ -151,9 +148,8 @@ class _Function:
         if firsts not in self.in_place:
             params = self.func.params
             merged = replace(self.func, params=tuple(params[at] for at in kept))
-            merged = substitute(
-                merged, {params[at]: params[first] for at, first in enumerate(firsts) if at != first}
-            )
+            same = {params[at]: params[first] for at, first in enumerate(firsts) if at != first}
+            merged = substitute(merged, same)
             if len(kept) == len(args) or len(merged.sizes) < len(self.func.sizes):
                 raise OverlapError(f"the arguments of `{self.func.name}` overlap; on a GPU, pass a copy")
             program = replace(self.program, functions=self.program.functions | {merged.name: merged})
@@ -161,7 +157,7 @@ class _Function:
         return self.in_place[firsts](*(args[at] for at in kept))
 
 
-def _likeness(arg: Any) -> object:
+def _plan_key(arg: Any) -> object:
     """All that the checks and the launches depend on, or None for an unusual argument."""
     if type(arg) is Tensor:
         return arg.shape, arg.dtype, id(arg.device)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from primscript.backend.driver import cache
+from primscript.backend.driver.build import build
 from primscript.backend.driver.request import Request
 from primscript.backend.graph.machine import Executable
 from primscript.backend.runtime.arguments import OverlapError
@@ -17,8 +18,6 @@ from primscript.ir.core.expr import FuncCall
 from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import find, replace
 from primscript.ir.core.stmt import Allocate
-
-Build = Callable[[Request], Module]
 
 
 def planned_graph(module: IRModule) -> IRModule:
@@ -30,18 +29,16 @@ def planned_graph(module: IRModule) -> IRModule:
     return cache.graph(module, optimized)
 
 
-def build_graph(request: Request, build: Build) -> Executable:
+def build_graph(request: Request) -> Executable:
     planned = planned_graph(request.program)
     kernels = {name: replace(kernel, private=False) for name, kernel in planned.kernels().items()}
     built = Module(IRModule(), request.target, {})
     if kernels:
-        built = _build_kernels(
-            dataclasses.replace(request, program=replace(planned, functions=kernels)), build
-        )
+        built = _build_kernels(dataclasses.replace(request, program=replace(planned, functions=kernels)))
     return Executable(request.program, request.target, request.checked, planned, built)
 
 
-def _build_kernels(request: Request, build: Build) -> Module:
+def _build_kernels(request: Request) -> Module:
     if request.record.is_gpu:  # whose functions mind overlap themselves
         return build(request)
     kernels = request.program

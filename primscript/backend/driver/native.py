@@ -13,22 +13,20 @@ import llvmlite
 
 from primscript.backend.driver.request import Request
 from primscript.backend.llvm import jit
-from primscript.backend.llvm.entry import NativeKernel, flush_first, support_addresses
+from primscript.backend.llvm.entry import NativeKernel, support_addresses
 from primscript.backend.llvm.pool import pool_text
 from primscript.backend.lower.imported import c_imports_as_llvm
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.module import Module, public_names
-from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets.cpu import NATIVE, ask_host, host
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import Call
-from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import find
 
 if TYPE_CHECKING:
     from primscript.backend.export.manifest import Manifest, Output
-    from primscript.backend.llvm.codegen import Emitted
+    from primscript.backend.llvm.codegen.writer import ModuleWriter
 
 
 @dataclass(frozen=True)
@@ -57,23 +55,23 @@ class NativeModule(Module):
         symbols = [symbol for symbol, _ in compiled.entries.values()]
         library = jit.Library(compiled.code, symbols, support_addresses(), compiled.externs)
         for name, (symbol, signature) in compiled.entries.items():
-            self.kernels[name] = NativeKernel(
-                signature, library.addresses[symbol], compiled.failures, library
-            )
-        functions = {name: kernel.function() for name, kernel in self.kernels.items()}
-        if compiled.prints:
-            return {name: functools.partial(flush_first, call) for name, call in functions.items()}
-        return functions
+            address = library.addresses[symbol]
+            self.kernels[name] = NativeKernel(signature, address, compiled.failures, library)
+        return {name: kernel.function(compiled.prints) for name, kernel in self.kernels.items()}
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
         """They are made again on request, which keeps modules and the cache small."""
 
-        def through(spell: Callable[..., str] | None) -> str:
-            lowered, emitted = _as_llvm(self.request)
-            return spell(emitted.text, self.machine, emitted.imported) if spell else lowered.script()
+        def listing(assembly: bool = True) -> str:
+            emitted = _as_llvm(self.request)
+            return jit.listing(emitted.text, self.machine, emitted.imported, assembly)
 
-        spellings = {"ll": jit.optimised_text, "asm": jit.assembly, "s": jit.assembly, "tir": None}
-        return {name: functools.partial(through, spell) for name, spell in spellings.items()}
+        return {
+            "ll": lambda: listing(False),
+            "asm": listing,
+            "s": listing,
+            "tir": lambda: self.request.lowered().script(),
+        }
 
 
 load = NativeModule
@@ -86,23 +84,21 @@ def tools() -> list[str]:
 def emit(request: Request) -> Compiled:
     from primscript.ir.analysis.writes import written_params
 
-    module, (lowered, emitted) = request.program, _as_llvm(request)
+    module, emitted = request.program, _as_llvm(request)
     entries = {}
     for name in public_names(module):
         written = written_params(module[name], module)
-        entries[name] = emitted.symbols[name], Signature(lowered[name], written=written)
+        entries[name] = emitted.symbols[name], Signature(emitted.lowered[name], written=written)
     code = _object_code(request, emitted.text, emitted.imported)
     prints = any(call.op == "print" for call in find(module, Call))
     return Compiled(code, entries, emitted.failures, _externs(emitted), prints)
 
 
-def _as_llvm(request: Request) -> tuple[IRModule, Emitted]:
-    """The lowered module and its LLVM text."""
-    with COMPILING:
-        from primscript.backend.llvm.codegen import emit_module  # which a warm start does not need
+def _as_llvm(request: Request) -> ModuleWriter:
+    from primscript.backend.llvm.codegen import emit_module  # which a warm start does not need
 
-        lowered, machine = request.lowered(), request.record.cpu
-        return lowered, emit_module(lowered.map_kernels(lambda f: c_imports_as_llvm(f, machine)), machine)
+    machine = request.record.cpu
+    return emit_module(request.lowered().map_kernels(lambda f: c_imports_as_llvm(f, machine)), machine)
 
 
 def _object_code(request: Request, text: str, imported: list[str], *own: str) -> bytes:
@@ -111,11 +107,10 @@ def _object_code(request: Request, text: str, imported: list[str], *own: str) ->
     return make(text, request.record.cpu, [*imported, *own])
 
 
-def _externs(emitted: Emitted) -> set[str]:
+def _externs(emitted: ModuleWriter) -> set[str]:
     """The functions that must come from the process."""
-    heads = re.findall(
-        r'^\s*(declare|define) [^@\n]*@"?(?!llvm\.)([^"(]+)', "\n".join(emitted.imported), re.M
-    )
+    imported = "\n".join(emitted.imported)
+    heads = re.findall(r'^\s*(declare|define) [^@\n]*@"?(?!llvm\.)([^"(]+)', imported, re.M)
     return (emitted.externs | {name for _, name in heads}) - {name for how, name in heads if how == "define"}
 
 
@@ -127,32 +122,30 @@ def export(request: Request, output: Output) -> tuple[bytes, Manifest]:
     """Only the entries and the manifest are visible, so that several objects link into one program."""
     from primscript.backend.export.link import link_shared
     from primscript.backend.export.manifest import Manifest, public_kernels
+    from primscript.backend.llvm.codegen.writer import c_string
 
     machine, kernels = request.record.cpu, public_kernels(request.program, output.prefix)
-    emitted = _as_llvm(request)[1]
+    emitted = _as_llvm(request)
     features = machine.features
     if machine.cpu == NATIVE:  # the system also lists much that no instruction depends on
         features &= frozenset(f"{ask_host()[1]},{machine.attributes}".replace("+", "").split(","))
     manifest = Manifest(request.target, kernels, emitted.failures, machine.triple, features)
-    described = manifest.text().replace("\\", "\\5C").replace('"', "\\22")
     parts = [
         re.sub(r"^define (?!internal|private)", "define internal ", emitted.text, flags=re.MULTILINE),
-        f'@{output.manifest_symbol} = constant [{len(manifest.text()) + 1} x i8] c"{described}\\00"',
+        f"@{output.manifest_symbol} = constant {c_string(manifest.text())}",
     ]
     for name, kernel in kernels.items():
         call = f'%status = call i32 @"{emitted.symbols[name]}"(ptr %slots, ptr %error)'
-        parts.append(
-            f"define i32 @{kernel.symbol}(ptr %slots, ptr %error) nounwind {{ {call} ret i32 %status }}"
-        )
-    code = _object_code(request, "\n".join(parts), emitted.imported, pool_text(machine.triple))
+        head = f"define i32 @{kernel.symbol}(ptr %slots, ptr %error) nounwind"
+        parts.append(f"{head} {{ {call} ret i32 %status }}")
+    code = _object_code(request, "\n".join(parts), emitted.imported, pool_text(machine))
     return code if output.suffix == ".o" else link_shared(code, machine, output.cc, output.options), manifest
 
 
 def load_exported(data: bytes, manifest: Manifest, where: str) -> Module:
     from primscript.backend.export.load import LoadedModule
 
-    if reason := dataclasses.replace(
-        host(), triple=manifest.triple, features=manifest.features
-    ).why_not_here():
+    machine = dataclasses.replace(host(), triple=manifest.triple, features=manifest.features)
+    if reason := machine.why_not_here():
         raise TargetError(f"cannot load {where}: {reason}")
     return LoadedModule(data, where)

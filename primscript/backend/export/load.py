@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from primscript.backend.export.manifest import Manifest
-from primscript.backend.llvm.entry import flush_first, native_function
+from primscript.backend.llvm.entry import NativeKernel
 from primscript.backend.runtime.module import Module
 from primscript.backend.targets.cpu import host
 from primscript.ir.core.errors import TargetError, TypeMismatchError
@@ -32,13 +32,12 @@ class SharedLibrary:
             try:
                 self.symbols = ctypes.CDLL(copy.name, os.RTLD_NOW)
             except OSError as error:
-                raise TargetError(
-                    f"cannot load {where}: {str(error).replace(f'{copy.name}: ', '')}"
-                ) from None
+                reason = str(error).replace(f"{copy.name}: ", "")
+                raise TargetError(f"cannot load {where}: {reason}") from None
         self.prints = b"fflush" in data
         weakref.finalize(self, _ctypes.dlclose, self.symbols._handle).atexit = False
         if hasattr(self.symbols, "omp_set_num_threads"):
-            _tame_openmp(ctypes.cast(self.symbols.omp_set_num_threads, ctypes.c_void_p).value)
+            _configure_openmp(ctypes.cast(self.symbols.omp_set_num_threads, ctypes.c_void_p).value)
 
     def functions(self, manifest: Manifest) -> dict[str, Callable[..., Any]]:
         found = {}
@@ -46,14 +45,13 @@ class SharedLibrary:
             if not hasattr(self.symbols, kernel.symbol):
                 raise TargetError(f"the library does not export `{kernel.symbol}`")
             address = ctypes.cast(self.symbols[kernel.symbol], ctypes.c_void_p).value or 0
-            found[name] = native_function(kernel.signature(), address, manifest.failures, self)
-        if self.prints:
-            return {name: functools.partial(flush_first, call) for name, call in found.items()}
+            native = NativeKernel(kernel.signature(), address, manifest.failures, self)
+            found[name] = native.function(self.prints)
         return found
 
 
 @functools.cache
-def _tame_openmp(address: int) -> None:
+def _configure_openmp(address: int) -> None:
     """After a fork, GCC's OpenMP would wait for ever for threads that the child does not have."""
     set_threads = ctypes.CFUNCTYPE(None, ctypes.c_int)(address)
     if "PRIMSCRIPT_NUM_THREADS" in os.environ:

@@ -21,7 +21,7 @@ from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.tensor import Tensor, as_arguments
 from primscript.backend.system.lock import COMPILING
-from primscript.backend.targets.cpu import host, machine_for
+from primscript.backend.targets.cpu import host
 from primscript.ir.core.dtype import VOID
 from primscript.ir.core.errors import TypeMismatchError
 
@@ -50,15 +50,17 @@ class _Table(np.ndarray[Any, Any]):
 
 @functools.cache
 def _support() -> tuple[jit.Library, _Method]:
-    machine = machine_for("llvm")
+    machine = host()
     signals, entry = (Path(__file__).with_name(name).read_text() for name in ("signals.ll", "entry.ll"))
-    text = pool.pool_text(machine.triple, signals) + entry
+    text = pool.pool_text(machine, signals) + entry
     code = _store.cached(
         ["support", llvmlite.__version__, machine.identity],
         lambda: jit.object_code(text, machine, level=jit.OptLevel.SCALAR),
     )
     library = jit.Library(code, [*pool.SYMBOLS, "ps_enter", "ps_run", "ps_main_thread"])
-    ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["ps_set_thread_count"])(host().threads)
+    ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["ps_set_thread_count"])(
+        machine.threads
+    )
     support = library, _Method(b"kernel", library.addresses["ps_enter"], _FASTCALL_WITH_KEYWORDS, None)
     # Workers run this code until the process ends, and functions outlive this module's globals.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(support))
@@ -88,10 +90,11 @@ class NativeKernel:
         self.signature, self.address, self.failures, self.owner = signature, address, failures, owner
         self.run = _RUN(support_addresses()["ps_run"])
 
-    def function(self) -> Callable[..., Any]:
+    def function(self, prints: bool) -> Callable[..., Any]:
         """What users call. It takes arrays natively, then tries again with DLPack tensors as arrays."""
         again, written = self.entry(self.run_checked), self.signature.written
-        return self.entry(lambda *args, **keywords: again(*as_arguments(args, written), **keywords))
+        call = self.entry(lambda *args, **keywords: again(*as_arguments(args, written), **keywords))
+        return functools.partial(_flush_first, call) if prints else call
 
     def entry(self, fallback: Callable[..., Any], conditions: Sequence[Any] = ()) -> Callable[..., Any]:
         """A built-in function that runs the kernel if the call meets the conditions, or else `fallback`."""
@@ -137,13 +140,7 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 )
 
 
-def native_function(
-    signature: Signature, address: int, failures: Sequence[Failure], owner: object
-) -> Callable[..., Any]:
-    return NativeKernel(signature, address, failures, owner).function()
-
-
-def flush_first(call: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+def _flush_first(call: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """The kernel prints through C, so what Python has buffered must come out before it."""
     if sys.stdout is not None:
         sys.stdout.flush()

@@ -44,11 +44,8 @@ def _target_machine(machine: Machine) -> Any:
         cpu, features = llvm.get_host_cpu_name(), [llvm.get_host_cpu_features().flatten(), *features]
     abi = ""
     if machine.arch == "riscv64":  # Linux's baseline, which is more than LLVM's
-        cpu, features, abi = (
-            "generic-rv64" if cpu == "generic" else cpu,
-            ["+m,+a,+f,+d,+c", *features],
-            "lp64d",
-        )
+        cpu = "generic-rv64" if cpu == "generic" else cpu
+        features, abi = ["+m,+a,+f,+d,+c", *features], "lp64d"
     return llvm.Target.from_triple(machine.triple).create_target_machine(
         cpu, ",".join(filter(None, features)), opt=2, reloc="pic", codemodel="small", abiname=abi
     )
@@ -108,9 +105,8 @@ def _opt_level(text: str) -> OptLevel:
 
 def _optimise(module: Any, target: Any, level: OptLevel) -> None:
     with llvm.create_pipeline_tuning_options(2 if level >= OptLevel.LOOPS else 0) as options:
-        options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = (
-            level == OptLevel.FULL
-        )
+        is_full = level == OptLevel.FULL
+        options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = is_full
         with llvm.create_pass_builder(target, options) as builder:
             passes = builder.getModulePassManager()  # a used one aborts if it is run again
             if level == OptLevel.SCALAR:
@@ -131,15 +127,10 @@ def object_code(
 
 
 @critical_section
-def assembly(text: str, machine: Machine, imported: Sequence[str] = ()) -> str:
+def listing(text: str, machine: Machine, imported: Sequence[str], assembly: bool) -> str:
+    """The optimised code, as assembly or as LLVM."""
     with _optimised(text, machine, imported) as (module, target):
-        return str(target.emit_assembly(module))
-
-
-@critical_section
-def optimised_text(text: str, machine: Machine, imported: Sequence[str] = ()) -> str:
-    with _optimised(text, machine, imported) as (module, _):
-        return str(module)
+        return str(target.emit_assembly(module) if assembly else module)
 
 
 def isolated_object_code(text: str, machine: Machine, imported: Sequence[str]) -> bytes:

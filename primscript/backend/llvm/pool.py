@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from primscript.backend.targets.cpu import Machine
+
 SYMBOLS = ("ps_parallel", "ps_thread_count", "ps_set_thread_count", "ps_alloc", "ps_free", "ps_poll")
 
 _PAUSES = {"x86_64": "llvm.x86.sse2.pause()", "aarch64": "llvm.aarch64.hint(i32 1)"}
@@ -28,13 +30,12 @@ declare i32 @{at_fork}(ptr, ptr, ptr, ptr)
 """
 
 
-def pool_text(triple: str, poll: str = _NO_POLL) -> str:
+def pool_text(machine: Machine, poll: str = _NO_POLL) -> str:
     """LLVM text that defines `SYMBOLS`. `poll` defines `ps_poll`, which does nothing outside Python."""
-    arch = triple.partition("-")[0].replace("arm64", "aarch64")
     system = _SYSTEM.format(
-        pause=_PAUSES.get(arch, "llvm.donothing()"),
-        online=58 if "apple" in triple else 84,  # _SC_NPROCESSORS_ONLN
+        pause=_PAUSES.get(machine.arch, "llvm.donothing()"),
+        online=58 if "apple" in machine.triple else 84,  # _SC_NPROCESSORS_ONLN
         # glibc has `pthread_atfork` only in a static library, as a wrapper of this.
-        at_fork="__register_atfork" if "gnu" in triple else "pthread_atfork",
+        at_fork="__register_atfork" if "gnu" in machine.triple else "pthread_atfork",
     )
     return Path(__file__).with_suffix(".ll").read_text() + system + poll

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,15 +79,11 @@ class Region(NamedTuple):
             "strides": self.strides and tuple(stride * size for stride in self.strides),
             "typestr": f"u{size}",
         }
-        return np.asarray(_Exposed(interface, self.owner)).view(self.dtype.numpy())
+        exposed = SimpleNamespace(__array_interface__=interface, owner=self.owner)  # the array keeps it
+        return np.asarray(exposed).view(self.dtype.numpy())
 
 
 _NOTHING = ctypes.c_double()  # NumPy wants an address even for an empty array
-
-
-class _Exposed:
-    def __init__(self, interface: dict[str, Any], owner: object) -> None:
-        self.__array_interface__, self.owner = interface, owner
 
 
 def _export(source: Any) -> tuple[object, bool]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.tensor import device_of
+from primscript.backend.system.lock import COMPILING
 from primscript.ir.core import upward
 from primscript.ir.core.errors import TargetError, UnknownKeyError, suggest
 from primscript.ir.core.module import IRModule
@@ -55,7 +55,7 @@ class Module:
     ) -> None:
         self.program, self.target, self.checked = program, target, checked
         self.functions = dict(functions)
-        self.rebuild: tuple[Any, ...] = ()  # the call that makes it again, if the driver built it
+        self.rebuild: tuple[Any, ...] = ()  # the call that makes it again, which the driver fills in
         self.entry_name = next(iter(functions)) if len(functions) == 1 else "main"
         self.__call__ = self.functions.get(self.entry_name, self._no_entry)
 
@@ -87,7 +87,8 @@ class Module:
         if chosen not in formats:
             choices = ", ".join(formats) or "none"
             raise TargetError(f"{self.target.kind} has no source format {fmt!r}; it has {choices}")
-        return formats[chosen]()
+        with COMPILING:
+            return formats[chosen]()
 
     def time_evaluator(
         self,
@@ -101,12 +102,7 @@ class Module:
         from primscript.backend.runtime.timing import measure
 
         function = self[func_name or self.entry_name]
-        timed = functools.partial(measure, number=number, repeat=repeat, min_repeat_ms=min_repeat_ms)
-
-        def evaluator(*args: Any) -> BenchmarkResult:
-            return timed(function, args, dev or device_of(args))
-
-        return evaluator
+        return lambda *args: measure(function, args, dev or device_of(args), number, repeat, min_repeat_ms)
 
     def export_library(
         self,
@@ -124,7 +120,7 @@ class Module:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The program travels and not its code, since the process that loads it may have another CPU.
-        return self.rebuild or (upward.compile, (self.program, self.target, self.checked))
+        return self.rebuild
 
     def __repr__(self) -> str:
         return f"<module for {self.target} with {', '.join(self.functions)}>"
@@ -143,9 +139,7 @@ class Module:
         return [self]
 
     imported_modules = imports
-
-    def get_source(self, fmt: str = "") -> str:
-        return self.inspect_source(fmt)
+    get_source = inspect_source
 
     def get_function(self, name: str, query_imports: bool = False) -> Function:
         return self[name]

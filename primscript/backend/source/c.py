@@ -153,7 +153,7 @@ class CEmitter(VectorEmitter):
         if count is not None and self.stack_bytes + count * itemsize <= STACK_BYTES:
             self.stack_bytes += count * itemsize
             aligned = f"_Alignas({self.alignment}) " * (count * itemsize >= self.alignment)
-            self.line(f"{aligned}{kind} {self.parameter(buffer)}[{max(count, 1)}]{self.initializer(stmt)};")
+            self.line(f"{aligned}{self.array(buffer, self.parameter(buffer))}{self.initializer(stmt)};")
             return
         size, name = self.named(self.expr(buffer.size), "count"), self.parameter(buffer)
         self.line(f"{kind}* {name} = {self.allocator()}({size}, {itemsize});")

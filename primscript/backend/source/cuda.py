@@ -7,15 +7,14 @@ import math
 from typing import ClassVar
 
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel
-from primscript.backend.source.code import Code, apply, prefix
-from primscript.backend.source.gpu import UINT32, GpuEmitter
+from primscript.backend.source.code import Code, apply
+from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.scalars import C_FUNCTIONS
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import FLOAT32, INT32, DType, dtype_of
-from primscript.ir.core.expr import PrimExpr
+from primscript.ir.core.dtype import INT32, DType, dtype_of
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.stmt import Allocate, find_statements
 
@@ -40,7 +39,12 @@ class CudaEmitter(GpuEmitter):
     types = _TYPES
     functions: ClassVar = {**C_FUNCTIONS, "rsqrt": "rsqrt", "fma": "fma"}
     reserved = frozenset(identifiers(_WORDS))
+    infinity, nan = "__uint_as_float(0x7f800000u)", "__uint_as_float(0x7fc00000u)"
     restrict = "__restrict__"
+    barriers: ClassVar = dict.fromkeys(("shared", "global"), "__syncthreads();")
+    shuffle_xor = "__shfl_xor_sync(0xffffffffu, {}, {})"
+    atomic_dtypes = GpuEmitter.atomic_dtypes | {"uint64", "float32", "float64"}
+    vector_literal = "make_{kind}({lanes})"
     vector_types: ClassVar = {
         **{f"{sign}int{bits}": sign + _SIGNED[bits] for bits in ("8", "16", "32") for sign in ("", "u")},
         "bfloat16": "ushort",
@@ -53,10 +57,6 @@ class CudaEmitter(GpuEmitter):
         if dtype == "float16":
             self.helper("cuda_fp16", "#include <cuda_fp16.h>")
         return super().type_name(dtype)
-
-    def not_finite(self, value: float, dtype: DType) -> Code:
-        single = self.pun(Code("0x7fc00000u" if math.isnan(value) else "0x7f800000u", UINT32), FLOAT32)
-        return self.cast(prefix("-", single) if value < 0 else single, dtype)
 
     def convert(self, value: Code, dtype: DType) -> Code:
         if "float16" not in (value.dtype, dtype):
@@ -80,9 +80,6 @@ class CudaEmitter(GpuEmitter):
     def to_lane(self, value: Code) -> Code:
         return self.pun(value, _UINT16) if value.dtype == "float16" else value
 
-    def write_wide(self, kind: str, buffer: Buffer, index: Code, lanes: list[Code]) -> None:
-        self.line(f"{self.read_wide(kind, buffer, index)} = {apply(f'make_{kind}', lanes, buffer.dtype)};")
-
     def function(self, func: PrimFunc, kernel: Kernel, shared: list[Buffer]) -> None:
         # The arrays that the launch sizes lie one after another.
         self._offsets = list(itertools.accumulate(kernel.dynamic_bytes, initial=ops.const(0)))
@@ -97,25 +94,15 @@ class CudaEmitter(GpuEmitter):
         bounds = f"__launch_bounds__({threads}{pair}) " if threads > 0 else ""
         return f'extern "C" __global__ void {bounds}{symbol}({", ".join(params)})'
 
-    def declare_shared(self, buffer: Buffer, name: str, size: PrimExpr, params: list[str]) -> None:
-        element = self.element_type(buffer.dtype)
+    def declare_shared(self, buffer: Buffer, name: str, params: list[str]) -> None:
         if not self.is_dynamic(buffer):
-            self.line(
-                f"__shared__ __align__({WIDE_BYTES}) {element} {name}[{max(E.int_value(size) or 0, 1)}];"
-            )
+            self.line(f"__shared__ __align__({WIDE_BYTES}) {self.array(buffer, name)};")
             return
+        element = self.element_type(buffer.dtype)
         self.helper("ps_dynamic", f"extern __shared__ __align__({WIDE_BYTES}) unsigned char ps_dynamic[];")
         self.line(f"{element}* {name} = ({element}*)&ps_dynamic[{self.expr(self._offsets.pop(0))}];")
 
-    def barrier(self, orders_global: bool) -> None:
-        self.line("__syncthreads();")
-
-    def shuffle(self, value: Code, mask: Code) -> Code:
-        return apply("__shfl_xor_sync", ["0xffffffffu", value, mask], value.dtype)
-
-    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
-        if value.dtype == "int64" or (value.dtype.is_float and op != "add"):
-            return None
+    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code:
         return apply(f"atomic{op.title()}", [self.address(buffer, index), value], value.dtype)
 
     def swap_function(self, dtype: DType) -> str:

@@ -112,11 +112,13 @@ class Emitter(ExpressionEmitter):
 
     def allocate(self, stmt: S.Allocate) -> None:
         """Declare an array. `flatten_buffers` has left it one dimension."""
-        size = E.int_value(stmt.buffer.size)
-        if size is None:
+        if E.int_value(stmt.buffer.size) is None:
             raise self.refuse(f"arrays of a size that is not constant here, such as `{stmt.buffer.name}`")
-        name = self.parameter(stmt.buffer)
-        self.line(f"{self.element_type(stmt.buffer.dtype)} {name}[{max(size, 1)}]{self.initializer(stmt)};")
+        self.line(f"{self.array(stmt.buffer, self.parameter(stmt.buffer))}{self.initializer(stmt)};")
+
+    def array(self, buffer: Buffer, name: str) -> str:
+        """The declarator of an array of constant size. C has no empty ones."""
+        return f"{self.element_type(buffer.dtype)} {name}[{max(E.int_value(buffer.size) or 0, 1)}]"
 
     def initializer(self, stmt: S.Allocate) -> str:
         return f" = {{{self.constants(stmt)}}}" if stmt.values else ""
@@ -159,10 +161,7 @@ class Emitter(ExpressionEmitter):
                 self.body(loop.body)
 
     def jump(self, stmt: S.Break | S.Continue | S.Return) -> None:
-        if isinstance(stmt, S.Return) and stmt.value is not None:
-            self.line(f"return {self.expr(stmt.value)};")
-        else:
-            self.line(f"{type(stmt).__name__.lower()};")
+        self.line(f"{type(stmt).__name__.lower()};")
 
     def assertion(self, stmt: S.AssertStmt) -> None:
         raise self.refuse("`assert` at run time")
@@ -272,19 +271,19 @@ class Emitter(ExpressionEmitter):
     def store_lanes(self, stmt: S.BufferStore) -> Steps[None]:
         """Every lane is computed before any is stored, since a store could change a later load."""
         lanes = range(stmt.value.dtype.lanes)
-        values = yield from self._settled((yield from self.lanes(stmt.value)))
+        values = yield from self._evaluated((yield from self.lanes(stmt.value)))
         start = contiguous_start(stmt.indices[0]) if stmt.predicate is None else None
         if start is not None and self.store_vector(stmt, (yield start), values):
             return
-        indices = yield from self._settled([self.lane(stmt.indices[0], lane) for lane in lanes], True)
+        indices = yield from self._evaluated([self.lane(stmt.indices[0], lane) for lane in lanes], True)
         tests = [] if stmt.predicate is None else [self.lane(stmt.predicate, lane) for lane in lanes]
-        masks = yield from self._settled(tests)
+        masks = yield from self._evaluated(tests)
         for lane in lanes:
             with self.braces(f"if ({masks[lane]})") if masks else contextlib.nullcontext():
                 self.write(stmt.buffer, indices[lane], values[lane])
 
-    def _settled(self, exprs: list[PrimExpr], are_indices: bool = False) -> Steps[list[Code]]:
-        """Codes that no store can change."""
+    def _evaluated(self, exprs: list[PrimExpr], are_indices: bool = False) -> Steps[list[Code]]:
+        """Their codes, with any loads made now, so that no later store changes them."""
         codes = []
         for expr in exprs:
             if are_indices:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 from collections.abc import Generator, Iterator, Sequence
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from primscript.backend.runtime.printing import FLOAT_FORMATS
 from primscript.backend.source.code import Code, Level, apply, infix, prefix, string_literal
@@ -122,13 +122,8 @@ class ExpressionEmitter(ScalarEmitter):
 
     def run(self, steps: Steps[Result]) -> Result:
         """Carry out steps from outside any other."""
-        try:
-            wanted = next(steps)
-            while True:
-                wanted = steps.send(descend(self._step, wanted))
-        except StopIteration as stop:
-            result: Result = stop.value
-            return result
+        first: Any = steps
+        return cast(Result, descend(lambda item: first if item is None else self._step(item), None))
 
     def stand_in(self, code: Code) -> E.Var:
         """A variable that is spelled as `code`, so that IR can be built around it."""

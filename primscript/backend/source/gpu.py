@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
-from primscript.backend.source.code import Code, Level, apply, infix
+from primscript.backend.source.code import Code, apply, infix
 from primscript.backend.source.emitter import Emitter
 from primscript.backend.source.scalars import unsigned_of
 from primscript.ir.analysis.symbols import is_shared
@@ -31,6 +31,12 @@ class GpuEmitter(Emitter):
     restrict: ClassVar[str] = "restrict"
     spaces: ClassVar[dict[str, str]] = {}  # the qualifier of a pointer to "global", "shared" or "private"
     vector_types: ClassVar[dict[str, str]] = {}  # the `float` of `float4`, for dtypes with wide accesses
+    vector_literal: ClassVar[str] = "{kind}{{{lanes}}}"
+    barriers: ClassVar[dict[str, str]]  # the lines that order "shared" memory, and "global" memory too
+    shuffle_xor: ClassVar[str] = ""  # of a value and a mask
+    # The dtypes that the language's own atomics take. Floats only add: their min and max mistreat NaN.
+    atomic_dtypes: ClassVar[frozenset[str]] = frozenset({"int32", "uint32"})
+    atomic_bits: ClassVar[int] = 64  # of the widest compare-and-swap
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,7 +57,7 @@ class GpuEmitter(Emitter):
             return f"{self.type_name(param.dtype)} {name}"
         return f"{self.pointer_type(param)}{f' {self.restrict}' * noalias} {name}"
 
-    def declare_shared(self, buffer: Buffer, name: str, size: PrimExpr, params: list[str]) -> None:
+    def declare_shared(self, buffer: Buffer, name: str, params: list[str]) -> None:
         """Declare an array of the block, in the function's first lines or among its `params`."""
         raise NotImplementedError
 
@@ -61,15 +67,16 @@ class GpuEmitter(Emitter):
     def thread_index(self, thread: str) -> str:
         return thread
 
-    def barrier(self, orders_global: bool) -> None:
-        raise NotImplementedError
+    def count_bits(self, name: str, value: Code) -> Code:
+        return apply(name, [value], value.dtype)
 
     def shuffle(self, value: Code, mask: Code) -> Code:
-        raise self.refuse("shuffles")
+        if not self.shuffle_xor:
+            raise self.refuse("shuffles")
+        return Code(self.shuffle_xor.format(value, mask), value.dtype)
 
-    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
-        """The language's own atomic, if it has one that treats NaN as we do."""
-        return None
+    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code:
+        return apply(f"atomic_{op}", [self.address(buffer, index), value], value.dtype)
 
     def swap_function(self, dtype: DType) -> str:
         """The compare-and-swap that gives what it found. A language with none overrides `try_swap`."""
@@ -110,7 +117,7 @@ class GpuEmitter(Emitter):
             params = self.declare_params(func)
             with self.aside() as arrays:
                 for buffer in shared:
-                    self.declare_shared(buffer, self.parameter(buffer), buffer.shape[0], params)
+                    self.declare_shared(buffer, self.parameter(buffer), params)
             with self.braces(self.open_kernel(kernel.symbol, params, kernel.fixed_block)):
                 self.line(*arrays)
                 self.body(func.body)
@@ -174,7 +181,7 @@ class GpuEmitter(Emitter):
 
     def special_call(self, call: E.Call, args: list[Code]) -> Code | None:
         if call.op == BARRIER:
-            self.barrier(args[0].text == '"global"')
+            self.line(*self.barriers["global" if args[0].text == '"global"' else "shared"].splitlines())
             return None
         return self.shuffle(*args) if call.op == SHUFFLE else super().special_call(call, args)
 
@@ -184,8 +191,10 @@ class GpuEmitter(Emitter):
             old = self.define("old", self.read(buffer, index))
             self.write(buffer, index, self._combined(op, old, value))
             return old
-        if native := self.native_atomic(op, buffer, index, value):
-            return native
+        if value.dtype.bits > self.atomic_bits:
+            raise self.refuse(f"`T.atomic_{op}` on {value.dtype}")
+        if value.dtype in self.atomic_dtypes and (op == "add" or not value.dtype.is_float):
+            return self.native_atomic(op, buffer, index, value)
         seen = self.variable("seen", unsigned_of(value.dtype), self.zero(unsigned_of(value.dtype)))
         with self.block("while (true)"):
             new = self._combined(op, self.define("old", self.reinterpret(seen, value.dtype)), value)
@@ -248,8 +257,8 @@ class GpuEmitter(Emitter):
         return f"*{self.pointer_as(kind, buffer, index)}"
 
     def write_wide(self, kind: str, buffer: Buffer, index: Code, lanes: list[Code]) -> None:
-        values = ", ".join(lane.within(Level.OR) for lane in lanes)
-        self.line(f"{self.read_wide(kind, buffer, index)} = {kind}{{{values}}};")
+        vector = self.vector_literal.format(kind=kind, lanes=", ".join(map(str, lanes)))
+        self.line(f"{self.read_wide(kind, buffer, index)} = {vector};")
 
 
 def _padded_bytes(buffer: Buffer) -> PrimExpr:

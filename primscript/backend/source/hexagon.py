@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from typing import ClassVar, NamedTuple
 
-from primscript.backend.source.c import CEmitter, Exit
+from primscript.backend.source.c import FAILED, CEmitter, Exit
 from primscript.backend.source.code import Code, apply, infix
 from primscript.backend.source.scalars import C_FUNCTIONS
 from primscript.ir.analysis.symbols import definitions
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import INT32, INT64, DType
+from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.node import walk
 
 _RUNTIME = """
@@ -42,6 +42,7 @@ class HexagonEmitter(CEmitter):
     functions: ClassVar = {name: f"__builtin_{spelling}" for name, spelling in C_FUNCTIONS.items()}
     reserved = CEmitter.reserved | {"closure", "captured", "begin", "end"}
     includes = ("stdbool.h", "stdint.h")
+    infinity, nan = "__builtin_inff()", '__builtin_nanf("")'
     alignment = 128
     release = "ps_free"
 
@@ -50,10 +51,6 @@ class HexagonEmitter(CEmitter):
         self.qfloat = qfloat
         self.helper("runtime", _RUNTIME)
         self._aligned: set[Buffer] = set()
-
-    def not_finite(self, value: float, dtype: DType) -> Code:
-        spelled = '__builtin_nan("")' if value != value else f"({'-' * (value < 0)}__builtin_inf())"
-        return self.convert(Code(spelled, dtype), dtype)
 
     def compare(self, symbol: str, a: Code, b: Code) -> Code:
         """Floats go to the instruction itself: LLVM's Hexagon back end mistakes what NaN compares as."""
@@ -108,15 +105,15 @@ class HexagonEmitter(CEmitter):
                 self.line(f"struct {task}* captured = closure;")
                 for name, it in captured.items():
                     self.line(f"{it.type} {name} = {it.use.format(f'captured->{name}')};")
-                self._share(loop, start, stop)
+                self._task_body(loop, start, stop)
         self.outlined += [*lines, ""]
         closure = f"&(struct {task}){{{', '.join(it.value for it in captured.values())}}}"
         count = stop if start.known == (0, 0) else infix(self.cast(stop, INT64), "-", start)
         self.line(f"ps_parallel({task}, {closure}, {count});")
         if any(line.strip() == "return;" for line in lines):
-            self.pass_failure("__atomic_load_n(error, __ATOMIC_RELAXED)")
+            self.pass_failure(FAILED)
 
-    def _share(self, loop: S.For, start: Code, stop: Code) -> None:
+    def _task_body(self, loop: S.For, start: Code, stop: Code) -> None:
         """The iterations from `begin` to `end`. Mutable locals from outside are reached by pointers."""
         known = start.bounds[0], max(stop.bounds[1], start.bounds[0])
         ends = [Code(name, INT64) for name in ("begin", "end")]

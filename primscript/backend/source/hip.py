@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from primscript.backend.source.code import Code, apply
 from primscript.backend.source.cuda import CudaEmitter
+from primscript.backend.source.emitter import Emitter
 from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.scalars import without
 from primscript.ir.core.buffer import Buffer
@@ -23,19 +24,17 @@ _PREAMBLE = """
 #define __launch_bounds__(n, ...) __attribute__((amdgpu_flat_work_group_size(1, n)))
 #endif
 """
-_BARRIER = """
-static __device__ inline void ps_barrier() {
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
-  __builtin_amdgcn_s_barrier();
-  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
-}
-"""
+_BARRIER = """\
+__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+__builtin_amdgcn_s_barrier();
+__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");"""
 _SHUFFLE = """
 static __device__ inline int ps_shuffle_xor(int value, int mask) {
   int lane = __builtin_amdgcn_mbcnt_hi(~0u, __builtin_amdgcn_mbcnt_lo(~0u, 0u));
   return __builtin_amdgcn_ds_bpermute((lane ^ mask) << 2, value);
 }
 """
+_ORDER = "__ATOMIC_RELAXED"
 _BUILT_IN = ("abs", "floor", "ceil", "trunc", "round", "copysign", "fma", "sqrt")
 _BUILT_IN_FLOAT32 = (*_BUILT_IN, "exp", "exp2", "log", "log2", "log10")
 
@@ -47,10 +46,13 @@ class HipEmitter(CudaEmitter):
     functions = without(CudaEmitter.functions, "rsqrt", "erf", "tanh")
     vector_types: ClassVar = {name: f"ps_{name}x" for name in CudaEmitter.vector_types}
     printf_integer = None
+    infinity, nan = "__builtin_inff()", '__builtin_nanf("")'
+    barriers: ClassVar = dict.fromkeys(("shared", "global"), _BARRIER)
+    atomic_dtypes = CudaEmitter.atomic_dtypes | {"int64"}
 
     # Clang's own spellings, where CUDA has functions.
-    type_name, convert, count_bits = GpuEmitter.type_name, GpuEmitter.convert, GpuEmitter.count_bits
-    from_lane, to_lane, write_wide = GpuEmitter.from_lane, GpuEmitter.to_lane, GpuEmitter.write_wide
+    type_name, convert, count_bits = GpuEmitter.type_name, GpuEmitter.convert, Emitter.count_bits
+    from_lane, to_lane, vector_literal = GpuEmitter.from_lane, GpuEmitter.to_lane, GpuEmitter.vector_literal
 
     def pun(self, value: Code, dtype: DType) -> Code:
         return apply("__builtin_bit_cast", [self.type_name(dtype), self.convert(value, value.dtype)], dtype)
@@ -71,22 +73,15 @@ class HipEmitter(CudaEmitter):
     def thread_index(self, thread: str) -> str:
         return f"__builtin_amdgcn_{'workgroup' if thread in BLOCKS else 'workitem'}_id_{thread[-1]}()"
 
-    def barrier(self, orders_global: bool) -> None:
-        self.line(f"{self.helper('ps_barrier', _BARRIER)}();")
-
     def shuffle(self, value: Code, mask: Code) -> Code:
         moved = apply(self.helper("ps_shuffle_xor", _SHUFFLE), [self.reinterpret(value, INT32), mask], INT32)
         return self.reinterpret(moved, value.dtype)
 
-    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
-        if value.dtype.is_float and op != "add":
-            return None
-        return apply(
-            f"__atomic_fetch_{op}", [self.address(buffer, index), value, "__ATOMIC_RELAXED"], value.dtype
-        )
+    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code:
+        return apply(f"__atomic_fetch_{op}", [self.address(buffer, index), value, _ORDER], value.dtype)
 
     def try_swap(self, buffer: Buffer, index: Code | None, seen: Code, new: Code) -> None:
-        pointer, order = self.pointer_as(self.type_name(seen.dtype), buffer, index), "__ATOMIC_RELAXED"
+        pointer = self.pointer_as(self.type_name(seen.dtype), buffer, index)
         self.line(
-            f"if (__atomic_compare_exchange_n({pointer}, &{seen}, {new}, true, {order}, {order})) break;"
+            f"if (__atomic_compare_exchange_n({pointer}, &{seen}, {new}, true, {_ORDER}, {_ORDER})) break;"
         )

@@ -11,7 +11,7 @@ from primscript.backend.source.opencl import INTEGERS, OpenClEmitter
 from primscript.backend.source.scalars import without
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import DType
-from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core.expr import Var
 
 _NUMBERS = {**INTEGERS, "bfloat16": "ushort", "float16": "half", "float32": "float"}
 _BUFFER_SLOTS = 31
@@ -34,20 +34,17 @@ class MetalEmitter(GpuEmitter):
     spaces: ClassVar = {"global": "device ", "shared": "threadgroup ", "private": "thread "}
     vector_types: ClassVar = {name: kind for name, kind in _NUMBERS.items() if not name.endswith("64")}
     printf_integer = None
-
-    def real(self, value: float, dtype: DType) -> Code:
-        self.type_name(dtype)  # a float64 constant would silently become a float
-        return super().real(value, dtype)
+    vector_literal = "{kind}({lanes})"
+    barriers: ClassVar = {
+        "shared": "threadgroup_barrier(mem_flags::mem_threadgroup);",
+        "global": "threadgroup_barrier(mem_flags::mem_threadgroup | mem_flags::mem_device);",
+    }
+    shuffle_xor = "simd_shuffle_xor({}, {})"
+    atomic_bits = 32
 
     def pun(self, value: Code, dtype: DType) -> Code:
         exact = value if value.dtype.bits >= 32 else self.convert(value, value.dtype)
         return apply(f"as_type<{self.type_name(dtype)}>", [exact], dtype)
-
-    def count_bits(self, name: str, value: Code) -> Code:
-        return apply(name, [value], value.dtype)
-
-    def write_wide(self, kind: str, buffer: Buffer, index: Code, lanes: list[Code]) -> None:
-        self.line(f"{self.read_wide(kind, buffer, index)} = {apply(kind, lanes, buffer.dtype)};")
 
     def open_kernel(self, symbol: str, params: list[str], block: tuple[int, ...] | None) -> str:
         return f"kernel void {symbol}(" + ",".join(f"\n    {param}" for param in (*params, *_INDICES)) + ")"
@@ -62,22 +59,11 @@ class MetalEmitter(GpuEmitter):
     def is_dynamic(self, buffer: Buffer) -> bool:
         return True
 
-    def declare_shared(self, buffer: Buffer, name: str, size: PrimExpr, params: list[str]) -> None:
+    def declare_shared(self, buffer: Buffer, name: str, params: list[str]) -> None:
         position = sum(param.startswith("threadgroup ") for param in params)
         params.append(f"{self.pointer_type(buffer)} {name} [[threadgroup({position})]]")
 
-    def barrier(self, orders_global: bool) -> None:
-        flags = "mem_flags::mem_threadgroup" + " | mem_flags::mem_device" * orders_global
-        self.line(f"threadgroup_barrier({flags});")
-
-    def shuffle(self, value: Code, mask: Code) -> Code:
-        return apply("simd_shuffle_xor", [value, mask], value.dtype)
-
-    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
-        if value.dtype.bits > 32:
-            raise self.refuse(f"`T.atomic_{op}` on {value.dtype}")
-        if value.dtype.is_float:
-            return None
+    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code:
         pointer = self.pointer_as(f"atomic_{self.type_name(value.dtype)}", buffer, index)
         return apply(f"atomic_fetch_{op}_explicit", [pointer, value, "memory_order_relaxed"], value.dtype)
 

@@ -9,10 +9,8 @@ from primscript.backend.source.code import Code, apply
 from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.scalars import C_FUNCTIONS
-from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import INT32, DType, dtype_of
-from primscript.ir.core.expr import PrimExpr
 
 _SIGNED = {"8": "char", "16": "short", "32": "int", "64": "long"}
 # Metal has the same names.
@@ -35,6 +33,10 @@ class OpenClEmitter(GpuEmitter):
     spaces: ClassVar = {"global": "__global ", "shared": "__local "}
     vector_types = _NUMBERS
     printf_integer = ("l", "long")
+    barriers: ClassVar = {
+        "shared": "barrier(CLK_LOCAL_MEM_FENCE);",
+        "global": "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
+    }
 
     def extension(self, name: str) -> None:
         self.helpers = {name: f"#pragma OPENCL EXTENSION {name} : enable", **self.helpers}
@@ -65,9 +67,6 @@ class OpenClEmitter(GpuEmitter):
             return super().convert(value, dtype)
         return apply(f"as_{self.type_name(dtype)}", [value], dtype)
 
-    def count_bits(self, name: str, value: Code) -> Code:
-        return apply(name, [value], value.dtype)
-
     def read_wide(self, kind: str, buffer: Buffer, index: Code) -> str:
         return f"vload{kind[-1]}(0, {self.address(buffer, index)})"
 
@@ -80,27 +79,18 @@ class OpenClEmitter(GpuEmitter):
             self.line(f"__attribute__((reqd_work_group_size{block}))")
         return f"__kernel void {symbol}({', '.join(params)})"
 
-    def declare_shared(self, buffer: Buffer, name: str, size: PrimExpr, params: list[str]) -> None:
+    def declare_shared(self, buffer: Buffer, name: str, params: list[str]) -> None:
         if self.is_dynamic(buffer):
             params.append(f"{self.pointer_type(buffer)} {name}")
         else:
-            array = f"{self.element_type(buffer.dtype)} {name}[{max(E.int_value(size) or 0, 1)}]"
-            self.line(f"__local {array} __attribute__((aligned({WIDE_BYTES})));")
+            self.line(f"__local {self.array(buffer, name)} __attribute__((aligned({WIDE_BYTES})));")
 
     def thread_index(self, thread: str) -> str:
         return f"get_{'group' if thread.startswith('block') else 'local'}_id({'xyz'.index(thread[-1])})"
 
-    def barrier(self, orders_global: bool) -> None:
-        self.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * orders_global});")
-
     def printed(self, value: Code) -> tuple[str, str]:
         # Here `%s` takes only a literal.
         return super().printed(self.cast(value, INT32) if value.dtype.is_bool else value)
-
-    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
-        if value.dtype not in ("int32", "uint32"):
-            return None
-        return apply(f"atomic_{op}", [self.address(buffer, index), value], value.dtype)
 
     def swap_function(self, dtype: DType) -> str:
         if dtype.bits < 64:

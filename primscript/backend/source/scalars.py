@@ -54,6 +54,8 @@ class ScalarEmitter(Writer):
         "uint64": "ULL",
         "float32": "f",
     }
+    infinity: ClassVar[str] = "INFINITY"  # as a float32
+    nan: ClassVar[str] = "NAN"
     reserved: ClassVar[frozenset[str]] = frozenset()  # other words that the dialect's output uses
 
     def __init__(self) -> None:
@@ -108,22 +110,20 @@ class ScalarEmitter(Writer):
         return Code(f"{value}{suffix}", dtype, Level(value < 0), (value, value))
 
     def real(self, value: float, dtype: DType) -> Code:
+        self.type_name(dtype)  # which refuses a type that the language would silently narrow
         if dtype == "bfloat16":
             return self.bits_of(value, dtype)
         if dtype == "float16":
             return self.cast(self.real(value, FLOAT32), dtype)
         if not math.isfinite(value):
-            return self.not_finite(value, dtype)
+            single = Code(self.nan if math.isnan(value) else self.infinity, FLOAT32)
+            return self.cast(prefix("-", single) if value < 0 else single, dtype)
         digits = str(np.float32(value)) if dtype == FLOAT32 else repr(value)
         return Code(digits + self.literal_suffixes.get(dtype, ""), dtype, Level(digits[0] == "-"))
 
     def bits_of(self, value: float, dtype: DType) -> Code:
         """A 16-bit float that is held as an integer."""
         return Code(f"0x{int(np.array(value, dtype.numpy()).view('uint16')):04x}", dtype)
-
-    def not_finite(self, value: float, dtype: DType) -> Code:
-        single = Code("NAN" if math.isnan(value) else "INFINITY", FLOAT32)
-        return self.cast(prefix("-", single) if value < 0 else single, dtype)
 
     def zero(self, dtype: DType) -> Code:
         if not dtype.is_number:

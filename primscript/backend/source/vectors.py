@@ -18,8 +18,8 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.dtype import INT32, DType, dtype_of
 from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.intrinsics import INTRINSICS, has_effects
-from primscript.ir.core.node import children, find, map_children
+from primscript.ir.core.intrinsics import INTRINSICS, is_volatile
+from primscript.ir.core.node import children, map_children
 
 # Subtracting zero keeps the sign of -0.0, which adding would not.
 _SPLAT = "#define PS_SPLAT(type, x) ((__typeof__((type){0}[0]))(x) - (type){0})"
@@ -35,7 +35,7 @@ def _integers(like: DType, kind: str = "int") -> DType:
     return dtype_of(f"{kind}{max(like.bits, 8)}").with_lanes(like.lanes)
 
 
-def _is_whole(dtype: DType) -> bool:
+def _is_unpadded(dtype: DType) -> bool:
     """Other vectors are padded up to a power of two."""
     return dtype.lanes & (dtype.lanes - 1) == 0
 
@@ -86,7 +86,7 @@ class VectorEmitter(Emitter):
         operands = yield from self.each([part for part in children(item) if isinstance(part, PrimExpr)])
         if whole := self.operation(item, operands):
             return whole
-        item = self._pinned(item, operands)
+        item = self._with_operands(item, operands)
         if not isinstance(item, E.Shuffle):
             return (yield from self._lane_by_lane(item))
         lanes = yield from self.each((yield from self.lanes(item)))
@@ -107,7 +107,7 @@ class VectorEmitter(Emitter):
             return self._arithmetic(_SHIFTS[name], *args)
         if name == "abs":
             return self._absolute(self.named(args[0]))
-        if name == "reinterpret" and _is_whole(item.dtype) and args[0].dtype.lanes > 1:
+        if name == "reinterpret" and _is_unpadded(item.dtype) and args[0].dtype.lanes > 1:
             return None if item.dtype.is_bool else self.convert(args[0], item.dtype)
         if not isinstance(item, E.Binary) or item.a.dtype.is_bool:
             return None
@@ -116,7 +116,7 @@ class VectorEmitter(Emitter):
         if isinstance(item, E.Min | E.Max):
             a, b = map(self.named, args)
             return self._select(self._compare("<" if isinstance(item, E.Min) else ">", a, b), a, b)
-        if isinstance(item, E.Div | E.Mod) and item.dtype.is_int and not _is_whole(item.dtype):
+        if isinstance(item, E.Div | E.Mod) and item.dtype.is_int and not _is_unpadded(item.dtype):
             return None  # the padding would be divided by zero
         return self._arithmetic(item.symbol or "%", *args)
 
@@ -168,7 +168,7 @@ class VectorEmitter(Emitter):
     def _place(self, access: E.BufferLoad | S.BufferStore, qualifier: str) -> Steps[Code | None]:
         """The whole vector where it lies in memory, if its elements are neighbours."""
         dtype, start = access.buffer.access_dtype(access.indices), contiguous_start(access.indices[0])
-        if start is None or not _is_whole(dtype):
+        if start is None or not _is_unpadded(dtype):
             return None
         attributes = f"__attribute__((aligned({dtype.scalar.itemsize}), may_alias))"
         kind = self.type_name(dtype)
@@ -189,7 +189,7 @@ class VectorEmitter(Emitter):
             return
         held = [self.held(stmt.value, value)]
         for part in (stmt.indices[0], stmt.predicate):
-            if isinstance(part, E.Ramp) and _is_steady(part):
+            if isinstance(part, E.Ramp) and not is_volatile(part):
                 held.append(part)
             elif part is not None:
                 held.append(self.held(part, (yield part)))
@@ -218,7 +218,7 @@ class VectorEmitter(Emitter):
         self.values[var] = self.named(code)
         return var
 
-    def _pinned(self, item: PrimExpr, operands: list[Code]) -> PrimExpr:
+    def _with_operands(self, item: PrimExpr, operands: list[Code]) -> PrimExpr:
         codes = iter(operands)
         return map_children(item, lambda part: self.held(part, next(codes)))
 
@@ -250,7 +250,7 @@ class VectorEmitter(Emitter):
         operands = yield from self.each([part for part in children(item) if isinstance(part, PrimExpr)])
         if isinstance(item, E.Call) and item.dtype.is_int and not operands[0].dtype.is_bool:
             return self.convert(operands[0], item.dtype)
-        return (yield self.lane(self._pinned(item, operands), 0))
+        return (yield self.lane(self._with_operands(item, operands), 0))
 
     def call(self, item: E.Call) -> Steps[Code]:
         if item.op != _LANE:
@@ -262,8 +262,3 @@ class VectorEmitter(Emitter):
 
 def _as_lane(value: Code) -> str:
     return f"-(int){value.within(Level.UNARY)}" if value.dtype.is_bool else value.text
-
-
-def _is_steady(ramp: E.Ramp) -> bool:
-    """Whether the ramp is the same whenever it is evaluated."""
-    return not find(ramp, E.BufferLoad) and not has_effects(ramp)

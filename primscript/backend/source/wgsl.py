@@ -52,6 +52,8 @@ class WebGpuEmitter(GpuEmitter):
     reserved = wgsl_library.RESERVED
     lazy_select = False
     printf_integer = None
+    barriers: ClassVar = {"shared": "workgroupBarrier();", "global": "storageBarrier();\nworkgroupBarrier();"}
+    atomic_bits = 32
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,14 +76,13 @@ class WebGpuEmitter(GpuEmitter):
     def real(self, value: float, dtype: DType) -> Code:
         if dtype.bits == 16:
             return Code(f"{np.array(value, dtype.numpy()).view('uint16')}u", dtype)
-        if 1e38 < abs(value) < math.inf:  # a shorter form could lie beyond the largest float
-            return Code(f"{value!r}{self.literal_suffixes[dtype]}", dtype, Level(value < 0))
-        self.type_name(dtype)
-        return super().real(value, dtype)
-
-    def not_finite(self, value: float, dtype: DType) -> Code:
-        bits = Code(f"{np.float32(value).view('uint32'):#x}u", UINT32)
-        return self.cast(self.library("ps_float", [bits], FLOAT32), dtype)
+        if not math.isfinite(value):
+            bits = Code(f"{np.float32(value).view('uint32'):#x}u", UINT32)
+            return self.cast(self.library("ps_float", [bits], FLOAT32), dtype)
+        code = super().real(value, dtype)
+        if abs(value) > 1e38:  # a shorter form could lie beyond the largest float
+            return code._replace(text=f"{value!r}{self.literal_suffixes[dtype]}")
+        return code
 
     def convert(self, value: Code, dtype: DType) -> Code:
         if value.dtype == "float16":
@@ -249,11 +250,7 @@ class WebGpuEmitter(GpuEmitter):
     def address(self, buffer: Buffer, index: Code | None) -> Code:
         raise self.refuse(f"pointers, such as that to `{buffer.name}`")
 
-    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code | None:
-        if value.dtype.bits > 32:
-            raise self.refuse(f"`T.atomic_{op}` on {value.dtype}")
-        if value.dtype.is_float:
-            return None
+    def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code:
         return apply(f"atomic{op.title()}", [f"&{self.element(buffer, index)}", value], value.dtype)
 
     def try_swap(self, buffer: Buffer, index: Code | None, seen: Code, new: Code) -> None:
@@ -275,9 +272,6 @@ class WebGpuEmitter(GpuEmitter):
 
     def loop_pragma(self, loop: S.For) -> str:
         return ""
-
-    def barrier(self, orders_global: bool) -> None:
-        self.line(*["storageBarrier();"] * orders_global, "workgroupBarrier();")
 
     def function(self, func: PrimFunc, kernel: Kernel, shared: list[Buffer]) -> None:
         """Buffers are declared outside functions, so their names stay taken."""

@@ -21,7 +21,6 @@ _HOMES = {
     "interpret": "backend.interpreter",
     "run_once": "backend.driver.direct",
     # Methods of a built module
-    "compile": "backend.driver.compile",
     "export_program": "backend.driver.export",
     "load_module": "backend.driver.export",
 }

@@ -8,30 +8,14 @@ and `ps_poll`, whose status is passed on.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from primscript.backend.llvm.codegen.statements import emit_kernel
 from primscript.backend.llvm.codegen.writer import ModuleWriter
-from primscript.backend.runtime.failure import Failure
 from primscript.backend.targets.cpu import Machine
 from primscript.ir.core.module import IRModule
 
 
-@dataclass(frozen=True)
-class Emitted:
-    text: str
-    symbols: dict[str, str]
-    failures: list[Failure]
-    imported: list[str]  # LLVM texts to link in
-    externs: set[str]
-
-
-def emit_module(lowered: IRModule, machine: Machine) -> Emitted:
-    kernels = lowered.kernels()
+def emit_module(lowered: IRModule, machine: Machine) -> ModuleWriter:
     writer = ModuleWriter(machine, lowered)
-    for kernel in kernels.values():
+    for kernel in lowered.kernels().values():
         emit_kernel(writer, kernel)
-    imported = [text for kernel in kernels.values() for text in kernel.attrs.get("pragma_import_llvm", ())]
-    return Emitted(
-        writer.text(), writer.symbols, writer.failures, list(dict.fromkeys(imported)), writer.externs
-    )
+    return writer

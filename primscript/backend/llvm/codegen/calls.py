@@ -13,8 +13,9 @@ from primscript.backend.runtime.printing import FLOAT_FORMATS
 from primscript.backend.targets.instructions import cpu_instructions
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
-from primscript.ir.core.dtype import FLOAT64, INT64, dtype_of
+from primscript.ir.core.dtype import FLOAT32, FLOAT64, INT64, dtype_of
 from primscript.ir.core.errors import BoundsError, TargetError
+from primscript.ir.core.intrinsics import reinterpret
 from primscript.ir.passes.fast_math import IDENTITIES
 
 NATIVE = {
@@ -31,6 +32,7 @@ FORMULAS: dict[str, Callable[..., E.PrimExpr]] = {
     "bitwise_not": lambda x: x ^ ops.const(x.dtype.wrap(-1), x.dtype),
 }
 _ARCHITECTURES = {"x86": "x86_64", "aarch64": "aarch64|arm64", "arm": "arm(?!64)", "riscv": "riscv"}
+_X86_FEATURES = {"sse41": "sse4.1", "sse42": "sse4.2", "avx512": "avx512f", "pclmulqdq": "pclmul"}
 _FOREIGN = ("nvvm", "amdgcn", "hexagon", "wasm", "ppc", "s390", "mips", "spv", "dx", "loongarch", "bpf", "ve")
 
 
@@ -41,20 +43,17 @@ class CallWriter(ConversionWriter):
         op, kind = expr.op, value_type(expr.dtype)
         if op in FORMULAS:
             return (yield FORMULAS[op](*expr.args))
-        if op in NATIVE or op in LIBM or op in INSTRUCTIONS:
-            args = yield from self.each(expr.args)
-            if op in INSTRUCTIONS:
-                return self.emit(kind, f"{INSTRUCTIONS[op]} {args[0]}, {args[1].name}")
-            return (
-                self.call(kind, f"llvm.{NATIVE[op]}.{overload(expr.dtype)}", *args)
-                if op in NATIVE
-                else self.libm(expr, args)
-            )
-        method = getattr(self, f"_{op}", None) if op in METHODS else None
-        if method is None:
-            raise TargetError(f"the llvm target cannot compile `T.{op}`", expr.span)
-        result: Value = yield from method(expr)
-        return result
+        if op in METHODS:
+            result: Value = yield from getattr(self, f"_{op}")(expr)
+            return result
+        args = yield from self.each(expr.args)
+        if op in INSTRUCTIONS:
+            return self.emit(kind, f"{INSTRUCTIONS[op]} {args[0]}, {args[1].name}")
+        if op in NATIVE:
+            return self.call(kind, f"llvm.{NATIVE[op]}.{overload(expr.dtype)}", *args)
+        if op in LIBM:
+            return self.libm(expr, args)
+        raise TargetError(f"the llvm target cannot compile `T.{op}`", expr.span)
 
     def libm(self, expr: E.Call, args: list[Value]) -> Value:
         symbol, kind = expr.op + "f" * (expr.dtype.bits == 32), value_type(expr.dtype.scalar)
@@ -101,9 +100,7 @@ class CallWriter(ConversionWriter):
         parts = [*name.split("."), "", ""]
         # LLVM aborts the process on an intrinsic that the CPU lacks.
         fits = parts[1] not in _FOREIGN and re.match(_ARCHITECTURES.get(parts[1], ""), machine.triple)
-        feature = {"sse41": "sse4.1", "sse42": "sse4.2", "avx512": "avx512f", "pclmulqdq": "pclmul"}.get(
-            parts[2], parts[2]
-        )
+        feature = _X86_FEATURES.get(parts[2], parts[2])
         has = feature in machine.features or any(row.intrinsic == name for row in cpu_instructions(machine))
         if parts[0] != "llvm" or not fits or (parts[1] == "x86" and not has):
             raise TargetError(
@@ -176,15 +173,10 @@ class CallWriter(ConversionWriter):
         if not dtype.is_number:
             return [("%s" if isinstance(arg, E.StringImm) else "%p", (yield arg))]
         if dtype.scalar == "bfloat16":
-            bits = ops.cast(
-                E.Call(dtype_of("uint16").with_lanes(dtype.lanes), "reinterpret", (arg,)), "uint32"
-            )
-            arg = E.Call(dtype_of("float32").with_lanes(dtype.lanes), "reinterpret", (bits << 16,))
-        value = (
-            yield arg
-            if dtype.is_bool
-            else E.Cast((FLOAT64 if dtype.is_float else INT64).with_lanes(dtype.lanes), arg)
-        )
+            bits = ops.cast(reinterpret(dtype_of("uint16").with_lanes(dtype.lanes), arg), "uint32")
+            arg = reinterpret(FLOAT32.with_lanes(dtype.lanes), bits << 16)
+        wide = (FLOAT64 if dtype.is_float else INT64).with_lanes(dtype.lanes)
+        value = yield arg if dtype.is_bool else E.Cast(wide, arg)
         lanes = [self.lane(value, lane) for lane in range(dtype.lanes)]
         if dtype.is_bool:
             yes, no = map(self.module.add_string, ("True", "False"))

@@ -113,12 +113,8 @@ class ExpressionWriter(MemoryWriter):
             sides = (expr.b, ops.const(False)) if isinstance(expr, E.And) else (ops.const(True), expr.b)
             return (yield from self.choose((yield expr.a), *sides))
         a, b = (yield expr.a), (yield expr.b)
-        if (
-            isinstance(expr, E.Mul)
-            and _is_short(expr.a)
-            and _is_short(expr.b)
-            and "avx2" in self.module.machine.features
-        ):
+        is_short_product = isinstance(expr, E.Mul) and _is_short(expr.a) and _is_short(expr.b)
+        if is_short_product and "avx2" in self.module.machine.features:
             return self.short_product(a, b, dtype.lanes)
         if isinstance(expr, E.Min | E.Max):
             if dtype.is_bool:
@@ -189,11 +185,8 @@ class ExpressionWriter(MemoryWriter):
         width = expr.vectors[0].dtype.lanes
         if len(expr.indices) > 1 < width and all(value.type == values[0].type for value in values):
             return self.shuffle(*self.halves(values, width), expr.indices)
-        lanes = [
-            (value, n)
-            for value, part in zip(values, expr.vectors, strict=True)
-            for n in range(part.dtype.lanes)
-        ]
+        sources = zip(values, expr.vectors, strict=True)
+        lanes = [(value, n) for value, part in sources for n in range(part.dtype.lanes)]
         return self.pack([self.lane(*lanes[index]) for index in expr.indices])
 
     def place(self, access: Any, dtype: DType) -> Generator[E.PrimExpr, Value, Place]:
@@ -238,8 +231,7 @@ class ExpressionWriter(MemoryWriter):
         return self.load(place)
 
     def Address(self, expr: E.Address | E.Atomic) -> Steps:
-        place = yield from self.place(expr, expr.buffer.dtype)
-        return self.pointer(place.base, place.dtype, place.offset)
+        return self.address((yield from self.place(expr, expr.buffer.dtype)))
 
     def Atomic(self, expr: E.Atomic) -> Steps:
         pointer, value = (yield from self.Address(expr)), (yield expr.value)

@@ -76,14 +76,16 @@ class MemoryWriter(FunctionWriter):
         kind = re.sub(r"i\d+", "ptr", index.type)
         return self.emit(kind, f"getelementptr {memory_type(dtype.scalar)}, {base}, {index}")
 
+    def address(self, place: Place) -> Value:
+        return self.pointer(place.base, place.dtype, place.offset)
+
     def lane_pointers(self, place: Place) -> Value:
-        first = self.pointer(place.base, place.dtype, place.offset)
+        first = self.address(place)
         if place.stride is None:
             return first
         assert isinstance(place.stride, int)
-        return self.pointer(
-            first, place.dtype, lane_numbers([n * place.stride for n in range(place.dtype.lanes)], "i64")
-        )
+        steps = lane_numbers([n * place.stride for n in range(place.dtype.lanes)], "i64")
+        return self.pointer(first, place.dtype, steps)
 
     def lane_places(self, place: Place) -> Iterator[Place]:
         if place.stride is None and place.offset:
@@ -91,7 +93,7 @@ class MemoryWriter(FunctionWriter):
             yield from (Place(place.base, place.dtype.scalar, self.lane(place.offset, n)) for n in lanes)
             return
         step = place.stride if isinstance(place.stride, Value) else Value("i64", str(place.stride))
-        pointer = self.pointer(place.base, place.dtype, place.offset)
+        pointer = self.address(place)
         for _ in range(place.dtype.lanes):
             yield Place(pointer, place.dtype.scalar, None)
             pointer = self.pointer(pointer, place.dtype, step)
@@ -101,7 +103,7 @@ class MemoryWriter(FunctionWriter):
 
     def forwards(self, place: Place) -> Place:
         """The same elements as a place whose stride is -1, in the order of memory."""
-        first, lanes = self.pointer(place.base, place.dtype, place.offset), place.dtype.lanes
+        first, lanes = self.address(place), place.dtype.lanes
         mask = place.mask and self.reverse(place.mask, lanes)
         return Place(first, place.dtype, Value("i64", str(1 - lanes)), 1, mask)
 
@@ -114,7 +116,7 @@ class MemoryWriter(FunctionWriter):
         dtype, stride, mask = place.dtype, place.stride, place.mask
         lanes, zeros = dtype.lanes, Value(kind, "zeroinitializer")
         if stride == 1:
-            pointer = self.pointer(place.base, dtype, place.offset)
+            pointer = self.address(place)
             if mask is None:
                 return self.emit(kind, f"load {kind}, {pointer}, {align}")
             return self.call(kind, f"llvm.masked.load.{overload(dtype)}.p0", pointer, mask, zeros)
@@ -122,9 +124,7 @@ class MemoryWriter(FunctionWriter):
             return self.reverse(self._load(self.forwards(place), kind, align), lanes)
         if mask is None and isinstance(stride, int) and 0 < abs(stride) <= _WIDE_STRIDE:
             lowest = min(stride * (lanes - 1), 0)
-            pointer = self.pointer(
-                self.pointer(place.base, dtype, place.offset), dtype, Value("i64", str(lowest))
-            )
+            pointer = self.pointer(self.address(place), dtype, Value("i64", str(lowest)))
             stretch = vector(memory_type(dtype.scalar), abs(stride) * (lanes - 1) + 1)
             whole = self.emit(stretch, f"load {stretch}, {pointer}, {align}")
             return self.shuffle(whole, None, [n * stride - lowest for n in range(lanes)])
@@ -163,7 +163,7 @@ class MemoryWriter(FunctionWriter):
             name = f"llvm.masked.scatter.{overload(dtype)}.v{dtype.lanes}p0"
             self.call("void", name, value, self.lane_pointers(place), mask or _all_lanes(dtype.lanes))
             return
-        pointer = self.pointer(place.base, dtype, place.offset)
+        pointer = self.address(place)
         if mask is None:
             self.do(f"store {value}, {pointer}, align {dtype.scalar.itemsize}")
         else:
@@ -171,14 +171,14 @@ class MemoryWriter(FunctionWriter):
 
     def prefetch(self, place: Place, ahead: Value) -> None:
         """Ask for the lines that lie `ahead` elements past a place. An address out of bounds does no harm."""
-        first = self.pointer(self.pointer(place.base, place.dtype, place.offset), place.dtype, ahead)
+        first = self.pointer(self.address(place), place.dtype, ahead)
         for lane in range(0, place.dtype.lanes, LINE_BYTES // place.dtype.scalar.itemsize):
             line = self.pointer(first, place.dtype, Value("i64", str(lane)))
             self.call("void", "llvm.prefetch.p0", line, *(Value("i32", n) for n in ("0", "3", "1")))
 
     def stream(self, place: Place, value: Value, alignment: int, wanted: Value) -> None:
         """Store past the caches, if that is `wanted` and the address has the alignment that it needs."""
-        pointer = self.pointer(place.base, place.dtype, place.offset)
+        pointer = self.address(place)
         low = self.emit("i64", f"and {self.emit('i64', f'ptrtoint {pointer} to i64')}, {alignment - 1}")
         aligned = self.emit("i1", f"icmp eq {low}, 0")
         usual, done = self.label("cached"), self.label("stored")

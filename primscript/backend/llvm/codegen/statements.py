@@ -23,7 +23,7 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import HANDLE, INT64, DType
 from primscript.ir.core.errors import AllocationError, KernelAssertionError
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, replace, walk
+from primscript.ir.core.node import Node, find, replace, walk
 from primscript.ir.passes.insert_polls import Poll, insert_polls
 
 STACK_BYTES = 64 << 10  # of arrays, for each function; the rest go on the heap
@@ -56,11 +56,9 @@ def emit_kernel(module: ModuleWriter, func: PrimFunc) -> None:
 
 def _pointers_are_separate(func: PrimFunc) -> bool:
     """Whether each piece of memory is known by only one pointer value."""
-    views = all(
-        isinstance(v.data, E.Address) and not v.data.indices
-        for v in S.find_statements(func.body, S.DeclBuffer)
-    )
-    return views and not any(isinstance(item, E.Var) and item.dtype == HANDLE for item in walk(func))
+    views = S.find_statements(func.body, S.DeclBuffer)
+    unshifted = all(isinstance(view.data, E.Address) and not view.data.indices for view in views)
+    return unshifted and not any(var.dtype == HANDLE for var in find(func, E.Var))
 
 
 class StatementWriter(CallWriter):
@@ -79,11 +77,10 @@ class StatementWriter(CallWriter):
         self.fence()
         self.do("ret i32 0")
         declared = [f"ptr noalias {p.name}" if p.type == "ptr" and self.noalias else str(p) for p in params]
-        # Inlining it into the function that unpacks its arguments would only optimise it all again.
         listed = ", ".join([*declared, *map(str, (_ERROR, *more))])
-        self.finish(
-            f"internal i32 @{symbol}({listed})", "noinline" if len(self.lines) > _INLINED_LINES else ""
-        )
+        # Inlining it into the function that unpacks its arguments would only optimise it all again.
+        attributes = "noinline" if len(self.lines) > _INLINED_LINES else ""
+        self.finish(f"internal i32 @{symbol}({listed})", attributes)
 
     def fence(self) -> None:
         """Streamed stores are not ordered with others, so they must land before anyone is told."""
@@ -114,7 +111,8 @@ class StatementWriter(CallWriter):
         self.leave(status, fine)
 
     def fail_unless(self, test: Value, failure: Failure, *values: Value) -> None:
-        number = self.module.add_failure(failure)
+        self.module.failures.append(failure)
+        number = len(self.module.failures)
         failed, first, report, fine = (self.label(hint) for hint in ("failed", "first", "report", "fine"))
         likely = self.call("i1", "llvm.expect.i1", test, Value("i1", "true"))
         self.branch(self.emit("i1", f"xor {likely}, true"), failed, fine)
@@ -205,17 +203,14 @@ class StatementWriter(CallWriter):
             self.fill(self.names[buffer], stmt.values, buffer.dtype)
 
     def allocate(self, buffer: Buffer, stmt: S.Stmt) -> Value:
-        count = self.value(buffer.size)
-        size = Value("i64", str(buffer.dtype.itemsize))
-        product = self.call("{ i64, i1 }", "llvm.umul.with.overflow.i64", count, size)
-        failure = Failure(
-            AllocationError, f"cannot allocate {{index}} elements for `{buffer.name}`", stmt.span
+        count, itemsize = self.value(buffer.size), buffer.dtype.itemsize
+        message = f"cannot allocate {{index}} elements for `{buffer.name}`"
+        failure = Failure(AllocationError, message, stmt.span)
+        # As an unsigned number, a negative count is too large.
+        self.fail_unless(
+            self.emit("i1", f"icmp ule {count}, {INT64.int_range[1] // itemsize}"), failure, count
         )
-        wanted = self.emit("i64", f"extractvalue {product}, 0")
-        overflows = self.emit("i1", f"extractvalue {product}, 1")
-        huge = self.emit("i1", f"icmp slt {wanted}, 0")
-        refused = self.emit("i1", f"or {overflows}, {huge.name}")
-        self.fail_unless(self.emit("i1", f"xor {refused}, true"), failure, count)
+        wanted = self.emit("i64", f"mul {count}, {itemsize}")
         self.module.declared.setdefault('@"ps_alloc"', "declare noalias align 64 ptr @ps_alloc(i64)")
         pointer = self.call("ptr", "ps_alloc", self.call("i64", "llvm.umax.i64", wanted, Value("i64", "1")))
         self.fail_unless(self.emit("i1", f"icmp ne {pointer}, null"), failure, count)
@@ -278,10 +273,8 @@ class StatementWriter(CallWriter):
         body, following, done = self.label("for"), self.label("next"), self.label("done")
         before, stepped = self.block, self.fresh(start.type)
         self.branch(self.emit("i1", f"icmp {less} {start}, {stop.name}"), body, done)
-        index = self.emit(
-            start.type, f"phi {start.type} [{start.name}, %{before}], [{stepped.name}, %{following}]"
-        )
-        self.names[loop.loop_var] = index
+        incoming = f"[{start.name}, %{before}], [{stepped.name}, %{following}]"
+        index = self.names[loop.loop_var] = self.emit(start.type, f"phi {start.type} {incoming}")
         self.iteration(loop.body, following, done)
         self.jump(following)
         self.do(f"{stepped.name} = add {no_wrap} {index}, 1")
@@ -299,9 +292,7 @@ class StatementWriter(CallWriter):
             self.do(f"store {value}, {self.field(closure, layout, number)}, align 1")
         task = _emit_task(self, loop, free, captured, layout)
         first, last = (self.convert(bound, loop.loop_var.dtype, INT64) for bound in (start, stop))
-        count = self.call(
-            "i64", "llvm.smax.i64", self.emit("i64", f"sub {last}, {first.name}"), Value("i64", "0")
-        )
+        count = self.emit("i64", f"sub {last}, {first.name}")  # the pool ignores one below 1
         self.call("void", "ps_parallel", Value("ptr", f"@{task}"), closure, count)
         status = self.emit("i64", f"load atomic i64, {_ERROR} monotonic, align 8")
         self.leave_if_failed(self.emit("i32", f"trunc {status} to i32"))
@@ -329,9 +320,8 @@ def _emit_task(
         task.emit(v.type, f"load {v.type}, {at}, align 1") for v, at in zip(captured, fields, strict=True)
     )
     bounds = [task.convert(Value("i64", name), INT64, dtype) for name in ("%begin", "%end")]
-    task.call_own(
-        f"{symbol}.body", *values, *(task.emit(b.type, f"add {start}, {b.name}") for b in bounds), error
-    )
+    bounds = [task.emit(bound.type, f"add {start}, {bound.name}") for bound in bounds]
+    task.call_own(f"{symbol}.body", *values, *bounds, error)
     task.do("ret void")
     task.finish(f"internal void @{symbol}(ptr %closure, i64 %begin, i64 %end)")
     return symbol

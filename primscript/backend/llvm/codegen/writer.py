@@ -66,10 +66,17 @@ def escaped(data: bytes) -> str:
     return "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in data)
 
 
+def c_string(text: str) -> Value:
+    data = text.encode(errors="backslashreplace") + b"\0"
+    return Value(f"[{len(data)} x i8]", f'c"{escaped(data)}"')
+
+
 class ModuleWriter:
     def __init__(self, machine: Machine, lowered: IRModule) -> None:
         self.machine, self.lowered = machine, lowered
         self.symbols = {name: f"ps_kernel_{number}" for number, name in enumerate(lowered.kernels())}
+        imports = (kernel.attrs.get("pragma_import_llvm", ()) for kernel in lowered.kernels().values())
+        self.imported: list[str] = list(dict.fromkeys(itertools.chain(*imports)))  # LLVM texts to link in
         self.parts: list[str] = []
         self.failures: list[Failure] = []
         self.externs: set[str] = set()
@@ -82,13 +89,9 @@ class ModuleWriter:
         return Value("ptr", name)
 
     def add_string(self, text: str) -> Value:
-        data = text.encode(errors="backslashreplace") + b"\0"
-        return self.add_constant(Value(f"[{len(data)} x i8]", f'c"{escaped(data)}"'))
+        return self.add_constant(c_string(text))
 
-    def add_failure(self, failure: Failure) -> int:
-        self.failures.append(failure)
-        return len(self.failures)
-
+    @property
     def text(self) -> str:
         bits = self.machine.vector_bits
         options = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
@@ -143,12 +146,10 @@ class FunctionWriter:
     def call(self, kind: str, symbol: str, *args: Value, attributes: str = "") -> Value:
         """Call a function that another module defines."""
         name = f'@"{escaped(symbol.encode(errors="backslashreplace"))}"'
-        self.module.declared.setdefault(
-            name, f"declare {kind} {name}({', '.join(a.type for a in args)}) {attributes}"
-        )
+        types = ", ".join(arg.type for arg in args)
+        self.module.declared.setdefault(name, f"declare {kind} {name}({types}) {attributes}")
         return self.emit(kind, f"call {kind} {name}({', '.join(map(str, args))})")
 
     def finish(self, header: str, attributes: str = "") -> None:
-        self.module.parts.append(
-            "\n".join([f"define {header} {attributes} #0 {{", "entry:", *self.slots, *self.lines, "}"])
-        )
+        lines = [f"define {header} {attributes} #0 {{", "entry:", *self.slots, *self.lines, "}"]
+        self.module.parts.append("\n".join(lines))
