@@ -63,10 +63,10 @@ class CudaDevice(Gpu):
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
         self.arch = f"sm_{major}{minor}"
         name = self.call("cuDeviceGetName", 256, self.handle).partition(b"\0")[0].decode().strip()
-        self.description = f"{name} ({self.arch})"
+        self.device_name = f"{name} ({self.arch})"
         self.has_pools = bool(self.attribute("MEMORY_POOLS_SUPPORTED"))
         self.limits = Limits(
-            self.description,
+            self.device_name,
             self.attribute("MAX_THREADS_PER_BLOCK"),
             tuple(self.attribute(f"MAX_BLOCK_DIM_{axis}") for axis in "XYZ"),
             tuple(self.attribute(f"MAX_GRID_DIM_{axis}") for axis in "XYZ"),

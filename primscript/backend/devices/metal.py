@@ -41,12 +41,12 @@ def _made(action: str, result: Any, error: Any = None) -> Any:
 class MetalDevice(Gpu):
     def __init__(self, api: Any, handle: Any, index: int) -> None:
         super().__init__("metal", index)
-        self.api, self.handle, self.description = api, handle, str(handle.name())
+        self.api, self.handle, self.device_name = api, handle, str(handle.name())
         self.queue = _made("make a command queue", handle.newCommandQueue())
         size = handle.maxThreadsPerThreadgroup()
         block = (size.width, size.height, size.depth)
         self.limits = Limits(
-            self.description, size.width, block, shared_bytes=handle.maxThreadgroupMemoryLength()
+            self.device_name, size.width, block, shared_bytes=handle.maxThreadgroupMemoryLength()
         )
         self.in_flight: list[Any] = []
         self.busy_seconds = 0.0
@@ -101,7 +101,7 @@ class MetalDevice(Gpu):
         pipeline = _made("compile", *self.handle.newComputePipelineStateWithFunction_error_(function, None))
         if kernel.calls(SHUFFLE) and pipeline.threadExecutionWidth() < 32:
             raise TargetError(
-                f'{self.description} has narrow SIMD groups; compile for "metal -thread_warp_size=1"'
+                f'{self.device_name} has narrow SIMD groups; compile for "metal -thread_warp_size=1"'
             )
         _check_threads(pipeline, kernel, kernel.fixed_block or ())
         return pipeline

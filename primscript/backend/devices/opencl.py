@@ -37,9 +37,9 @@ class OpenClDevice(Gpu):
         super().__init__("opencl", index)
         self.cl, self.handle = cl, handle
         self.errors, self.out_of_memory = (cl.Error,), cl.MemoryError
-        self.description = f"{handle.name.strip()} ({handle.platform.name.strip()})"
+        self.device_name = f"{handle.name.strip()} ({handle.platform.name.strip()})"
         self.limits = Limits(
-            self.description,
+            self.device_name,
             handle.max_work_group_size,
             tuple(handle.max_work_item_sizes[:3]),
             shared_bytes=handle.local_mem_size,
@@ -88,7 +88,7 @@ class OpenClDevice(Gpu):
 
     def load(self, source: Source) -> Launcher:
         if "cl_khr_fp64" in source.text and "cl_khr_fp64" not in self.handle.extensions:
-            raise TargetError(f"{self.description} has no float64")
+            raise TargetError(f"{self.device_name} has no float64")
         if not source.kernels:
             return lambda run: None
         with self.checked("compile"), warnings.catch_warnings():

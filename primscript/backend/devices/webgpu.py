@@ -63,7 +63,7 @@ class WgpuDevice(Gpu):
     def __init__(self, wgpu: Any, adapter: Any, kind: str, index: int) -> None:
         super().__init__(kind, index)
         self.errors = wgpu.GPUError, RuntimeError
-        self.description = f"{adapter.info['device']} ({adapter.info['backend_type']})"
+        self.device_name = f"{adapter.info['device']} ({adapter.info['backend_type']})"
         self.features = [name for name in _FEATURES if name in adapter.features]
         with self.checked("start"):
             self.handle = adapter.request_device_sync(required_features=self.features)
@@ -72,13 +72,13 @@ class WgpuDevice(Gpu):
             most["max-storage-buffer-binding-size"], most["max-buffer-size"], (1 << 31) - 4
         )
         self.limits = Limits(
-            self.description,
+            self.device_name,
             most["max-compute-invocations-per-workgroup"],
             tuple(most[f"max-compute-workgroup-size-{axis}"] for axis in "xyz"),
             (most["max-compute-workgroups-per-dimension"],) * 3,
             most["max-compute-workgroup-storage-size"],
         )
-        self.watch = self.allocate(_WATCH.nbytes) if "llvmpipe" in self.description else None
+        self.watch = self.allocate(_WATCH.nbytes) if "llvmpipe" in self.device_name else None
 
     def allocate(self, nbytes: int) -> Any:
         with self.allocating(nbytes, self.largest_buffer):
@@ -99,7 +99,7 @@ class WgpuDevice(Gpu):
     def load(self, source: Source) -> Launcher:
         for feature, (pattern, dtype) in _FEATURES.items():
             if feature not in self.features and re.search(pattern, source.text):
-                raise TargetError(f"{self.description} has no {dtype}")
+                raise TargetError(f"{self.device_name} has no {dtype}")
         text = _watched(source.text) if self.watch else source.text
         with self.checked("compile"):
             shader = self.handle.create_shader_module(code=text) if source.kernels else None

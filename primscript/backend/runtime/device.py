@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -22,7 +23,6 @@ class Device:
     """A subclass manages one kind of memory. What `allocate` returns is freed when it is dropped."""
 
     exist = True
-    description = ""
 
     def __init__(self, kind: str, index: int = 0) -> None:
         self.kind, self.index = kind, index
@@ -56,9 +56,9 @@ class Device:
         """Memory of another library, which must keep `owner` alive."""
         raise TargetError(f"{self} cannot share memory with other libraries; copy through NumPy")
 
-    @property
+    @functools.cached_property
     def device_name(self) -> str:
-        return self.description or str(self)
+        return str(self)
 
     @property
     def device_id(self) -> int:
@@ -90,7 +90,7 @@ class Host(Device):
             raise AllocationError(f"cannot allocate {nbytes} bytes") from None
         return spare[-spare.ctypes.data % ALIGNMENT :][:nbytes]
 
-    @property
+    @functools.cached_property
     def device_name(self) -> str:
         return f"{host().arch}, {host().threads} threads, {host().vector_bits}-bit vectors"
 

@@ -102,9 +102,9 @@ def test_conversions_that_need_a_helper_function():
 
 
 @pytest.mark.parametrize("level", jit.OptLevel)
-def test_each_effort_gives_the_same_result(monkeypatch, level):
+def test_each_opt_level_gives_the_same_result(monkeypatch, level):
     monkeypatch.setenv("PRIMSCRIPT_CACHE_MB", "0")
-    monkeypatch.setattr(jit, "_effort", lambda text: level)
+    monkeypatch.setattr(jit, "_opt_level", lambda text: level)
     built, a, b = ps.compile(add), np.arange(1024, dtype="float32"), np.ones(1024, "float32")
     built(a, b)
     assert (b == a + 1).all() and (" x float>" in built.inspect_source()) == (level == jit.OptLevel.FULL)

@@ -44,7 +44,7 @@ _default: list[Session] = []
 class HexagonDevice(Device):
     """A session's memory."""
 
-    description = "Hexagon simulator (QEMU)"
+    device_name = "Hexagon simulator (QEMU)"
 
     def __init__(self, session: Session, index: int) -> None:
         super().__init__("hexagon", index)

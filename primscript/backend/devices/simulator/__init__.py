@@ -40,7 +40,7 @@ def open_device(kind: str, index: int) -> Simulator:
 
 
 class Simulator(Gpu):
-    description = "simulator, on the CPU"
+    device_name = "simulator, on the CPU"
 
     def __init__(self, kind: str, compiler: list[str]) -> None:
         super().__init__(kind)
