@@ -22,8 +22,7 @@ def run(options: argparse.Namespace) -> int:
         kernels = shared.select_kernels(options)
         values = shared.values_for(options, kernels)
         for module, name in kernels:
-            own = {symbol.name for symbol in (*module[name].params, *module[name].sizes)}
-            args = sample_arguments(module, name, {key: values[key] for key in own & values.keys()})
+            args = sample_arguments(module, name, values)
             reports.append(primscript.explain(module[name], options.target, args=args))
     else:
         for program, member in shared.select(options):

@@ -13,17 +13,8 @@ from primscript.ir.te.legacy import create_schedule
 
 __all__ = ["ApplyDefaultSchedule", "cpu", "gpu"]
 
-_RULES = (
-    "Fallback",
-    "GEMV",
-    "GeneralReduction",
-    "LowBatchGEMV",
-    "Matmul",
-    "RMSNorm",
-    "Reduction",
-    "Transpose",
-)
-cpu = gpu = SimpleNamespace(**dict.fromkeys(_RULES, lambda *options: None))
+_RULES = "Fallback GEMV GeneralReduction LowBatchGEMV Matmul RMSNorm Reduction Transpose"
+cpu = gpu = SimpleNamespace(**dict.fromkeys(_RULES.split(), lambda *options: None))
 
 
 def ApplyDefaultSchedule(*rules: Any) -> Pass:

@@ -15,6 +15,7 @@ from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
 from primscript.ir.core.node import replace, substitute
+from primscript.ir.passes.gpu.threads import bound_loop
 from primscript.ir.te.operations import as_statement
 from primscript.ir.te.ops.transform import unravel
 from primscript.ir.te.tensor import IterVar, as_list
@@ -149,8 +150,7 @@ def _joined(parts: list[S.Stmt | Wrap]) -> S.Stmt:
 
 def _launch(axis: IterVar, extent: PrimExpr, body: S.Stmt) -> S.For:
     index = replace(axis.var)  # the axis may be launched again
-    loop = S.loop(index, extent, substitute(body, {axis.var: index}), S.ForKind.THREAD_BINDING)
-    return replace(loop, thread=axis.thread_tag)
+    return bound_loop(axis.thread_tag, index, extent, substitute(body, {axis.var: index}))
 
 
 def create() -> IRBuilder:

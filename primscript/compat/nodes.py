@@ -39,15 +39,8 @@ def _for(
     annotations: Any = None,
 ) -> S.For:
     thread = thread_binding.thread_tag if thread_binding is not None else ""
-    return S.For(
-        loop_var,
-        ops.index(min),
-        ops.add(min, extent),
-        body,
-        S.ForKind(kind),
-        thread,
-        S.make_attrs(annotations),
-    )
+    start, stop = ops.index(min), ops.add(min, extent)
+    return S.For(loop_var, start, stop, body, S.ForKind(kind), thread, S.make_attrs(annotations))
 
 
 def store(buffer: Any, value: Any, indices: Any) -> S.BufferStore:

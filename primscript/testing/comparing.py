@@ -39,28 +39,22 @@ class CompareBeforeAfter:
     fixture that returns one. `transform` takes and gives a module; a method or fixture may return it.
     """
 
-    def _compare(self, request: Any) -> None:
-        import pytest
-
-        transform = self._member("transform", request)
-        before, expected = self._program("before", request), self._program("expected", request)
-        if isinstance(expected, type):
-            with pytest.raises(expected):
-                transform(before)
-        else:
-            assert_structural_equal(transform(before), expected)
-
     def __init_subclass__(cls) -> None:
         import pytest
 
         # A fixture's own parameters count only if the test names it.
         parts = ("before", "expected", "transform")
+        fixtures = [name for name in parts if _is_fixture(inspect.getattr_static(cls, name, None))]
 
-        @pytest.mark.usefixtures(
-            *(name for name in parts if _is_fixture(inspect.getattr_static(cls, name, None))), "request"
-        )
+        @pytest.mark.usefixtures(*fixtures, "request")
         def test_compare(self: CompareBeforeAfter, request: Any) -> None:
-            self._compare(request)
+            transform = self._member("transform", request)
+            before, expected = self._program("before", request), self._program("expected", request)
+            if isinstance(expected, type):
+                with pytest.raises(expected):
+                    transform(before)
+            else:
+                assert_structural_equal(transform(before), expected)
 
         cls.test_compare = test_compare  # type: ignore[attr-defined]
 
@@ -80,12 +74,9 @@ class CompareBeforeAfter:
             value = tir.prim_func(value)
         elif isinstance(value, type) and not issubclass(value, Exception):
             members = {key: member for key, member in vars(value).items() if not key.startswith("__")}
-            bare = all(map(inspect.isfunction, members.values()))
-            value = (
-                IRModule({key: tir.prim_func(f) for key, f in members.items()})
-                if bare
-                else ir.ir_module(value)
-            )
+            if all(map(inspect.isfunction, members.values())):
+                return IRModule({key: tir.prim_func(member) for key, member in members.items()})
+            value = ir.ir_module(value)
         return IRModule({"main": value}) if isinstance(value, BaseFunc) else value
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -13,13 +14,16 @@ from primscript.compat.importer import is_installed
 from primscript.ir.core.errors import TypeMismatchError
 
 
-def _fixture(function: Callable[[Any], Any], **options: Any) -> Any:
+def _fixture(source: str, pick: Callable[[Any], Any], **options: Any) -> Any:
+    """A fixture whose value is picked from that of the fixture called `source`."""
     import pytest
 
     # In a class it is bound, and pytest then passes `self` first.
-    def value(*self: Any, request: Any) -> Any:
-        return function(request)
+    def value(*self: Any, **given: Any) -> Any:
+        return pick(given[source])
 
+    wanted = inspect.Parameter(source, inspect.Parameter.KEYWORD_ONLY)
+    value.__signature__ = inspect.Signature([inspect.Parameter("self", wanted.VAR_POSITIONAL), wanted])  # type: ignore[attr-defined]
     return pytest.fixture(**options)(value)
 
 
@@ -31,7 +35,7 @@ def parameter(
         if values or ids:
             raise TypeMismatchError("give a parameter either `by_dict`, or values and `ids`")
         values, ids = tuple(by_dict.values()), list(by_dict)
-    return _fixture(lambda request: request.param, params=values, ids=ids)
+    return _fixture("request", lambda request: request.param, params=values, ids=ids)
 
 
 def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> list[Any]:
@@ -42,18 +46,7 @@ def parameters(*value_sets: Sequence[Any], ids: Sequence[str] | None = None) -> 
     scope = sys._getframe(1).f_locals
     case = f"_parameters_{len(scope)}"
     scope[case] = parameter(*value_sets, ids=ids or ["-".join(map(str, values)) for values in value_sets])
-    return [_column(case, at) for at in range(len(value_sets[0]))]
-
-
-def _column(case: str, at: int) -> Any:
-    import pytest
-
-    def value(*self: Any, **given: Any) -> Any:
-        return given[case][at]
-
-    wanted = inspect.Parameter(case, inspect.Parameter.KEYWORD_ONLY)
-    value.__signature__ = inspect.Signature([inspect.Parameter("self", wanted.VAR_POSITIONAL), wanted])  # type: ignore[attr-defined]
-    return pytest.fixture(value)
+    return [_fixture(case, operator.itemgetter(at)) for at in range(len(value_sets[0]))]
 
 
 def fixture(func: Callable[..., Any] | None = None, *, cache_return_value: bool = False) -> Any:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 from primscript.backend.runtime.device import Device, device
@@ -67,14 +68,6 @@ def parametrize_targets(*targets: Any) -> Any:
     return pytest.mark.parametrize("target", target_parameters(targets))
 
 
-def _requires_package(*names: str) -> Callable[[Any], Any]:
-    from importlib.util import find_spec
-
-    import pytest
-
-    return pytest.mark.skipif(not all(map(find_spec, names)), reason=f"needs {', '.join(names)}")
-
-
 def mark(name: str) -> Any:
     """The decorator that has one of the names in `MARKS`."""
     import pytest
@@ -82,10 +75,10 @@ def mark(name: str) -> Any:
     if name in _PLAIN_MARKS:
         return getattr(pytest.mark, _PLAIN_MARKS[name])
     needed = name.removeprefix("requires_")
-    return (
-        _requires_package
-        if needed == "package"
-        else _skip_without(
-            *(kind for kind, record in TARGETS.items() if record.is_gpu) if needed == "gpu" else [needed]
+    if needed == "package":
+        return lambda *names: pytest.mark.skipif(
+            not all(map(find_spec, names)), reason=f"needs {', '.join(names)}"
         )
-    )
+    if needed == "gpu":
+        return _skip_without(*(kind for kind, record in TARGETS.items() if record.is_gpu))
+    return _skip_without(needed)

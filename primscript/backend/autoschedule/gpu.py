@@ -23,11 +23,7 @@ from primscript.backend.autoschedule.gpu_nests import (
     is_cheap,
     spread,
 )
-from primscript.backend.autoschedule.gpu_tiles import (
-    choose_axes,
-    schedule_contraction,
-    tile_transpose,
-)
+from primscript.backend.autoschedule.gpu_tiles import choose_axes, schedule_contraction, tile_transpose
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.steps import attempt, kernel_of, succeeds
 from primscript.backend.targets import Record
@@ -126,11 +122,9 @@ def _row_chain(planner: Planner, first: Nest, later: Sequence[BlockRV]) -> list[
     chain = [first]
     for block in later[:_LONGEST_CHAIN]:
         nest = planner.nest(block)
-        if nest is None or (
-            nest.axes("reduce") and not (nest.may_regroup and reductions.runs_along_rows(nest))
-        ):
+        if nest is None or nest.points() > 4 * first.points():
             break
-        if nest.points() > 4 * first.points():
+        if nest.axes("reduce") and not (nest.may_regroup and reductions.runs_along_rows(nest)):
             break
         chain.append(nest)
         if nest.points(nest.spatial) != first.points(first.spatial):

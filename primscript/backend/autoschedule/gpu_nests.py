@@ -33,17 +33,12 @@ class Planner:
     def nest(self, block: BlockRV) -> Nest | None:
         """The block, if it is alone in loops that no thread runs, each of which is one of its axes."""
         nest = Nest(self.sch, block, NOMINAL)
-        if len(nest.axes(*BOTH)) < len(nest.headers) or any(
-            access.indices is None for access in nest.accesses
-        ):
+        if len(nest.axes(*BOTH)) < len(nest.headers) or any(a.indices is None for a in nest.accesses):
             return None
-        perfect = all(
-            not header.thread and isinstance(header.body, S.For | S.Block) for header in nest.headers
-        )
+        perfect = all(not loop.thread and isinstance(loop.body, S.For | S.Block) for loop in nest.headers)
         nested = contains(nest.block.body, lambda part: isinstance(part, S.Block) or is_thread_loop(part))
-        return (
-            nest if perfect and not nested and S.find_statements(nest.block.update, S.BufferStore) else None
-        )
+        stores = S.find_statements(nest.block.update, S.BufferStore)
+        return nest if perfect and stores and not nested else None
 
     def pick(self, nest: Nest, name: str, default: int, options: Iterable[int]) -> int:
         return self.choices.pick(f"{nest.name}.{name}", default, options)

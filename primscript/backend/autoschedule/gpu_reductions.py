@@ -120,14 +120,13 @@ def by_columns(planner: Planner, nest: Nest) -> bool:
     if results >= _ENOUGH_THREADS or length < WARP:
         return False
     arrange(nest)
-    blocks, columns = sch.split(
-        fused(sch, loops_of(nest, nest.axes("spatial")), nest.own_loops[nest.axes("reduce")[0]]), [None, WARP]
-    )
+    spatial, reduced = loops_of(nest, nest.axes("spatial")), loops_of(nest, nest.axes("reduce"))
+    blocks, columns = sch.split(fused(sch, spatial, reduced[0]), [None, WARP])
     bind_all(sch, {"blockIdx.x": blocks, "threadIdx.x": columns})
     succeeds(sch, _accumulate, nest, columns)
     teams = [n for n in _POWERS[1:] if n * WARP <= planner.most_threads]
     team = planner.pick(nest, "team", THREADS // WARP, teams)
-    _share(sch, loops_of(nest, nest.axes("reduce")), team, "threadIdx.y")
+    _share(sch, reduced, team, "threadIdx.y")
     notes.chose(nest.block, f"{team} threads share each reduction over {nest.label(*nest.reduce)}")
     return True
 

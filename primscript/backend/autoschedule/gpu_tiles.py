@@ -100,10 +100,8 @@ def _side(planner: Planner, found: Tiling, axis: E.Var, name: str) -> list[int]:
         copies, threads = 2, _SIDE // 2
     else:
         copies, threads = 1, _SIDE
-    copies, threads = (
-        planner.pick(nest, f"{name}.copies", copies, (1, 2)),
-        planner.pick(nest, f"{name}.threads", threads, (8, 16)),
-    )
+    copies = planner.pick(nest, f"{name}.copies", copies, (1, 2))
+    threads = planner.pick(nest, f"{name}.threads", threads, (8, 16))
     # A window cannot be padded, so there a smaller tile that divides the side beats a ragged one.
     for lanes in (LANES, 2) if found.window and nest.fixed_size(axis) else ():
         for fewer in range(threads, threads // 3, -1):
@@ -118,11 +116,8 @@ def _split_depth(planner: Planner, found: Tiling) -> bool:
     if None in map(nest.fixed_size, (*nest.spatial, depth)):
         return False
     options = [n for n in (2, 4, 8, 16, 32) if nest.size(depth) % (n * _STEP) == 0]
-    useful = [
-        n
-        for n in options
-        if n * found.count(64) <= 2 * _ENOUGH_TILES and nest.points(nest.reduce) >= n * 2 * _STEP
-    ]
+    most = min(2 * _ENOUGH_TILES // found.count(64), nest.points(nest.reduce) // (2 * _STEP))
+    useful = [n for n in options if n <= most]
     if (parts := planner.pick(nest, "parts", max(useful, default=1), [1, *options])) == 1:
         return False
     part, _ = nest.sch.split(nest.own_loops[depth], [parts, None])
@@ -137,9 +132,8 @@ def _tile_padded(planner: Planner, found: Tiling) -> bool:
     shapes = [_side(planner, found, found.rows, "rows"), _side(planner, found, found.columns, "columns")]
     itemsize = max(load.buffer.dtype.itemsize for load in found.loads) * -(-len(found.loads) // 2)
     room = _TILE_BYTES // (max(map(math.prod, shapes)) * nest.points(found.window) * itemsize)
-    step = min(
-        planner.pick(nest, "step", _STEP, (8, 32)), nest.size(found.depth), 1 << max(room.bit_length() - 1, 0)
-    )
+    wanted = planner.pick(nest, "step", _STEP, (8, 32))
+    step = min(wanted, nest.size(found.depth), 1 << max(room.bit_length() - 1, 0))
     tiles = {found.rows: math.prod(shapes[0]), found.columns: math.prod(shapes[1]), found.depth: step}
     is_ragged = any(nest.fixed_size(axis) is None or nest.size(axis) % tile for axis, tile in tiles.items())
     multiples = [tiles.get(axis, 1) for axis in nest.extents]
@@ -173,9 +167,8 @@ def _tile(planner: Planner, found: Tiling, shapes: list[list[int]], step: int) -
     tiles = [(side, x) for side in sides for x in loads if {side, found.depth} <= set(find(x.indices, E.Var))]
     if len({side for side, _ in tiles}) < 2:
         return False
-    if not all(
-        _fetch(planner, nest, load, side, steps, [shape[1] for shape in shapes]) for side, load in tiles
-    ):
+    threads = [shape[1] for shape in shapes]
+    if not all(_fetch(planner, nest, load, side, steps, threads) for side, load in tiles):
         return False
     sch.decompose_reduction(nest.handle, (*outer, steps)[0])
     sch.vectorize(j)
@@ -202,11 +195,8 @@ def _fetch(planner: Planner, nest: Nest, load: Access, side: E.Var, at: LoopRV, 
         return False
     if along != rank - 1 and extents[along] % WARP == 0:
         sch.storage_align(copy, 0, rank - 2, WARP, LANES)  # the transposing stores then use different banks
-    rows = [
-        E.int_value(source.buffer.shape[-1])
-        for source in find(sch.get(copy).body, E.BufferLoad)
-        if source.indices
-    ]
+    sources = find(sch.get(copy).body, E.BufferLoad)
+    rows = [E.int_value(source.buffer.shape[-1]) for source in sources if source.indices]
     aligned = all(row and row % LANES == 0 for row in (*rows, extents[-1]))
     lanes = LANES if aligned and math.prod(extents) >= math.prod(threads) * LANES else 1
     turns, ty, tx, vector = sch.split(fused(sch, loops, copy), [None, *threads, lanes])
@@ -235,13 +225,8 @@ def tile_transpose(nest: Nest) -> bool:
     for load in nest.loads:
         rows, plain = nest.innermost(load), all(isinstance(index, E.Var) for index in load.indices or ())
         once = sum(other.buffer is load.buffer for other in nest.loads) == 1
-        if (
-            plain
-            and once
-            and len(rows) == 1
-            and rows[0] is not columns[0]
-            and columns[0] in set(load.indices or ())
-        ):
+        runs_across = len(rows) == 1 and rows[0] is not columns[0] and columns[0] in set(load.indices or ())
+        if plain and once and runs_across:
             return min(map(nest.size, rows + columns)) >= WARP and _transpose(nest, load, rows[0], columns[0])
     return False
 

@@ -117,12 +117,8 @@ def _choose_axes(nest: Nest, rows: Sequence[Instruction]) -> _Dot | None:
     in_both = set(find(x, E.Var)).intersection(find(y, E.Var))
     depths = [axis for axis in nest.axes("reduce") if axis in in_both]
     # Packing pays only if other axes reuse the packed operand. Of equals, the last axis is best.
-    reused = {
-        axis
-        for own, other in ((first, second), (second, first))
-        for axis in own
-        if nest.points(other) >= _ROWS
-    }
+    pairs = (first, second), (second, first)
+    reused = {axis for own, other in pairs if nest.points(other) >= _ROWS for axis in own}
     if not depths or not reused:
         return None
     lanes = max((a for a in reversed(nest.extents) if a in reused), key=lambda a: min(nest.size(a), row.n))
@@ -178,13 +174,11 @@ def _stage(sch: Schedule, block: BlockRV, instructions: Sequence[Instruction]) -
     if copy_out.key is not sch.get_consumers(block)[0].key:
         sch.reverse_compute_inline(copy_out)
     dot = _dot(sch, block, instructions)
-    n, k = dot.lanes, dot.depth
+    n, k, row = dot.lanes, dot.depth, dot.row
     (packing,) = (p for p in sch.get_producers(block) if sch.get(p).update.buffer is dot.wide.buffer)
-    _move_last(
-        sch, block, dot.wide, n // dot.row.n, k // dot.row.k, n % dot.row.n * dot.row.k + k % dot.row.k
-    )
+    _move_last(sch, block, dot.wide, n // row.n, k // row.k, n % row.n * row.k + k % row.k)
     position = {index: at for at, index in enumerate(dot.wide.indices)}
-    _pack(sch, packing, position[n], position[k], dot.row)
+    _pack(sch, packing, position[n], position[k], row)
     _move_last(sch, block, dot.narrow, k)
     _move_last(sch, block, dot.result, n)
     return sch.get_consumers(block)[0]

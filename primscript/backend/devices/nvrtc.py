@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from primscript.backend.devices.gpu import binding
 from primscript.ir.core.errors import TargetError
+from primscript.ir.core.target import Target
 
 _INSTALL = 'run: pip install "primscript[cuda]"'
 
@@ -46,6 +48,10 @@ def compile_cuda(source: str, arch: str, *options: str) -> Compiled:
         return Compiled(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(), log)
     finally:
         call("nvrtcDestroyProgram", program)
+
+
+def listings(source: str, target: Target) -> dict[str, Callable[[], str]]:
+    return {"ptx": lambda: compile_cuda(source, str(target.attrs.get("arch", "sm_80"))).ptx}
 
 
 def _headers() -> str:

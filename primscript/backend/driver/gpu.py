@@ -63,13 +63,9 @@ class GpuModule(Module):
         super().__init__(request.program, request.target, functions, request.checked)
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
-        text = self.code.source.text
-        formats = {self.record.source_format: lambda: text}
-        if "cuda" in formats:
-            from primscript.backend.devices import nvrtc
-
-            formats["ptx"] = lambda: nvrtc.compile_cuda(text, str(self.target.attrs.get("arch", "sm_80"))).ptx
-        return formats
+        record, text = self.record, self.code.source.text
+        listings = record.part("listings")(text, self.target) if record.listings else {}
+        return {record.source_format: lambda: text, **listings}
 
 
 load = GpuModule

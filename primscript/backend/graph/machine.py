@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from primscript.backend.graph.translate import translate
-from primscript.backend.graph.values import Values
-from primscript.backend.runtime.device import Device
+from primscript.backend.graph.values import HostValues, Values
+from primscript.backend.runtime.device import Device, Host
 from primscript.backend.runtime.device import device as find_device
 from primscript.backend.runtime.module import Module
 from primscript.backend.runtime.tensor import Tensor
@@ -48,7 +48,8 @@ class Executable(Module):
             if device.kind != self.device_kind:
                 raise TargetError(f"the module is built for {self.target.kind}, so it cannot run on {device}")
             device.sync()  # which fails if there is no such device
-            graphs = translate(self.planned, self.kernels.functions, Values.on(device))
+            values = HostValues(device) if isinstance(device, Host) else Values(device)
+            graphs = translate(self.planned, self.kernels.functions, values)
             self._loaded[device] = {name: graphs.get(name, own) for name, own in self.functions.items()}
         return self._loaded[device]
 

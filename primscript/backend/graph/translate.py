@@ -17,14 +17,7 @@ from typing import Any
 from primscript.backend.graph.values import ShapeTuple, Values
 from primscript.backend.runtime.shapes import evaluate
 from primscript.ir.core import expr as E
-from primscript.ir.core.errors import (
-    Error,
-    LimitError,
-    ProgramError,
-    TypeMismatchError,
-    UnknownKeyError,
-    suggest,
-)
+from primscript.ir.core.errors import Error, LimitError, ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import Node, find
 from primscript.ir.core.span import Span
@@ -66,8 +59,7 @@ class _Program:
         return name
 
     def callee(self, name: str) -> str:
-        if name not in self.functions:
-            raise UnknownKeyError(f"the module has no function `{name}`{suggest(name, self.functions)}")
+        name = self.module[name].name  # which refuses an unknown one
         return self.keep(self.kernels[name]) if name in self.kernels else self.functions[name]
 
     def entry(self, function: G.Function) -> Callable[..., Any]:

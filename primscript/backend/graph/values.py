@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from primscript.backend.runtime.device import CPU, Device, Host
+from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.registry import get_global_func
 from primscript.backend.runtime.tensor import Tensor, as_array, tensor
 from primscript.ir.core.dtype import DType, dtype_of
@@ -50,10 +50,6 @@ class Values:
     def __init__(self, device: Device) -> None:
         self.device = device
 
-    @staticmethod
-    def on(device: Device) -> Values:
-        return HostValues(device) if isinstance(device, Host) else Values(device)
-
     # Memory
 
     def element(self, dtype: DType) -> Any:
@@ -63,8 +59,7 @@ class Values:
     def constant(self, array: np.ndarray[Any, Any]) -> Any:
         return tensor(array, self.device)
 
-    def copy(self, array: np.ndarray[Any, Any]) -> Any:
-        return tensor(array, self.device)
+    copy = constant
 
     def storage(self, kept: dict[int, Any], key: int, nbytes: int) -> Any:
         """Memory that earlier calls left in `kept`, if it is large enough."""

@@ -50,9 +50,7 @@ def allocation(stmt: S.Allocate, code: Translate, checked: bool, span: Span | No
 
     def allocate(thread: Thread) -> None:
         laid = view(thread, empty)
-        last = laid.elem_offset + sum(
-            (n - 1) * step for n, step in zip(laid.shape, laid.strides, strict=True)
-        )
+        last = laid.element_at([extent - 1 for extent in laid.shape])
         count = (last + 1) * buffer.dtype.lanes if math.prod(laid.shape) else 0
         if min(laid.shape, default=0) < 0 or count * dtype.itemsize > _ADDRESSABLE_BYTES:
             raise AllocationError(f"cannot allocate `{buffer.name}` with shape {laid.shape}", span)
@@ -84,7 +82,7 @@ def match(stmt: S.MatchBuffer, code: Translate, new: list[E.Var]) -> Code:
         outer: View = thread.values[source]
         first, last = starts(thread), stops(thread)
         strides = [outer.strides[axis] for axis in axes]
-        at = outer.elem_offset + sum(index * step for index, step in zip(first, outer.strides, strict=True))
+        at = outer.element_at(first)
         bind_layout(thread, buffer, new, [last[axis] - first[axis] for axis in axes], strides)
         data = Pointer(outer.memory, outer.base + at * outer.itemsize)
         thread.values[buffer] = View(buffer, data, shape(thread), strides, 0)

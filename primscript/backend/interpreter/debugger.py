@@ -95,9 +95,8 @@ def _variables(scope: Scope, thread: Thread) -> dict[str, Any]:
         if symbol.name.isidentifier() and symbol.name not in named:
             value = thread.values[symbol]
             value = value.snapshot() if isinstance(value, View) else value
-            named[symbol.name] = (
-                value.item() if getattr(value, "ndim", 1) == 0 and value.dtype.kind in "biu" else value
-            )
+            is_integer = getattr(value, "ndim", 1) == 0 and value.dtype.kind in "biu"
+            named[symbol.name] = value.item() if is_integer else value
     return named
 
 

@@ -68,9 +68,7 @@ class Translator:
         value, indices = self.value(store.value), list(map(self.value, store.indices))
         mask = "True" if store.predicate is None else self.value(store.predicate)
         if store.value.dtype != store.buffer.dtype or (store.predicate is not None and indices):
-            return self._finish(
-                self._access("scatter", store, mask, f"{self.name(np.ravel)}({value})", *indices)
-            )
+            return self._finish(self._access("scatter", store, mask, self.apply(np.ravel, value), *indices))
         return self._finish(f"{mask} and {self._access('store', store, value, *indices)}")
 
     def _finish(self, result: str) -> Code:
@@ -188,9 +186,8 @@ class Translator:
             case E.Address():
                 return f"scope[{self.name(expr.buffer)}].address([{', '.join(operands)}])"
             case E.Atomic():
-                return self._access(
-                    "update", expr, self.name(_ATOMICS[expr.op]), operands[-1], *operands[:-1]
-                )
+                *indices, value = operands
+                return self._access("update", expr, self.name(_ATOMICS[expr.op]), value, *indices)
             case E.FuncCall():
                 return self.apply(self.call_kernel, "thread", self.name(expr), *operands)
         assert isinstance(expr, E.Call)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from primscript.backend.interpreter.threads import Thread, Touch
+from primscript.backend.interpreter.threads import Access, Thread
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import BoundsError, ProgramError, RaceError
 from primscript.ir.core.span import Span
@@ -21,8 +22,8 @@ class Memory:
 
     def __init__(self, name: str, dtype: np.dtype[Any], count: int, cells: Any, checked: bool) -> None:
         self.name, self.dtype, self.count, self.cells, self.checked = name, dtype, count, cells, checked
-        self.writes: dict[int, Touch] = {}  # by byte offset
-        self.reads: dict[int, Touch] = {}
+        self.writes: dict[int, Access] = {}  # by byte offset
+        self.reads: dict[int, Access] = {}
         self.owner: Owner = frozenset()
         self.copies: dict[Owner, Memory] = {}
 
@@ -83,12 +84,14 @@ class View:
         data = Pointer(self.memory.private_to(iteration), self.base)
         return View(self.buffer, data, self.shape, self.strides, self.elem_offset)
 
+    def element_at(self, indices: Iterable[int]) -> int:
+        return self.elem_offset + sum(index * step for index, step in zip(indices, self.strides, strict=True))
+
     def address(self, indices: Sequence[Any]) -> Pointer:
         """With no indices, the buffer's `data`. Making a pointer is never out of bounds."""
         if not indices:
             return Pointer(self.memory, self.base, self)
-        steps = zip(indices, self.strides, strict=True)
-        element = self.elem_offset + sum(int(np.ravel(index)[0]) * stride for index, stride in steps)
+        element = self.element_at(int(np.ravel(index)[0]) for index in indices)
         return Pointer(self.memory, self.base + element * self.itemsize)
 
     def _locate(self, span: Span | None, indices: Sequence[Any]) -> int:
@@ -113,17 +116,18 @@ class View:
         offset = self._locate(span, indices)
         memory = self.memory
         if thread.path and memory.checked:
-            self._compare(memory.writes.get(offset), "writes", "reads", thread, span, indices)
-            # An earlier reader is kept for as long as it could still clash with something.
+            now = Access(thread.path, thread.step, span, "reads")
+            self._check_race(memory.writes.get(offset), now, indices)
+            # An earlier reader is kept for as long as it could still race with something.
             earlier = memory.reads.get(offset)
-            if earlier is None or not earlier.clash(thread):
-                memory.reads[offset] = Touch(thread.path, thread.step, span, False)
+            if earlier is None or not earlier.concurrent_with(now):
+                memory.reads[offset] = now
         return self._read(offset, span, indices)
 
     def store(self, thread: Thread, span: Span | None, value: Any, *indices: Any) -> None:
         offset = self._locate(span, indices)
         if thread.path and self.memory.checked:
-            self._note_write(offset, Touch(thread.path, thread.step, span, False), thread, value, indices)
+            self._note_write(offset, Access(thread.path, thread.step, span, "writes"), value, indices)
         self._write(offset, value)
 
     def update(self, thread: Thread, span: Span | None, combine: Any, value: Any, *indices: Any) -> Any:
@@ -131,7 +135,7 @@ class View:
         offset = self._locate(span, indices)
         old = self._read(offset, span, indices)
         if thread.path and self.memory.checked:
-            self._note_write(offset, Touch(thread.path, thread.step, span, True), thread, None, indices)
+            self._note_write(offset, Access(thread.path, thread.step, span, "writes", True), None, indices)
         self._write(offset, combine(old, value))
         return old
 
@@ -161,44 +165,30 @@ class View:
 
     # Races
 
-    def _note_write(
-        self, offset: int, now: Touch, thread: Thread, value: Any, indices: Sequence[Any]
-    ) -> None:
+    def _note_write(self, offset: int, now: Access, value: Any, indices: Sequence[Any]) -> None:
         memory = self.memory
         last = memory.writes.get(offset)
+        pair = last and last.concurrent_with(now)
+        atomics = [now.atomic, bool(last and last.atomic)]
         # GPU threads that a statement does not depend on all store the same value, which is harmless.
-        repeated = (
-            last is not None
-            and (pair := last.clash(thread)) is not None
-            and pair[0].loop.thread != ""
-            and not (now.atomic or last.atomic)
-            and self._fetch(offset).tobytes() == value.tobytes()
-        )
-        if not repeated:
-            self._compare(memory.reads.get(offset), "reads", "writes", thread, now.span, indices)
-            if not (now.atomic and last and last.atomic):
-                self._compare(last, "writes", "writes", thread, now.span, indices)
-        if not (now.atomic and last and last.clash(thread)):
+        on_gpu = pair and pair[0].loop.thread and not any(atomics)
+        if not (on_gpu and self._fetch(offset).tobytes() == value.tobytes()):
+            self._check_race(memory.reads.get(offset), now, indices)
+            if not all(atomics):
+                self._check_race(last, now, indices)
+        if not (now.atomic and pair):
             memory.writes[offset] = now
 
-    def _compare(
-        self,
-        other: Touch | None,
-        did: str,
-        does: str,
-        thread: Thread,
-        span: Span | None,
-        indices: Sequence[Any],
-    ) -> None:
-        if other is None or (pair := other.clash(thread)) is None:
+    def _check_race(self, earlier: Access | None, later: Access, indices: Sequence[Any]) -> None:
+        if earlier is None or (pair := earlier.concurrent_with(later)) is None:
             return
         then, now = pair
         name = now.loop.loop_var.name
-        where = f" on line {other.span.position[0]}" if other.span else ""
+        where = f" on line {earlier.span.position[0]}" if earlier.span else ""
         raise RaceError(
-            f"race: iteration {name} = {now.value} {does} {self._element(indices)}, "
-            f"which iteration {name} = {then.value} {did}{where} at the same time",
-            span,
+            f"race: iteration {name} = {now.value} {later.action} {self._element(indices)}, "
+            f"which iteration {name} = {then.value} {earlier.action}{where} at the same time",
+            later.span,
         )
 
     # Vectors, whose last index has several lanes. A `mask` has one lane for each of the value's.
@@ -219,10 +209,8 @@ class View:
         lanes = self.buffer.dtype.lanes
         result = np.ma.array(np.zeros(self.shape + (lanes,) * (lanes > 1), self.dtype), mask=True)
         for place in np.ndindex(self.shape):
-            try:
+            with contextlib.suppress(KeyError, BoundsError):
                 result[place] = self._fetch(self._locate(None, place))
-            except (KeyError, BoundsError):
-                continue
         return result[()] if np.ma.is_masked(result) else result.data[()]
 
 

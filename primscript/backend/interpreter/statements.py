@@ -61,11 +61,6 @@ def _after_iteration(threads: Threads) -> Threads:
     return staying
 
 
-def _leave_loop(threads: Threads) -> Threads:
-    _after_iteration(threads)
-    return _remaining(threads)
-
-
 class Runner:
     """Turns one kernel's statements into closures."""
 
@@ -227,7 +222,10 @@ class Runner:
         def once(threads: Threads) -> Threads:
             for thread in threads:
                 thread.values[var] = kind(first)
-            return threads if len(body(threads)) == len(threads) else _leave_loop(threads)
+            if len(body(threads)) == len(threads):
+                return threads
+            _after_iteration(threads)
+            return _remaining(threads)
 
         first = E.int_value(loop.start)
         if first is not None and E.int_value(loop.stop) == first + 1 and not loop.is_concurrent:

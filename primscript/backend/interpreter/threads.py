@@ -1,4 +1,4 @@
-"""One strand of execution, and how to tell whether two accesses could happen at once."""
+"""A thread of execution, and how to tell whether two accesses could happen at once."""
 
 from __future__ import annotations
 
@@ -41,23 +41,24 @@ class Thread:
         return child
 
 
-class Touch(NamedTuple):
+class Access(NamedTuple):
     """An access to an element, remembered so that a later one can be compared with it."""
 
     path: tuple[Iteration, ...]
     step: object
     span: Span | None
-    atomic: bool
+    action: str  # "reads" or "writes"
+    atomic: bool = False
 
-    def clash(self, thread: Thread) -> tuple[Iteration, Iteration] | None:
-        """The iterations that let this access happen at the same time as the thread's own."""
-        if self.path is not thread.path:
-            for then, now in zip(self.path, thread.path, strict=False):
+    def concurrent_with(self, later: Access) -> tuple[Iteration, Iteration] | None:
+        """The iterations that let the two accesses happen at the same time."""
+        if self.path is not later.path:
+            for then, now in zip(self.path, later.path, strict=False):
                 if then is now:
                     continue
                 if then.run is not now.run:
                     break
-                unordered = self.step is not None and self.step is thread.step
+                unordered = self.step is not None and self.step is later.step
                 if then.value != now.value and (unordered or not in_lockstep(now.loop)):
                     return then, now
         return None

@@ -9,11 +9,10 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import ClassVar
 
 from primscript.backend.source.code import Code, Level
 from primscript.backend.source.expressions import Arm, ExpressionEmitter, Steps, extern_symbol
-from primscript.backend.source.lanes import contiguous_start, vector_locals_as_arrays
+from primscript.backend.source.lanes import contiguous_start
 from primscript.backend.source.names import identifiers
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -32,8 +31,6 @@ _LARGEST_SIZE = 1 << 57
 
 
 class Emitter(ExpressionEmitter):
-    has_vectors: ClassVar[bool] = False
-
     def __init__(self) -> None:
         super().__init__()
         self.imported: dict[str, None] = {}  # the texts of `pragma_import_c`
@@ -48,7 +45,7 @@ class Emitter(ExpressionEmitter):
         self.names.reserve(map(extern_symbol, calls))
         for call in calls:
             self._refuse_imported_llvm(call, func)
-        return expand_missing(func if self.has_vectors else vector_locals_as_arrays(func), self.has_function)
+        return expand_missing(func, self.has_function)
 
     def _refuse_imported_llvm(self, call: E.Call, func: PrimFunc) -> None:
         """The call would otherwise go to any library's function of the same name."""

@@ -9,6 +9,7 @@ from typing import ClassVar
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
 from primscript.backend.source.code import Code, apply, infix
 from primscript.backend.source.emitter import Emitter
+from primscript.backend.source.lanes import vector_locals_as_arrays
 from primscript.backend.source.scalars import unsigned_of
 from primscript.ir.analysis.symbols import is_shared
 from primscript.ir.arith import Analyzer
@@ -91,7 +92,7 @@ class GpuEmitter(Emitter):
     # Kernels
 
     def emit(self, kernels: Iterable[PrimFunc]) -> Source:
-        described = {func.name: self.kernel(self.prepare(func)) for func in kernels}
+        described = {func.name: self.kernel(self.prepare(vector_locals_as_arrays(func))) for func in kernels}
         return Source(self.source(self.preamble), described)
 
     def kernel(self, func: PrimFunc) -> Kernel:

@@ -41,7 +41,6 @@ def _is_unpadded(dtype: DType) -> bool:
 
 
 class VectorEmitter(Emitter):
-    has_vectors = True
     reserved = frozenset({"PS_SPLAT", "PS_SELECT"})
 
     def type_name(self, dtype: DType) -> str:

@@ -29,6 +29,7 @@ class Record:
     passes: frozenset[str]  # the optional ones of `lower.pipeline` that it takes
     emitter: Any = None  # of source text
     source_format: str = ""
+    listings: Any = None  # the part that gives a source's other formats, such as PTX
     open_device: Any = None  # takes the device's kind and index; with none, the target only emits source
     open_simulator: Any = None  # takes its place under PRIMSCRIPT_SIMULATE
     vectors: VectorUnit = VectorUnit()  # noqa: RUF009
@@ -86,6 +87,7 @@ _WGPU = {
     "open_device": "devices.webgpu:open_device",
 }
 _SIMULATOR = "devices.simulator:open_device"
+_NVIDIA = {"open_simulator": _SIMULATOR, "listings": "devices.nvrtc:listings"}
 
 
 def gpu_record(
@@ -141,7 +143,7 @@ TARGETS = {
     for record in (
         _LLVM,
         _C,
-        gpu_record("cuda", 2, "source.cuda:CudaEmitter", "cuda", gpu.CUDA, open_simulator=_SIMULATOR),
+        gpu_record("cuda", 2, "source.cuda:CudaEmitter", "cuda", gpu.CUDA, **_NVIDIA),
         gpu_record("opencl", 4, "source.opencl:OpenClEmitter", "cl", gpu.OPENCL, passes=_OPENCL_PASSES),
         gpu_record("vulkan", 7, "source.wgsl:VulkanEmitter", "wgsl", gpu.WGSL, **_WGPU),
         gpu_record("webgpu", 15, "source.wgsl:WebGpuEmitter", "wgsl", gpu.WGSL, **_WGPU),

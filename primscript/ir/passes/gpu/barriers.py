@@ -39,7 +39,7 @@ from primscript.ir.passes.gpu.threads import (
 
 # The accesses since the last barrier, each with the loop that has gone round since it, if any.
 Pending = dict[tuple[Access, Var | None], None]
-_OUT_OF_STEP = (
+_DIVERGENT_LOOP = (
     "threads must wait for each other inside this loop, but they go round it different "
     "numbers of times; give it the same bounds in all threads of a block"
 )
@@ -84,9 +84,9 @@ class _Inserter:
         for access in found.accesses:
             if is_shared(access.buffer) or access.buffer not in found.allocated:
                 groups.setdefault(access.buffer, []).append(access)
-        return [access for group in groups.values() if self._may_clash(group) for access in group]
+        return [access for group in groups.values() if self._may_conflict(group) for access in group]
 
-    def _may_clash(self, group: list[Access]) -> bool:
+    def _may_conflict(self, group: list[Access]) -> bool:
         nest = _thread_nest(group[0])
         # The program promises that one run of a nest of thread loops has independent iterations.
         once = all(map(is_thread_loop, nest)) and self.turn not in self.rounds
@@ -96,7 +96,7 @@ class _Inserter:
     def under(self, root: object) -> list[Access]:
         return [access for item in walk(root) for access in self.accesses.get(id(item), ())]
 
-    def clashes(self, earlier: Access, later: Access, loop: Var | None) -> bool:
+    def conflicts(self, earlier: Access, later: Access, loop: Var | None) -> bool:
         if earlier.buffer is not later.buffer or not (earlier.is_write or later.is_write):
             return False
         if (earlier, later, loop) not in self.verdicts:
@@ -114,15 +114,15 @@ class _Inserter:
             return False
         return owned([earlier, later], [loop], set(around[: around.index(loop)]) - self.threads)
 
-    def _clashes_within(self, stmt: S.Stmt, pairs: list[tuple[Access, Access]]) -> bool:
+    def _conflicts_within(self, stmt: S.Stmt, pairs: list[tuple[Access, Access]]) -> bool:
         loops = [loop.loop_var for loop in S.find_statements(stmt, S.For) if not loop.thread]
         loops += [self.turn] * bool(S.find_statements(stmt, S.While))
-        return any(self.clashes(a, b, loop) for a, b in pairs for loop in (*loops, *[None] * (a is not b)))
+        return any(self.conflicts(a, b, loop) for a, b in pairs for loop in (*loops, *[None] * (a is not b)))
 
     def _step(self, accesses: list[Access], pending: Pending) -> tuple[S.Stmt | None, Pending]:
         """The barrier that must come before `accesses`, if any, and what is pending after them."""
         made: Pending = dict.fromkeys((access, None) for access in accesses)
-        if not any(self.clashes(earlier, later, loop) for later in accesses for earlier, loop in pending):
+        if not any(self.conflicts(earlier, later, loop) for later in accesses for earlier, loop in pending):
             return None, pending | made
         self.inserted += 1
         return barrier(self.scope), made
@@ -139,14 +139,14 @@ class _Inserter:
             return S.seq(*parts), pending
         accesses = self.under(stmt)
         pairs = [(a, b) for a in accesses if a.is_write for b in accesses] if S.bodies(stmt) else []
-        if contains(stmt, is_barrier) or self._clashes_within(stmt, pairs):
+        if contains(stmt, is_barrier) or self._conflicts_within(stmt, pairs):
             if not self.varies.diverges(stmt):
                 return self._enter(stmt, pending)
             if isinstance(stmt, S.IfThenElse):
                 return self._divergent_if(stmt, pending)
             assert isinstance(stmt, S.For | S.While)
-            if steady := self._in_step(stmt, pairs):
-                return self.visit(steady, pending)
+            if uniform := self._made_uniform(stmt, pairs):
+                return self.visit(uniform, pending)
         wait, pending = self._step(accesses, pending)
         return S.seq(wait, stmt), pending
 
@@ -181,18 +181,18 @@ class _Inserter:
         runs = isinstance(loop, S.For) and (int_value(loop.extent) or 0) > 0 and not jumps_out(body)
         return replace(loop, body=body), after if runs else pending | after
 
-    def _in_step(self, loop: S.For | S.While, pairs: list[tuple[Access, Access]]) -> S.Stmt | None:
-        """A form of a divergent loop that all threads go round together. None if it can do without."""
+    def _made_uniform(self, loop: S.For | S.While, pairs: list[tuple[Access, Access]]) -> S.Stmt | None:
+        """A uniform form of a divergent loop, which all threads run together. None if it needs none."""
         has_barrier = contains(loop, is_barrier)
         passed = [(a, b) for a, b in pairs if is_shared(a.buffer) and not b.is_write]
-        if not (has_barrier or thread_loops(loop) or self._clashes_within(loop, passed)):
+        if not (has_barrier or thread_loops(loop) or self._conflicts_within(loop, passed)):
             return None
-        if not self.varies(header(loop)) and (steady := without_jumps(loop)):
-            self.varies.symbols |= definitions(steady) - definitions(loop)
-            return steady
+        if not self.varies(header(loop)) and (uniform := without_jumps(loop)):
+            self.varies.symbols |= definitions(uniform) - definitions(loop)
+            return uniform
         if has_barrier and not thread_loops(loop):
             return None  # the program's own barriers are its word that all threads reach them
-        raise TargetError(_OUT_OF_STEP, loop.span)
+        raise TargetError(_DIVERGENT_LOOP, loop.span)
 
     def _divergent_if(self, stmt: S.IfThenElse, pending: Pending) -> tuple[S.Stmt, Pending]:
         """Let all threads through the barriers of every branch, one branch after another."""

@@ -35,13 +35,9 @@ class Varying:
         changes = any(is_effect(item) and getattr(item, "op", "") != BARRIER for item in walk(root))
         return changes or not self.symbols.isdisjoint(symbols(root))
 
-    def sets_common_value(self, stmt: S.Stmt) -> bool:
+    def sets_uniform_value(self, stmt: S.Stmt) -> bool:
         """Whether it stores to a variable that each thread has, and that is the same in all."""
-        return (
-            isinstance(stmt, S.BufferStore)
-            and stmt.buffer in self._private
-            and stmt.buffer not in self.symbols
-        )
+        return isinstance(stmt, S.BufferStore) and stmt.buffer in self._private - self.symbols
 
     def diverges(self, stmt: S.Stmt) -> bool:
         """Whether the statements inside this one may run a different number of times."""

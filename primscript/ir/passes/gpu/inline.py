@@ -5,10 +5,9 @@ B[i] = Module.twice(A[i])    ->    x = A[i]; result = x * 2; B[i] = result
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping
-from typing import Any
+from collections.abc import Generator
 
-from primscript.ir.analysis.symbols import definitions, header
+from primscript.ir.analysis.symbols import fresh_copy, header
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -90,7 +89,11 @@ class _Inliner:
         def give(stmt: S.Return) -> S.Stmt:
             return S.SeqStmt() if stmt.value is None else S.BufferStore(result, stmt.value, ())
 
-        body = _fresh_copy(S.seq(*lets, *views, without_exits(callee.body, give)), same)
+        # One kernel may be inlined twice, so each copy defines its own variables and buffers.
+        axes = {axis.var: replace(axis.var) for axis in find(callee.body, S.Axis)}
+        body = fresh_copy(
+            substitute(S.seq(*lets, *views, without_exits(callee.body, give)), {**same, **axes})
+        )
         self.steps += [S.Allocate(result)] * (call.dtype != "void")
         self.steps.append(S.when(reached, body))
         return E.BufferLoad(result, ())
@@ -102,11 +105,3 @@ def _alias(param: Var | Buffer, value: PrimExpr) -> Node | None:
         return None if find(value, E.BufferLoad) or has_effects(value) else value
     whole = isinstance(value, E.Address) and not value.indices and len(value.buffer.shape) == len(param.shape)
     return value.buffer if isinstance(value, E.Address) and whole else None
-
-
-def _fresh_copy(body: S.Stmt, given: Mapping[Any, Node]) -> S.Stmt:
-    """A copy that defines its own variables and buffers, since one kernel may be inlined twice."""
-    own = [*definitions(body), *(axis.var for axis in find(body, S.Axis))]
-    names: dict[Node, Node] = {**given, **{var: replace(var) for var in own if isinstance(var, Var)}}
-    names |= {buffer: replace(substitute(buffer, names)) for buffer in own if isinstance(buffer, Buffer)}
-    return substitute(body, names)

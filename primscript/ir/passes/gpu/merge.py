@@ -1,4 +1,4 @@
-"""Leave each launch one loop for each thread, all outermost, and a home for each of its buffers.
+"""Leave each launch one loop for each thread, all outermost, and memory for each of its buffers.
 
     for bx in blocks(4):                       for bx in blocks(4):
         for tx in threads(32): ...       ->        for tx in threads(64):
@@ -59,7 +59,7 @@ def merge_threads(func: PrimFunc, memory: SharedMemory) -> PrimFunc:
         body = _strip(root, {loop.thread: loop.stop for loop in loops}, varies)
         # Each thread's buffers can shrink now. The shared ones stay as their barriers know them.
         launch = place_buffers(func.with_body(S.nest(loops, body))).body
-        return _house(launch, shared, host, memory)
+        return _place_memory(launch, shared, host, memory)
 
     return map_launches(func, merge)
 
@@ -99,9 +99,7 @@ def _strip(stmt: S.Stmt, extents: dict[str, PrimExpr], varies: Varying) -> S.Stm
         inside = stmt.loop_var < stmt.stop
         if thread in THREADS and contains(body, cooperates):
             # The other threads must keep up with the variables that lead them to the barriers.
-            body = guarded(
-                inside, body, lambda part: cooperates(part) or varies.sets_common_value(part), varies
-            )
+            body = guarded(inside, body, lambda s: cooperates(s) or varies.sets_uniform_value(s), varies)
         else:
             body = S.when(inside, body)
     body = _strip(body, extents, varies)
@@ -110,7 +108,7 @@ def _strip(stmt: S.Stmt, extents: dict[str, PrimExpr], varies: Varying) -> S.Stm
     return body
 
 
-def _house(launch: S.Stmt, shared: list[S.Allocate], host: Host, memory: SharedMemory) -> S.Stmt:
+def _place_memory(launch: S.Stmt, shared: list[S.Allocate], host: Host, memory: SharedMemory) -> S.Stmt:
     """Declare the shared buffers before all else, and move out what does not fit."""
     loops = thread_loops(launch)
     top, blocks = loops[-1], [loop for loop in loops if loop.thread in BLOCKS]

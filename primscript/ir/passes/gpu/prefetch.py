@@ -13,13 +13,21 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from primscript.ir.analysis.symbols import contains, definitions, header, is_shared, jumps_out, symbols
+from primscript.ir.analysis.symbols import (
+    contains,
+    definitions,
+    header,
+    is_shared,
+    jumps_out,
+    stored,
+    symbols,
+)
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute, walk
+from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.gpu.threads import is_barrier
 
 PREFETCH = "prefetch"
@@ -35,21 +43,20 @@ class _Copy(NamedTuple):
 
 def prefetch_tiles(kernel: PrimFunc) -> PrimFunc:
     # With no `noalias`, a store to one parameter may change another.
-    written = {item.buffer for item in walk(kernel) if isinstance(item, S.BufferStore | E.Address | E.Atomic)}
-    steady = set(kernel.buffers) - written if kernel.noalias else set()
+    read_only = set(kernel.buffers) - stored(kernel) if kernel.noalias else set()
 
     def rule(loop: S.Stmt) -> S.Stmt | None:
         if isinstance(loop, S.For) and loop.annotations.get(PREFETCH):
-            return _prefetched(loop, steady)
+            return _prefetched(loop, read_only)
         return None
 
     return kernel.with_body(S.map_statements(kernel.body, rule))
 
 
-def _prefetched(loop: S.For, steady: set[Buffer]) -> S.Stmt | None:
+def _prefetched(loop: S.For, read_only: set[Buffer]) -> S.Stmt | None:
     parts = S.statements(loop.body)
     last = max((at for at, part in enumerate(parts) if is_barrier(part)), default=0)
-    copies = {part: copy for part in parts[:last] if (copy := _as_copy(part, loop, steady))}
+    copies = {part: copy for part in parts[:last] if (copy := _as_copy(part, loop, read_only))}
     if not copies or jumps_out(loop.body) or find(header(loop), E.BufferLoad):
         return None
 
@@ -63,7 +70,7 @@ def _prefetched(loop: S.For, steady: set[Buffer]) -> S.Stmt | None:
     return S.seq(*registers, loads(loop.start), replace(loop, body=body, annotations={}))
 
 
-def _as_copy(nest: S.Stmt, loop: S.For, steady: set[Buffer]) -> _Copy | None:
+def _as_copy(nest: S.Stmt, loop: S.For, read_only: set[Buffer]) -> _Copy | None:
     inside, loops = list(S.walk_statements(nest)), S.find_statements(nest, S.For)
     store = inside[-1]
     if not isinstance(store, S.BufferStore) or not is_shared(store.buffer) or store.value.dtype.lanes > 1:
@@ -72,12 +79,10 @@ def _as_copy(nest: S.Stmt, loop: S.For, steady: set[Buffer]) -> _Copy | None:
         return None
     reads = {load.buffer for load in find(nest, E.BufferLoad)}
     made_in_turn = definitions(loop.body) - definitions(nest) - {store.buffer}
-    if not reads <= steady or not made_in_turn.isdisjoint(symbols(nest)):
+    if not reads <= read_only or not made_in_turn.isdisjoint(symbols(nest)):
         return None
-    registers = Buffer(
-        f"{store.buffer.name}_ahead", tuple(h.extent for h in loops), store.value.dtype, "local"
-    )
-    slot = tuple(h.loop_var - h.start for h in loops)
+    shape, slot = tuple(h.extent for h in loops), tuple(h.loop_var - h.start for h in loops)
+    registers = Buffer(f"{store.buffer.name}_ahead", shape, store.value.dtype, "local")
     return _Copy(
         registers,
         substitute(nest, {store: S.BufferStore(registers, store.value, slot)}),

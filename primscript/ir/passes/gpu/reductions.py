@@ -44,9 +44,8 @@ def lower_reductions(func: PrimFunc, warp_size: int = 1) -> PrimFunc:
         if reduction is None:
             body = substitute(body, {loop: unbound(loop) for loop in loops if _is_spread(loop)})
         else:
-            body = substitute(
-                body, {loops[0]: reduction.lower(warp_size if _in_warps(path, warp_size) else 1)}
-            )
+            width = warp_size if _in_warps(path, warp_size) else 1
+            body = substitute(body, {loops[0]: reduction.lower(width)})
     return func.with_body(body)
 
 

@@ -147,19 +147,16 @@ class _Spreader:
             stmt, body = parts[0], S.seq(*parts[1:])
             if isinstance(stmt, S.Allocate):
                 if stmt.buffer in self.varies.symbols:
-                    stmt, body = self._copied(stmt, body)
+                    stmt, *rest = S.statements(widen(S.seq(stmt, body), stmt.buffer, [self.slot], "local"))
+                    body = S.seq(*rest)
                 done.append(stmt)
             elif not isinstance(stmt, S.Bind) or not self.varies(stmt):
                 done.append(self.spread(stmt))
             elif has_effects(stmt) or find(stmt, E.BufferLoad):
                 held = Buffer(stmt.var.name, (), stmt.var.dtype, "local")
                 self.varies.symbols.add(held)
-                rest = substitute(body, {stmt.var: held[()]})
-                body = S.seq(S.Allocate(held), S.BufferStore(held, stmt.value, ()), rest)
+                body = substitute(body, {stmt.var: held[()]})
+                body = S.seq(S.Allocate(held), S.BufferStore(held, stmt.value, ()), body)
             else:
                 body = substitute(body, {stmt.var: stmt.value})
         return S.seq(*done)
-
-    def _copied(self, allocation: S.Allocate, body: S.Stmt) -> tuple[S.Stmt, S.Stmt]:
-        first, *rest = S.statements(widen(S.seq(allocation, body), allocation.buffer, [self.slot], "local"))
-        return first, S.seq(*rest)
