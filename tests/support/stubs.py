@@ -223,7 +223,9 @@ class _Namespace:
 
 def stubs():
     """The text of each generated stub, by file name."""
-    functions = [_definition(name, f, FUNCTION_TYPES[name]) for name, f in (FUNCTIONS | CONSTRUCTORS).items()]
+    functions = _definitions(
+        (name, f, FUNCTION_TYPES[name]) for name, f in (FUNCTIONS | CONSTRUCTORS).items()
+    )
     files = {
         "functions": (
             "Functions of values. A Python number takes the type of what it meets.",
@@ -248,8 +250,11 @@ def stubs():
 
 def _foreign():
     overloads = ["(*args: object, dtype: DType = ...) -> Value"]
-    functions = [_definition(name, foreign.NAMES[name], overloads) for name in sorted(foreign.RESULTS)]
-    return functions + [f"{name}: _Namespace\n{_docstring(foreign.Namespace)}" for name in foreign.NAMESPACES]
+    return [
+        _definition("_intrinsic", foreign.function("_intrinsic"), overloads),
+        *(f"{name} = _intrinsic" for name in sorted(foreign.RESULTS)),
+        *(f"{name}: _Namespace\n{_docstring(foreign.Namespace)}" for name in foreign.NAMESPACES),
+    ]
 
 
 def _operators(group):
@@ -261,10 +266,8 @@ def _operators(group):
         if protocol := _protocol(name, make):
             attributes.append(f"{name}: {protocol}\n{_docstring(make)}")
         else:
-            definitions.append(
-                _definition(make.__name__, make, OPERATOR_TYPES.get(name, [returns("AnyTensor")]))
-            )
-    return attributes + definitions
+            definitions.append((make.__name__, make, OPERATOR_TYPES.get(name, [returns("AnyTensor")])))
+    return attributes + _definitions(definitions)
 
 
 def _protocol(name, make):
@@ -274,6 +277,15 @@ def _protocol(name, make):
     return PROTOCOLS.get(name) or {("x",): "_Unary", ("x1", "x2"): "_Binary"}.get(
         tuple(inspect.signature(make).parameters)
     )
+
+
+def _definitions(functions):
+    """A function with the signatures and the docstring of an earlier one is another name for it."""
+    first, lines = {}, []
+    for name, function, overloads in functions:
+        same = first.setdefault(_definition("", function, overloads), name)
+        lines.append(_definition(name, function, overloads) if same == name else f"{name} = {same}")
+    return lines
 
 
 def _definition(name, function, overloads):

@@ -168,24 +168,15 @@ def alloc_buffer(
 
 @overload
 def alloc_buffer(
-    shape: tuple[_Extent, _Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Allocation],
+    shape: _At2[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
 ) -> _Rank2[_Given]: ...
 @overload
 def alloc_buffer(
-    shape: tuple[_Extent, _Extent, _Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Allocation],
+    shape: _At3[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
 ) -> _Rank3[_Given]: ...
 @overload
 def alloc_buffer(
-    shape: tuple[_Extent, _Extent, _Extent, _Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Allocation],
+    shape: _At4[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
 ) -> _Rank4[_Given]: ...
 @overload
 def alloc_buffer(
@@ -199,24 +190,15 @@ def decl_buffer(
 
 @overload
 def decl_buffer(
-    shape: tuple[_Extent, _Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Layout],
+    shape: _At2[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
 ) -> _Rank2[_Given]: ...
 @overload
 def decl_buffer(
-    shape: tuple[_Extent, _Extent, _Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Layout],
+    shape: _At3[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
 ) -> _Rank3[_Given]: ...
 @overload
 def decl_buffer(
-    shape: tuple[_Extent, _Extent, _Extent, _Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Layout],
+    shape: _At4[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
 ) -> _Rank4[_Given]: ...
 @overload
 def decl_buffer(
@@ -235,7 +217,7 @@ def match_buffer(
 @overload
 def match_buffer(
     param: object,
-    shape: tuple[_Extent, _Extent],
+    shape: _At2[_Extent],
     dtype: type[_Given] | str = ...,
     data: object = None,
     **layout: Unpack[_Layout],
@@ -243,7 +225,7 @@ def match_buffer(
 @overload
 def match_buffer(
     param: object,
-    shape: tuple[_Extent, _Extent, _Extent],
+    shape: _At3[_Extent],
     dtype: type[_Given] | str = ...,
     data: object = None,
     **layout: Unpack[_Layout],
@@ -251,7 +233,7 @@ def match_buffer(
 @overload
 def match_buffer(
     param: object,
-    shape: tuple[_Extent, _Extent, _Extent, _Extent],
+    shape: _At4[_Extent],
     dtype: type[_Given] | str = ...,
     data: object = None,
     **layout: Unpack[_Layout],

@@ -136,8 +136,7 @@ def trunc(x: _N) -> _N:
 def round(x: _N) -> _N:
     """Round to the nearest whole number, ties to even."""
 
-def nearbyint(x: _N) -> _N:
-    """Round to the nearest whole number, ties to even."""
+nearbyint = round
 
 def isnan(x: Scalar) -> bool:
     """Whether x is NaN."""
@@ -178,11 +177,8 @@ def clz(x: _Z | int | DimType) -> _Z:
 def likely(x: _N) -> _N:
     """x, with a hint that it usually holds."""
 
-def fabs(x: _N) -> _N:
-    """The absolute value."""
-
-def power(x: _F | float | Index, y: _F | float | Index) -> _F:
-    """x to the power of y."""
+fabs = abs
+power = pow
 
 @overload
 def min(a: _Int, b: _Int, *more: _Int) -> int:
@@ -215,11 +211,8 @@ def floordiv(a: _W | int | DimType, b: _W | int | DimType) -> _W:
 def floormod(a: _W | int | DimType, b: _W | int | DimType) -> _W:
     """a % b, with the sign of b."""
 
-def indexdiv(a: _W | int | DimType, b: _W | int | DimType) -> _W:
-    """a // b."""
-
-def indexmod(a: _W | int | DimType, b: _W | int | DimType) -> _W:
-    """a % b, with the sign of b."""
+indexdiv = floordiv
+indexmod = floormod
 
 def ceildiv(a: _W | int | DimType, b: _W | int | DimType) -> _W:
     """a / b, rounded up."""
@@ -399,11 +392,9 @@ def Select(condition: Scalar, true_value: _Int, false_value: _Int) -> int: ...
 def Select(condition: Scalar, true_value: float, false_value: float) -> float: ...
 @overload
 def Select(condition: Scalar, true_value: _O | float | DimType, false_value: _O | float | DimType) -> _O: ...
-def Ramp(base: Index, stride: Index, lanes: Index) -> Value:
-    """The vector `base, base + stride, ...`."""
 
-def Broadcast(value: Scalar, lanes: Index) -> Value:
-    """A vector with the value in every lane."""
+Ramp = ramp
+Broadcast = broadcast
 
 def Shuffle(vectors: Sequence[Scalar], indices: Sequence[Index]) -> Value:
     """The chosen lanes of the vectors, laid end to end."""

@@ -40,19 +40,7 @@ def attention(
     `causal_mask` is "TopLeft" or "BottomRight": the corner where the diagonal of visible keys ends.
     """
 
-def attention_bias(
-    query: Of[_D],
-    key: Of[_D],
-    value: Of[_D],
-    bias: AnyTensor | None = None,
-    scale: float | None = None,
-    causal_mask: str | None = None,
-    window_size: int | None = None,
-) -> Of[_D]:
-    """softmax(query @ key.T * scale + bias) @ value, on tensors of (batch, sequence, heads, size).
-
-    `causal_mask` is "TopLeft" or "BottomRight": the corner where the diagonal of visible keys ends.
-    """
+attention_bias = attention
 
 def avg_pool1d(
     data: Of[_D],
@@ -249,44 +237,9 @@ def leakyrelu(data: Tensor[_D, *_S], alpha: float = 0.01) -> Tensor[_D, *_S]:
 def log_softmax(data: Tensor[_D, *_S], axis: int = -1) -> Tensor[_D, *_S]:
     """The logarithm of `softmax`, without its underflow."""
 
-def max_pool1d(
-    data: Of[_D],
-    pool_size: _Ints = 1,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    dilation: _Ints = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: str = "NCW",
-    out_layout: str | None = None,
-) -> Of[_D]:
-    """One value for each window. `ceil_mode` keeps a last window that is partly outside."""
-
-def max_pool2d(
-    data: Of[_D],
-    pool_size: _Ints = 1,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    dilation: _Ints = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: str = "NCHW",
-    out_layout: str | None = None,
-) -> Of[_D]:
-    """One value for each window. `ceil_mode` keeps a last window that is partly outside."""
-
-def max_pool3d(
-    data: Of[_D],
-    pool_size: _Ints = 1,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    dilation: _Ints = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: str = "NCDHW",
-    out_layout: str | None = None,
-) -> Of[_D]:
-    """One value for each window. `ceil_mode` keeps a last window that is partly outside."""
+max_pool1d = avg_pool1d
+max_pool2d = avg_pool2d
+max_pool3d = avg_pool3d
 
 def pad(data: Of[_D], pad_width: Sequence[int], pad_mode: str = "constant", pad_value: float = 0.0) -> Of[_D]:
     """With a border that is "constant", "reflect", "replicate" or "circular".
