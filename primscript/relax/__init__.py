@@ -35,8 +35,8 @@ from primscript.ir.graph.info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from primscript.ir.graph.passes.named import get_pipeline
 from primscript.relax import analysis, op, transform
+from primscript.relax.transform import get_pipeline
 
 # The newer names
 AnyType = ObjectType = ObjectStructInfo

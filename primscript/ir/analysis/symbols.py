@@ -10,7 +10,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.expr import Var
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import Node, children, find, replace, substitute, walk
+from primscript.ir.core.node import Node, children, find, replace, rewrite, walk
 
 Statement = TypeVar("Statement", bound=S.Stmt)
 
@@ -34,15 +34,15 @@ def symbols(root: object) -> dict[Var | Buffer, None]:
 
 def defined(stmt: S.Stmt) -> Var | Buffer | None:
     """What a statement defines for the rest of its sequence."""
-    if isinstance(stmt, S.Allocate | S.DeclBuffer):
+    if isinstance(stmt, S.Allocate | S.DeclBuffer | S.MatchBuffer):
         return stmt.buffer
     return stmt.var if isinstance(stmt, S.Bind) else None
 
 
 def definitions(root: S.Stmt) -> set[Var | Buffer]:
     """Everything that is defined under `root`."""
-    found = (item.loop_var if isinstance(item, S.For) else defined(item) for item in S.walk_statements(root))
-    return {symbol for symbol in found if symbol is not None} | {let.var for let in find(root, E.Let)}
+    found = (getattr(item, field) for item in walk(root) for field in item.plan.definitions)
+    return {symbol for symbol in found if isinstance(symbol, Var | Buffer)}
 
 
 def is_shared(buffer: Buffer) -> bool:
@@ -78,13 +78,16 @@ def is_invariant(expr: object, loop: S.For) -> bool:
     return changing.isdisjoint(symbols(expr)) and not has_effects(expr)
 
 
-def fresh_copy(root: Statement) -> Statement:
-    """A copy that defines variables and buffers of its own."""
+def fresh_copy(root: Statement, rename: Callable[[str], str] = str) -> Statement:
+    """A copy that shares no variable, buffer or block with the original. `rename` names its blocks."""
     own = definitions(root)
-    copy = substitute(root, {var: Var(var.name, var.dtype) for var in own if isinstance(var, Var)})
-    return substitute(
-        copy, {buffer: replace(buffer) for buffer in definitions(copy) if isinstance(buffer, Buffer)}
-    )
+
+    def renew(item: Node) -> Node | None:
+        if isinstance(item, S.Block):
+            return replace(item, name_hint=rename(item.name_hint), token=object())
+        return replace(item) if item.is_symbol and item in own else None
+
+    return rewrite(root, renew)
 
 
 def perfect_nest(stmt: S.Stmt) -> list[S.For]:

@@ -47,6 +47,7 @@ class Plan(NamedTuple):
 
     roles: tuple[tuple[str, Role], ...]
     children: tuple[str, ...]
+    definitions: tuple[str, ...]
     references: tuple[str, ...]
     arguments: tuple[str, ...]
 
@@ -111,6 +112,7 @@ def node(cls: type[N]) -> type[N]:
     made.plan = Plan(
         roles,
         tuple(name for name, role in roles if role in (Role.CHILD, Role.DEFINITION)),
+        tuple(name for name, role in roles if role is Role.DEFINITION),
         tuple(name for name, role in roles if role is Role.REFERENCE),
         tuple(field.name for field in fields if field.init),
     )

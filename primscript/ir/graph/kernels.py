@@ -6,15 +6,18 @@ import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from primscript.ir import te
+from primscript.ir.analysis.symbols import definitions
 from primscript.ir.core import expr as E
 from primscript.ir.core.equality import fingerprint
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import BaseFunc, PrimFunc
-from primscript.ir.core.node import Node, Role, find, replace
+from primscript.ir.core.node import find, replace
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.calls import call_tir
+from primscript.ir.te import operations
+from primscript.ir.te.prim_func import create_prim_func
+from primscript.ir.te.tensor import Tensor, as_list
 
 
 class Functions:
@@ -28,9 +31,9 @@ class Functions:
 
     def reference(self, name: str) -> G.GlobalVar:
         function = self.by_name[name]
-        return (
-            G.GlobalVar(name, function.struct_info) if isinstance(function, G.Function) else G.GlobalVar(name)
-        )
+        if isinstance(function, G.Function):
+            return G.GlobalVar(name, function.struct_info)
+        return G.GlobalVar(name)
 
     def put(self, name: str, function: BaseFunc) -> G.GlobalVar:
         if name in self.by_name:
@@ -53,20 +56,20 @@ class Functions:
         return self.reference(self._by_content[key])
 
 
-def placeholder(info: I.StructInfo, name: str) -> te.Tensor:
+def placeholder(info: I.StructInfo, name: str) -> Tensor:
     if not isinstance(info, I.TensorStructInfo) or info.shape is None or not info.dtype:
         raise ProgramError(
             f"a kernel needs tensors of known shape and dtype, but `{name}` is {info}; "
             "describe it with R.match_cast first"
         )
-    return te.placeholder(tuple(info.shape), info.dtype, name)
+    return operations.placeholder(tuple(info.shape), info.dtype, name)
 
 
 def info_of(result: Any) -> I.StructInfo:
     """The struct info of a TE tensor, or of several."""
     if isinstance(result, list | tuple):
         return I.TupleStructInfo(tuple(map(info_of, result)))
-    if not isinstance(result, te.Tensor):
+    if not isinstance(result, Tensor):
         raise TypeMismatchError(f"expected TE tensors as the result, but found {type(result).__name__}")
     return I.TensorStructInfo(result.shape, result.dtype)
 
@@ -83,7 +86,7 @@ def call_te(
 
     `sizes` are those that `compute` may use besides the ones in the tensors' shapes.
     """
-    inputs: list[tuple[G.Expr, te.Tensor]] = []
+    inputs: list[tuple[G.Expr, Tensor]] = []
 
     def convert(arg: Any) -> Any:
         if isinstance(arg, dict):
@@ -104,11 +107,11 @@ def call_te(
     result = compute(*convert(list(args)))
     info = info_of(result)
     tensors = [tensor for _, tensor in inputs]
-    for output in result if isinstance(result, list | tuple) else [result]:
+    for output in as_list(result):
         # Each result is written to memory of its own, even one that an operator passes through.
         is_repeat = any(output is other for other in tensors)
-        tensors.append(te.compute(output.shape, lambda *i, x=output: x[i], "copy") if is_repeat else output)
-    kernel, scalars = with_scalars(te.create_prim_func([*tensors, *sizes]), len(inputs))
+        tensors.append(operations.compute(output.shape, output, "copy") if is_repeat else output)
+    kernel, scalars = with_scalars(create_prim_func([*tensors, *sizes]), len(inputs))
     kernel = replace(kernel, private=True).without_attr("global_symbol").with_attrs(attrs or {})
     return call_tir(functions.add(kernel, name), [*(arg for arg, _ in inputs), *scalars], info)
 
@@ -116,8 +119,6 @@ def call_te(
 def with_scalars(kernel: PrimFunc, inputs: int) -> tuple[PrimFunc, list[E.Var]]:
     """Pass, after the inputs, each size that the kernel cannot read from the shape of a buffer."""
     buffers = kernel.buffers
-    bound: set[object] = {extent for buffer in buffers for extent in buffer.shape}
-    for part in find(kernel.body, Node):
-        bound.update(getattr(part, field) for field, role in part.plan.roles if role is Role.DEFINITION)
+    bound = {extent for buffer in buffers for extent in buffer.shape} | definitions(kernel.body)
     scalars = [var for var in find((*buffers, kernel.body), E.Var) if var not in bound]
     return replace(kernel, params=(*buffers[:inputs], *scalars, *buffers[inputs:])), scalars

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from primscript.ir import te
 from primscript.ir.core import ops
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import call
 from primscript.ir.graph.operators.define import floats, operator, same_dtype
 from primscript.ir.graph.operators.reductions import accumulator_dtype, converted
-from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
+from primscript.ir.te import reducers
 from primscript.ir.te.ops.shapes import agreed, divides, stage, tidy, with_rank
+from primscript.ir.te.tensor import Tensor, reduce_axis
 
 
 @operator(prefix="nn.")
@@ -37,11 +37,11 @@ def attention(
     if not divides(agreed(k[2], v[2], k, v), q[2]):
         raise ProgramError(f"{q[2]} heads of queries cannot share {k[2]} heads of keys equally")
     group, wide = tidy(q[2] // k[2]), accumulator_dtype(query.dtype)
-    c, j = te.reduce_axis((0, agreed(q[3], k[3], q, k)), "c"), te.reduce_axis((0, keys), "j")
+    c, j = reduce_axis((0, agreed(q[3], k[3], q, k)), "c"), reduce_axis((0, keys), "j")
     factor = call("rsqrt", ops.cast(q[3], wide)) if scale is None else ops.cast(scale, wide)
 
     def score(b: Any, h: Any, row: Any, column: Any) -> Any:
-        return te.sum(query(b, row, h, c).astype(wide) * key(b, column, h // group, c).astype(wide), axis=c)
+        return reducers.sum(query(b, row, h, c).astype(wide) * key(b, column, h // group, c).astype(wide), c)
 
     scores = stage("scores", (batch, q[2], q[1], keys), score)
     logits = topi.multiply(scores, factor)
@@ -52,7 +52,7 @@ def attention(
     weights = topi.nn.softmax(logits, -1)
 
     def element(b: Any, row: Any, h: Any, d: Any) -> Any:
-        return te.sum(weights(b, h, row, j) * value(b, j, h // group, d).astype(wide), axis=j)
+        return reducers.sum(weights(b, h, row, j) * value(b, j, h // group, d).astype(wide), axis=j)
 
     return converted(stage("attention", (batch, q[1], q[2], v[3]), element), query.dtype)
 

@@ -24,8 +24,8 @@ from primscript.ir.graph import info as I
 from primscript.ir.graph.calls import OPERATORS
 from primscript.ir.graph.compare import erase, join
 from primscript.ir.graph.kernels import info_of, placeholder
-from primscript.ir.te import Tensor
 from primscript.ir.te.ops.shapes import stage
+from primscript.ir.te.tensor import Tensor
 
 Tensors = Sequence[Tensor]
 Element = Tensor | E.PrimExpr  # a number is written into the kernel

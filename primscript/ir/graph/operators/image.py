@@ -12,9 +12,9 @@ from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import call
 from primscript.ir.graph.operators.define import DType, Shape, operator
-from primscript.ir.te import Tensor
 from primscript.ir.te.ops.shapes import each, replaced, stage, with_rank
 from primscript.ir.te.ops.windows import spatial_axes
+from primscript.ir.te.tensor import Tensor
 
 Taps = list[tuple[PrimExpr, Any]]  # the indices that one result reads, and their weights
 

@@ -9,9 +9,9 @@ from primscript.ir.core import ops
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import int_value
 from primscript.ir.graph.operators.define import DType, Element, Number, Shape, Tensors, operator, same_dtype
-from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
 from primscript.ir.te.ops.shapes import agreed, axes_of, axis_of, stage, tidy, volume
+from primscript.ir.te.tensor import Tensor
 
 # These keep the elements in their order, so the VM gives the same memory another shape.
 VIEWS = ("reshape", "flatten", "expand_dims", "squeeze", "nn.batch_flatten")

@@ -9,10 +9,10 @@ from primscript.ir.core import ops
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import call
 from primscript.ir.graph.operators.define import Ints, floats, operator, same_dtype
-from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
-from primscript.ir.te.ops.elementwise import elementwise
+from primscript.ir.te.ops.elementwise import map_elements
 from primscript.ir.te.ops.shapes import axis_of, stage
+from primscript.ir.te.tensor import Tensor
 
 nn = operator(prefix="nn.")
 
@@ -46,7 +46,9 @@ def prelu(data: Tensor, alpha: Tensor, axis: int = 1) -> Tensor:
 def selu(data: Tensor) -> Any:
     """1.0507 times: x where it is positive, and 1.6733 * (exp(x) - 1) elsewhere."""
     scale, alpha = 1.0507009873554805, 1.6732632423543772
-    return elementwise("selu", lambda x: scale * ops.select(x > 0, x, alpha * call("expm1", x)), floats(data))
+    return map_elements(
+        "selu", lambda x: scale * ops.select(x > 0, x, alpha * call("expm1", x)), floats(data)
+    )
 
 
 @nn

@@ -8,11 +8,11 @@ from typing import Any
 from primscript.ir.core import ops
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.graph.operators.define import DType, Tensors, floats, operator, same_dtype
-from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
-from primscript.ir.te.ops.elementwise import elementwise
+from primscript.ir.te.ops.elementwise import map_elements
 from primscript.ir.te.ops.linear import matrix_product
 from primscript.ir.te.ops.shapes import axes_of, volume
+from primscript.ir.te.tensor import Tensor
 
 Axes = int | Sequence[int] | None
 
@@ -92,14 +92,13 @@ def mean(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Any:
     """The average over `axis`. That of integers rounds towards zero."""
     count = volume(x.shape[at] for at in axes_of(axis, x.ndim))
     total = topi.sum(_wide(x) if x.dtype.is_float else converted(x, "int64"), axis, keepdims)
-    return elementwise("mean", lambda value: ops.truncdiv(value, count).astype(x.dtype), total)
+    return map_elements("mean", lambda value: ops.truncdiv(value, count).astype(x.dtype), total)
 
 
 def _variance(x: Tensor, axis: Axes, keepdims: bool) -> Any:
     wide = _wide(floats(x))
-    return mean(
-        elementwise("square", lambda a, b: (a - b) ** 2, wide, mean(wide, axis, True)), axis, keepdims
-    )
+    squares = map_elements("square", lambda a, b: (a - b) ** 2, wide, mean(wide, axis, True))
+    return mean(squares, axis, keepdims)
 
 
 @operator()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.graph.operators.define import DType, Ints, operator, same_dtype
 from primscript.ir.graph.operators.reductions import accumulator_dtype, converted
-from primscript.ir.te import Tensor
 from primscript.ir.te import ops as topi
 from primscript.ir.te.ops import convolution
 from primscript.ir.te.ops.shapes import with_rank
+from primscript.ir.te.tensor import Tensor
 
 
 def _in_layout(x: Tensor, layout: str, wanted: str | None) -> Tensor:

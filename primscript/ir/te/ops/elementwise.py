@@ -12,8 +12,12 @@ from primscript.ir.core.expr import PrimExpr
 from primscript.ir.te.ops.shapes import broadcast_indices, broadcast_shape, stage
 from primscript.ir.te.tensor import Tensor
 
+# The graph operators are made from these too.
+BINARY: dict[str, Callable[[Any, Any], Any]] = {}
+UNARY: dict[str, Callable[[Any], Any]] = {}
 
-def elementwise(name: str, formula: Callable[..., Any], *operands: Any, index: str = "ax") -> Any:
+
+def map_elements(name: str, formula: Callable[..., Any], *operands: Any, index: str = "ax") -> Any:
     """`formula` of the operands' elements. With no tensor among them, it is an expression."""
     shapes = [operand.shape for operand in operands if isinstance(operand, Tensor)]
     if not shapes:
@@ -21,26 +25,31 @@ def elementwise(name: str, formula: Callable[..., Any], *operands: Any, index: s
     shape = broadcast_shape(*shapes)
 
     def element(*at: PrimExpr) -> Any:
-        return formula(
-            *(x(*broadcast_indices(x.shape, at, shape)) if isinstance(x, Tensor) else x for x in operands)
-        )
+        values = (x(*broadcast_indices(x.shape, at, shape)) if isinstance(x, Tensor) else x for x in operands)
+        return formula(*values)
 
     return stage(name, shape, element, index)
 
 
-def _binary(name: str, formula: Callable[[Any, Any], PrimExpr]) -> Callable[[Any, Any], Any]:
+def _binary(name: str, formula: Callable[[Any, Any], PrimExpr], summary: str) -> Callable[[Any, Any], Any]:
     def function(lhs: Any, rhs: Any) -> Any:
-        return elementwise(f"T_{name}", formula, lhs, rhs)
+        return map_elements(f"T_{name}", formula, lhs, rhs)
 
+    BINARY[name] = function
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{summary}."
     return function
 
 
-def _unary(name: str, formula: Callable[[Any], PrimExpr] | None = None) -> Callable[[Any], Any]:
-    def function(x: Any) -> Any:
-        return elementwise("compute", formula or _call(name), x, index="i")
+def _unary(name: str, formula: Callable[[Any], Any] | None = None, summary: str = "") -> Callable[[Any], Any]:
+    """With only a name, it applies that intrinsic."""
 
+    def function(x: Any) -> Any:
+        return map_elements("compute", formula or _call(name), x, index="i")
+
+    UNARY[name] = function
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{summary or intrinsics.INTRINSICS[name].summary}."
     return function
 
 
@@ -69,37 +78,38 @@ def _log_add_exp(a: Any, b: Any) -> PrimExpr:
     return ops.maximum(a, b) + intrinsics.call("log1p", intrinsics.call("exp", -gap))
 
 
-add = _binary("add", ops.add)
-subtract = _binary("subtract", ops.sub)
-multiply = _binary("multiply", ops.mul)
-divide = _binary("divide", ops.truncdiv)
-floor_divide = _binary("floor_divide", ops.floordiv)
-mod = _binary("mod", ops.truncmod)
-floor_mod = _binary("floor_mod", ops.floormod)
-power = _binary("power", _power)
-maximum = _binary("maximum", ops.maximum)
-minimum = _binary("minimum", ops.minimum)
-atan2 = _binary("atan2", _call("atan2"))
-log_add_exp = _binary("log_add_exp", _log_add_exp)
-left_shift = _binary("left_shift", ops.shift_left)
-right_shift = _binary("right_shift", ops.shift_right)
-bitwise_and = _binary("bitwise_and", ops.bitwise_and)
-bitwise_or = _binary("bitwise_or", ops.bitwise_or)
-bitwise_xor = _binary("bitwise_xor", ops.bitwise_xor)
-logical_and = _binary("logical_and", ops.logical_and)
-logical_or = _binary("logical_or", ops.logical_or)
-logical_xor = _binary("logical_xor", lambda a, b: ops.ne(ops.truth(a), ops.truth(b)))
-equal = _binary("equal", ops.eq)
-not_equal = _binary("not_equal", ops.ne)
-less = _binary("less", ops.lt)
-less_equal = _binary("less_equal", ops.le)
-greater = _binary("greater", ops.gt)
-greater_equal = _binary("greater_equal", ops.ge)
+add = _binary("add", ops.add, "x1 + x2")
+subtract = _binary("subtract", ops.sub, "x1 - x2")
+multiply = _binary("multiply", ops.mul, "x1 * x2")
+divide = _binary("divide", ops.truncdiv, "x1 / x2, which for integers rounds towards zero")
+floor_divide = _binary("floor_divide", ops.floordiv, "x1 // x2")
+mod = _binary("mod", ops.truncmod, "The remainder of x1 / x2, with the sign of x1")
+floor_mod = _binary("floor_mod", ops.floormod, "x1 % x2, with the sign of x2")
+power = _binary("power", _power, "x1 to the power of x2")
+maximum = _binary("maximum", ops.maximum, "The greater of x1 and x2, or NaN if either is")
+minimum = _binary("minimum", ops.minimum, "The lesser of x1 and x2, or NaN if either is")
+atan2 = _binary("atan2", _call("atan2"), "The angle whose tangent is x1 / x2")
+log_add_exp = _binary("log_add_exp", _log_add_exp, "log(exp(x1) + exp(x2)), without overflow")
+left_shift = _binary("left_shift", ops.shift_left, "x1 << x2")
+right_shift = _binary("right_shift", ops.shift_right, "x1 >> x2")
+bitwise_and = _binary("bitwise_and", ops.bitwise_and, "x1 & x2")
+bitwise_or = _binary("bitwise_or", ops.bitwise_or, "x1 | x2")
+bitwise_xor = _binary("bitwise_xor", ops.bitwise_xor, "x1 ^ x2")
+logical_and = _binary("logical_and", ops.logical_and, "Whether both hold")
+logical_or = _binary("logical_or", ops.logical_or, "Whether either holds")
+logical_xor = _binary(
+    "logical_xor", lambda a, b: ops.ne(ops.truth(a), ops.truth(b)), "Whether just one holds"
+)
+equal = _binary("equal", ops.eq, "x1 == x2")
+not_equal = _binary("not_equal", ops.ne, "x1 != x2")
+less = _binary("less", ops.lt, "x1 < x2")
+less_equal = _binary("less_equal", ops.le, "x1 <= x2")
+greater = _binary("greater", ops.gt, "x1 > x2")
+greater_equal = _binary("greater_equal", ops.ge, "x1 >= x2")
 
-identity = _unary("identity", ops.as_expr)
-negative = _unary("negative", ops.negate)
-sign = _unary("sign", _sign)
-logical_not = _unary("logical_not", ops.logical_not)
+negative = _unary("negative", ops.negate, "-x")
+sign = _unary("sign", _sign, "-1, 0 or 1")
+logical_not = _unary("logical_not", ops.logical_not, "Whether x is 0")
 abs, bitwise_not = map(_unary, ("abs", "bitwise_not"))
 exp, log, log2, log10, sqrt, rsqrt = map(_unary, ("exp", "log", "log2", "log10", "sqrt", "rsqrt"))
 sigmoid, erf, sin, cos, tan = map(_unary, ("sigmoid", "erf", "sin", "cos", "tan"))
@@ -109,14 +119,19 @@ floor, ceil, trunc, round = map(_unary, ("floor", "ceil", "trunc", "round"))
 isnan, isinf, isfinite = map(_unary, ("isnan", "isinf", "isfinite"))
 
 
+def identity(x: Any) -> Any:
+    """A copy."""
+    return map_elements("compute", ops.as_expr, x, index="i")
+
+
 def cast(x: Any, dtype: object) -> Any:
     """Each element converted to `dtype`."""
-    return elementwise("compute", lambda value: ops.cast(value, dtype), x, index="i")
+    return map_elements("compute", lambda value: ops.cast(value, dtype), x, index="i")
 
 
 def reinterpret(x: Any, dtype: object) -> Any:
     """The bits of each element, read as `dtype`."""
-    return elementwise("tensor", lambda value: intrinsics.reinterpret(dtype, value), x)
+    return map_elements("tensor", lambda value: intrinsics.reinterpret(dtype, value), x)
 
 
 def clip(x: Any, a_min: Any, a_max: Any) -> Any:
@@ -125,7 +140,7 @@ def clip(x: Any, a_min: Any, a_max: Any) -> Any:
     def formula(value: PrimExpr, low: Any, high: Any) -> PrimExpr:
         return ops.minimum(ops.maximum(value, _nearest(low, value.dtype)), _nearest(high, value.dtype))
 
-    return elementwise("compute", formula, x, a_min, a_max, index="i")
+    return map_elements("compute", formula, x, a_min, a_max, index="i")
 
 
 def _nearest(bound: Any, dtype: DType) -> PrimExpr:
@@ -140,9 +155,9 @@ def _nearest(bound: Any, dtype: DType) -> PrimExpr:
 
 def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where the condition holds, and `y` elsewhere."""
-    return elementwise("T_where", ops.select, condition, x, y)
+    return map_elements("T_where", ops.select, condition, x, y)
 
 
 def elemwise_sum(xs: Sequence[Tensor]) -> Any:
     """The sum of several tensors."""
-    return elementwise("T_elemwise_sum", lambda *values: functools.reduce(ops.add, values), *xs)
+    return map_elements("T_elemwise_sum", lambda *values: functools.reduce(ops.add, values), *xs)
