@@ -67,7 +67,7 @@ INTERNAL = {
     "ir.core.module.PrimFunc": "caller",
     "ir.core.node.Node": "as_expr comments doc is_symbol plan span",
     "ir.core.stmt.Allocate": "() values",
-    "ir.core.stmt.Block": "() axes bindings token update",
+    "ir.core.stmt.Block": "() axes axes_of bindings token update",
     "ir.core.stmt.DeclBuffer": "()",
     "ir.graph.builder.BlockBuilder": "add_params close_branch emit_annotated expose leaf open_branch pause_branch",
     "ir.graph.expr.Call": "inferred",

@@ -17,7 +17,7 @@ from typing import Any
 from primscript.backend.graph.values import ShapeTuple, Values
 from primscript.backend.runtime.shapes import evaluate
 from primscript.ir.core import expr as E
-from primscript.ir.core.errors import Error, LimitError, ProgramError, TypeMismatchError
+from primscript.ir.core.errors import Error, LimitError, ProgramError, TypeMismatchError, reported_at
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import Node, find
 from primscript.ir.core.span import Span
@@ -26,7 +26,7 @@ from primscript.ir.graph import info as I
 from primscript.ir.graph.compare import Fit, fits
 from primscript.ir.graph.mutation import Mutation, Place, find_mutations
 from primscript.ir.graph.operators.layout import VIEWS
-from primscript.ir.graph.verify import reported_at, uses
+from primscript.ir.graph.verify import uses
 
 Check = tuple[str, I.StructInfo, str]  # a value's text, what it must be, and what to call it
 

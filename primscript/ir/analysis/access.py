@@ -13,6 +13,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer, Range
 from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core.functions import address_of
 from primscript.ir.core.intrinsics import is_effect
 from primscript.ir.core.node import Node, children
 
@@ -36,15 +37,24 @@ class Context:
             return self
         facts, complete = self.known.implied(condition, holds)
         facts = [fact for fact in facts if not self.known.nonnegative(fact)]
-        steady = [fact for fact in facts if not fact.volatile]
+        stable = [fact for fact in facts if not fact.volatile]
         if complete and not facts:
             return self
         return replace(
             self,
-            known=self.known.with_facts(*steady),
-            guards=(*self.guards, *steady),
-            certain=self.certain and complete and len(steady) == len(facts),
+            known=self.known.with_facts(*stable),
+            guards=(*self.guards, *stable),
+            certain=self.certain and complete and len(stable) == len(facts),
         )
+
+    def operands(self, item: Node) -> list[tuple[Node, Context]]:
+        """The children of a node, each under the conditions on which it is evaluated."""
+        if isinstance(item, E.Select):
+            test, arms = item.condition, ((item.true_value, True), (item.false_value, False))
+            return [(test, self), *((x, self.under(test, on) if x.plan.children else self) for x, on in arms)]
+        if isinstance(item, E.And | E.Or):
+            return [(item.a, self), (item.b, self.under(item.a, isinstance(item, E.And)))]
+        return [(part, self) for part in children(item)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +78,7 @@ class Access:
         indices, lanes = list(self.indices), []
         if indices and isinstance(last := indices[-1], E.Ramp):
             lanes.append(Var("lane", last.base.dtype))
-            known = known.enter_range(
-                lanes[0], E.IntImm(last.base.dtype, 0), E.IntImm(last.base.dtype, last.lanes)
-            )
+            known = known.with_range(leaf(lanes[0]), Poly.of(0), Poly.of(last.lanes - 1))
             indices[-1] = last.base + lanes[0] * last.stride
         if any(index.dtype.lanes > 1 for index in indices):
             return known, None, []
@@ -97,9 +105,8 @@ class Access:
         whole = [Extent(Poly.of(0), self.known.poly(extent) - 1) for extent in self.buffer.shape]
         if self.polys is None:
             return whole
-        merged = merge_ragged_splits(
-            self.known, self.polys, {*self.moving, *also_moving}, self.context.guards
-        )
+        moving = {*self.moving, *also_moving}
+        merged = merge_ragged_splits(self.known, self.polys, moving, self.context.guards)
         swept = [sweep(merged.known, index, merged.moving) for index in merged.indices]
         return [
             full if extent is None or not extent.size.vars.isdisjoint(self.locals) else extent
@@ -129,9 +136,6 @@ class Footprint:
                 groups.setdefault(access.buffer, []).append(access)
         return groups
 
-    def precedes(self, a: Access, b: Access) -> bool:
-        return self.accesses.index(a) < self.accesses.index(b)
-
     @property
     def reads(self) -> list[Buffer]:
         return [b for b, group in self.by_buffer.items() if any(not a.is_write for a in group)]
@@ -153,16 +157,19 @@ def footprint(stmt: S.Stmt, known: Analyzer, views: Iterable[S.Stmt] = ()) -> Fo
     return collector.found
 
 
-def matched_indices(view: S.MatchBuffer, indices: Iterable[PrimExpr]) -> tuple[PrimExpr, ...]:
-    """The indices into a view's source that `indices` into the view stand for."""
-    own = list(indices)
+def matched_dimensions(view: S.MatchBuffer) -> list[int]:
+    """The dimension of the source that each dimension of a view runs along."""
     # A view of lower rank leaves out dimensions of one element: points first, then leading ones.
     parts = view.source.region
     dropped = sorted(range(len(parts)), key=lambda d: (_is_wide(parts[d]), isinstance(parts[d], Range), d))
-    kept = sorted(dropped[len(parts) - len(own) :])
-    offsets = dict(zip(kept, own, strict=True))
-    starts = [part.start if isinstance(part, Range) else part for part in parts]
-    return tuple(_shift(start, offsets[d]) if d in offsets else start for d, start in enumerate(starts))
+    return sorted(dropped[len(parts) - len(view.buffer.shape) :])
+
+
+def matched_indices(view: S.MatchBuffer, indices: Iterable[PrimExpr]) -> tuple[PrimExpr, ...]:
+    """The indices into a view's source that `indices` into the view stand for."""
+    offsets = dict(zip(matched_dimensions(view), indices, strict=True))
+    starts = enumerate(address_of(view.source).indices)
+    return tuple(_shift(start, offsets[d]) if d in offsets else start for d, start in starts)
 
 
 def _is_wide(part: PrimExpr | Range) -> bool:
@@ -195,10 +202,8 @@ class _Collector:
             if isinstance(view, Buffer):
                 buffer, indices = view, None
             else:
-                buffer, indices = (
-                    view.source.buffer,
-                    None if indices is None else matched_indices(view, indices),
-                )
+                buffer = view.source.buffer
+                indices = None if indices is None else matched_indices(view, indices)
         self.found.accesses.append(Access(buffer, indices, write, node, at, self.locals))
 
     def visit(self, stmt: S.Stmt, at: Context) -> None:
@@ -275,17 +280,9 @@ class _Collector:
                 contexts.append(at)
                 if isinstance(item, E.BufferLoad | E.Address | E.Atomic | E.Call | E.FuncCall):
                     stack.append((item, at, True))
-                stack += [(part, where, False) for part, where in reversed(self.operands(item, at))]
-
-    def operands(self, item: Node, at: Context) -> list[tuple[Node, Context]]:
-        if isinstance(item, E.Select):
-            test = item.condition
-            return [(test, at), (item.true_value, at.under(test)), (item.false_value, at.under(test, False))]
-        if isinstance(item, E.And | E.Or):
-            return [(item.a, at), (item.b, at.under(item.a, isinstance(item, E.And)))]
-        if isinstance(item, E.Let):
-            self.locals.add(item.var)
-        return [(part, at) for part in children(item)]
+                elif isinstance(item, E.Let):
+                    self.locals.add(item.var)
+                stack += [(part, where, False) for part, where in reversed(at.operands(item))]
 
     def note(self, item: Node, at: Context) -> None:
         if isinstance(item, E.BufferLoad):

@@ -70,8 +70,8 @@ def _agreement(
     known: Analyzer, accesses: Sequence[Access], indices: list[Poly], private: set[Var]
 ) -> list[Agreement]:
     """The part that the indices have in common can differ only by as much as the rest can."""
-    steady = Poly({m: c for m, c in indices[0].partition(private)[1] if not any(atom.volatile for atom in m)})
-    common = Poly({m: c for m, c in steady if all(index.terms.get(m) == c for index in indices)})
+    stable = Poly({m: c for m, c in indices[0].partition(private)[1] if not any(atom.volatile for atom in m)})
+    common = Poly({m: c for m, c in stable if all(index.terms.get(m) == c for index in indices)})
     rests = [_swept(access, index - common) for access, index in zip(accesses, indices, strict=True)]
     spans = [rest for rest in rests if rest is not None]
     if len(spans) < len(rests):

@@ -99,20 +99,19 @@ def _error(
     span, message = limit.span, limit.message
     values = ", ".join(f"{var.name} = {plain(value)}" for var, value in point.items() if var in index.vars)
     if limit.axis is not None:
-        text = _index_text(span, limit.axis)
-        span = (
-            span.narrow_again(f"{span.snippet[text[0] :]}").narrow_again(text[1]) if span and text else span
-        )
+        written = _index_span(span, limit.axis) if span else None
+        span = written or span
         if values:
-            message = message.replace("the index is", f"`{text[1] if text else limit.value}` reaches")
+            text = written.snippet if written else limit.value
+            message = message.replace("the index is", f"`{text}` reaches")
     for key, poly in (("{index}", index), ("{extent}", extent)):
         message = message.replace(key, plain(known.substitute(poly, point)))
     return BoundsError(message + (f" when {values}" if values else ""), span)
 
 
-def _index_text(span: Span | None, axis: int) -> tuple[int, str] | None:
-    """Where in the subscript at `span` one index starts, and how the user wrote it."""
-    text = span.snippet if span else ""
+def _index_span(span: Span, axis: int) -> Span | None:
+    """One index of the subscript at `span`, as the user wrote it."""
+    text = span.snippet
     try:
         tree = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError):
@@ -122,9 +121,8 @@ def _index_text(span: Span | None, axis: int) -> tuple[int, str] | None:
     parts = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
     if axis >= len(parts):
         return None
-    return len(text.encode()[: parts[axis].col_offset].decode()), ast.get_source_segment(
-        text, parts[axis]
-    ) or ""
+    from_index = text.encode()[parts[axis].col_offset :].decode()
+    return span.narrow_again(from_index).narrow_again(ast.get_source_segment(text, parts[axis]) or "")
 
 
 class Hoisted(NamedTuple):
@@ -197,11 +195,7 @@ def _growth(poly: Poly) -> tuple[int, int, list[Atom]]:
 def is_inside(known: Analyzer, load: E.BufferLoad) -> bool:
     """Whether a load is in bounds whatever conditions are around it."""
     for index, size in zip(load.indices, load.buffer.shape, strict=True):
-        ends = (
-            (index.base, index.base + index.stride * (index.lanes - 1))
-            if isinstance(index, E.Ramp)
-            else (index,)
-        )
-        if not all(end.dtype.lanes == 1 and known.within(known.poly(end), known.poly(size)) for end in ends):
+        ends = _ends(index)
+        if ends is None or not all(known.within(known.poly(end), known.poly(size)) for end in ends):
             return False
     return True

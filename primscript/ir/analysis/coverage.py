@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.aliasing import shared_loops
@@ -31,15 +31,10 @@ def first_unwritten(accesses: Sequence[Access]) -> Access | None:
     return None
 
 
-def covers(write: Access, read: Access, fixed: Collection[Var] | None = None) -> bool:
-    """Whether the write has reached the element that the read takes.
-
-    The two agree on the `fixed` loops, by default those around both; the write runs through its others.
-    """
-    if fixed is None:
-        fixed = [loop.loop_var for loop in shared_loops([write, read])]
-    known, targets = _read_element(read)
-    return reaches(write, known, targets, fixed) and _starts_inside(write)
+def covers(write: Access, read: Access) -> bool:
+    """Whether the write reaches the element that the read takes, in one iteration of their shared loops."""
+    fixed = {loop.loop_var for loop in shared_loops([write, read])}
+    return _reaches(write, *_read_element(read), fixed) and _starts_inside(write)
 
 
 def _read_element(read: Access) -> tuple[Analyzer, list[Poly]]:
@@ -55,19 +50,18 @@ def _read_element(read: Access) -> tuple[Analyzer, list[Poly]]:
     return known, targets
 
 
-def reaches(write: Access, known: Analyzer, targets: Sequence[Poly], fixed: Collection[Var]) -> bool:
+def _reaches(write: Access, known: Analyzer, targets: Sequence[Poly], fixed: set[Var]) -> bool:
     """Whether some iteration of the write's loops, other than the `fixed` ones, stores at `targets`."""
     if write.polys is None or not write.context.certain or any(index.volatile for index in write.polys):
         return False
     ranges = write.known.ranges
-    loops = {loop.loop_var for loop in write.context.loops} - set(fixed)
-    own = [var for var in write.moving - set(fixed) if var in loops or var not in write.locals]
+    loops = {loop.loop_var for loop in write.context.loops} - fixed
+    own = [var for var in write.moving - fixed if var in loops or var not in write.locals]
     if any(leaf(var) not in ranges for var in own):
         return False
     # The reader may be under the same loops, at another iteration.
-    fresh = {
-        var: Poly.of(Var(var.name, var.dtype)) for var in sorted(own, key=lambda var: known.level(leaf(var)))
-    }
+    own.sort(key=lambda var: known.level(leaf(var)))
+    fresh = {var: Poly.of(Var(var.name, var.dtype)) for var in own}
     unknown = {
         next(iter(new.vars)): Extent(*(known.substitute(end, fresh) for end in ranges[leaf(var)]))
         for var, new in fresh.items()

@@ -70,9 +70,8 @@ class Dependence:
     def is_carried_by(self, var: Var) -> bool:
         """Whether it joins two iterations of that loop, in one iteration of those outside."""
         outside = dict.fromkeys(self.loops[: self.loops.index(var)], 0)
-        return any(
-            self.allows(outside | {var: sign}) for sign in ((1,) if self.first is self.second else (1, -1))
-        )
+        signs = (1,) if self.first is self.second else (1, -1)
+        return any(self.allows(outside | {var: sign}) for sign in signs)
 
     def directions(self, loops: Sequence[Var]) -> list[tuple[int, ...]]:
         """Each direction vector over these loops that is not ruled out."""
@@ -141,13 +140,8 @@ def distinct(accesses: Sequence[Access]) -> list[Access]:
     """One access of each kind. A write stands for the reads that look the same."""
     kinds: dict[object, Access] = {}
     for access in sorted(accesses, key=lambda access: not access.is_write):
-        where = access.context
-        key = (
-            access.buffer,
-            None if access.polys is None else tuple(access.polys),
-            tuple(map(id, where.loops)),
-            where.guards,
-        )
+        indices = None if access.polys is None else tuple(access.polys)
+        key = access.buffer, indices, access.context.loops, access.context.guards
         kinds.setdefault((key, isinstance(access.node, Atomic) and access.node.op), access)
     return list(kinds.values())
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.dependence import Conflict, pairs
-from primscript.ir.analysis.symbols import shares, symbols
+from primscript.ir.analysis.symbols import loaded, shares, symbols
 from primscript.ir.analysis.witness import Condition, Point, Unknown, find_point, plain, unknowns_of
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core.buffer import Buffer
@@ -64,7 +64,7 @@ def _for_some_data(survey: Survey, depth: int, access: Access) -> Access | None:
     store, context, loop = access.node, access.context, access.context.loops[depth]
     if not isinstance(store, BufferStore) or access.polys is None or _singles_out(loop):
         return None
-    read = {load.buffer for load in find(loop.body, BufferLoad)}
+    read = loaded(loop.body)
     varies = any(survey.depths.get(s, 0) > depth or s in read for s in symbols(store.value))
     # Iterations may all set one flag, and GPU threads may race to name a winner.
     if store.buffer not in read and (loop.thread or not varies):
@@ -76,17 +76,15 @@ def _for_some_data(survey: Survey, depth: int, access: Access) -> Access | None:
             var not in counted and survey.depths.get(var, depth + 1) > depth for var in poly.vars
         )
 
-    inner = [
-        h
-        for h in context.loops[depth + 1 :]
-        if not any(map(is_data, map(context.known.exact, (h.start, h.stop))))
-    ]
-    counted = {header.loop_var for header in (*context.loops[: depth + 1], *inner)}
+    def is_counted(header: For) -> bool:
+        return not any(is_data(context.known.exact(bound)) for bound in (header.start, header.stop))
+
+    loops = (*context.loops[: depth + 1], *filter(is_counted, context.loops[depth + 1 :]))
+    counted = {header.loop_var for header in loops}
     if any(is_data(index) or loop.loop_var in index.vars for index in access.polys):
         return None
     bounding = counted | set(find((loop.start, loop.stop), Var))
     guards = tuple(g for g in context.guards if not is_data(g) and not bounding.isdisjoint(g.vars))
-    loops = (*context.loops[: depth + 1], *inner)
     return replace(access, context=replace(context, loops=loops, guards=guards, certain=True))
 
 
@@ -115,8 +113,8 @@ def _suspects(survey: Survey, loop: For, depth: int, group: list[Access]) -> Ite
     }
     wanted = (pair for pair in pairs(group) if _matters(loop, pair))
     for pair in itertools.islice(wanted, _MOST_PAIRS):
-        agreed = determined_loops(outside, [inside[access] for access in pair])
-        if agreed is not None and loop.loop_var not in agreed:
+        recovered = determined_loops(outside, [inside[access] for access in pair])
+        if recovered is not None and loop.loop_var not in recovered:
             yield pair
 
 
@@ -129,9 +127,7 @@ def _matters(loop: For, pair: Conflict) -> bool:
         return True
     if not isinstance(store, BufferStore) or pair.other is not pair.write:
         return False
-    inputs = list(walk(store.value))
-    updates = any(isinstance(item, BufferLoad) and item.buffer is store.buffer for item in inputs)
-    return updates or loop.loop_var in set(find(store.value, Var))
+    return store.buffer in loaded(store.value) or loop.loop_var in symbols(store.value)
 
 
 class _Side(NamedTuple):

@@ -14,7 +14,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from primscript.ir.analysis.selection import MOST_ACCUMULATORS, extreme, prove_selection
+from primscript.ir.analysis.selection import MOST_ACCUMULATORS, prove_selection
+from primscript.ir.analysis.symbols import loaded
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -32,8 +33,8 @@ _MOST_GUARDS = 16  # one inside another
 _OPERATIONS: dict[object, tuple[Callable[..., PrimExpr], Callable[[DType], PrimExpr]]] = {
     E.Add: (E.Add, functools.partial(ops.const, 0)),
     E.Mul: (E.Mul, functools.partial(ops.const, 1)),
-    E.Min: (E.Min, functools.partial(extreme, 1)),
-    E.Max: (E.Max, functools.partial(extreme, -1)),
+    E.Min: (E.Min, functools.partial(ops.extreme, 1)),
+    E.Max: (E.Max, functools.partial(ops.extreme, -1)),
     E.And: (E.And, functools.partial(ops.const, 1)),
     E.Or: (E.Or, functools.partial(ops.const, 0)),
     "bitwise_or": (functools.partial(call, "bitwise_or"), functools.partial(ops.const, 0)),
@@ -62,12 +63,7 @@ class Reduction:
         """Statements that combine other values into other places."""
         given = dict(zip((*self.left, *self.right), (*places, *values), strict=True))
         results = [substitute(result, given) for result in self.results]
-        names = [Var(f"v_{place.buffer.name}", place.dtype) for place in places] if len(places) > 1 else []
-        stores = (
-            S.BufferStore(p.buffer, value, p.indices)
-            for p, value in zip(places, names or results, strict=True)
-        )
-        return S.seq(*map(S.Bind, names, results), *stores)
+        return S.store_all(places, results)
 
 
 def plain_stores(body: S.Stmt | None) -> list[S.BufferStore] | None:
@@ -107,11 +103,7 @@ def reduction_in(body: S.Stmt) -> Reduction | None:
     left = tuple(Var("x", place.dtype) for place in places)
     written = [stmt for stmt in update if isinstance(stmt, S.BufferStore)]
     for position, store in enumerate(written):
-        if any(
-            load.buffer is earlier.buffer
-            for load in find(store, E.BufferLoad)
-            for earlier in written[:position]
-        ):
+        if not loaded(store).isdisjoint(earlier.buffer for earlier in written[:position]):
             return None
     own: dict[Node, Var] = {}
     for load in find(tuple(stores), E.BufferLoad):
@@ -126,7 +118,7 @@ def reduction_in(body: S.Stmt) -> Reduction | None:
 
 
 def _kind(expr: PrimExpr) -> object:
-    return expr.op if isinstance(expr, E.Call) else E.Add if isinstance(expr, E.Sub) else type(expr)
+    return E.Add if isinstance(expr, E.Sub) else E.operation_of(expr)
 
 
 def _peeled(result: PrimExpr, accumulator: Var) -> PrimExpr | None:
@@ -142,9 +134,8 @@ def _peeled(result: PrimExpr, accumulator: Var) -> PrimExpr | None:
         other: Any = b if a in holders else a
         terms.append(ops.negate(other) if isinstance(result, E.Sub) else other)
         result = a if a in holders else b  # type: ignore[assignment]
-    return (
-        functools.reduce(_OPERATIONS[kind][0], reversed(terms)) if result is accumulator and terms else None
-    )
+    is_whole = result is accumulator and terms
+    return functools.reduce(_OPERATIONS[kind][0], reversed(terms)) if is_whole else None
 
 
 def _holders(root: Node, symbols: set[Var]) -> set[Node]:
@@ -230,7 +221,5 @@ class _Recogniser:
 
 def _only_tests(test: PrimExpr, value: PrimExpr) -> bool:
     parts = walk(test, lambda item: not structural_equal(item, value))
-    sources = [
-        item for item in parts if isinstance(item, Var | E.BufferLoad) or structural_equal(item, value)
-    ]
+    sources = [item for item in parts if isinstance(item, Var | E.BufferLoad)]
     return test.dtype.is_bool and all(structural_equal(item, value) for item in sources)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from primscript.ir.analysis.access import Access, footprint, hull
+from primscript.ir.analysis.access import Access, Footprint, footprint, hull
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import Extent
 from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer, BufferRegion, Range
+from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import find, replace
@@ -23,17 +23,13 @@ def with_regions(block: Block) -> Block:
     # A reduction sets its output before it reads it, so it does not depend on the old value.
     initialised = {a.buffer for a in accesses if a.is_write and a.context.in_init}
     reads = [a for a in accesses if not a.is_write and a.buffer not in initialised]
-    return replace(
-        block, reads=_regions(known, reads), writes=_regions(known, [a for a in accesses if a.is_write])
-    )
+    writes = [a for a in accesses if a.is_write]
+    return replace(block, reads=_regions(known, reads), writes=_regions(known, writes))
 
 
 def _regions(known: Analyzer, accesses: list[Access]) -> tuple[BufferRegion, ...]:
-    groups: dict[Buffer, list[Access]] = {}
-    for access in accesses:
-        groups.setdefault(access.buffer, []).append(access)
     regions = []
-    for buffer, group in groups.items():
+    for buffer, group in Footprint(accesses).by_buffer.items():
         box = hull(known, (access.box() for access in group))
         regions.append(BufferRegion(buffer, tuple(_part(known, group[0], d, e) for d, e in enumerate(box))))
     return tuple(regions)

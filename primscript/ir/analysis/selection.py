@@ -16,8 +16,7 @@ import numpy as np
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
-from primscript.ir.core.dtype import DType
-from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core.expr import PrimExpr, Var, operation_of
 from primscript.ir.core.node import children, post_order
 
 MOST_ACCUMULATORS = 3
@@ -44,11 +43,6 @@ _TESTS: dict[object, Callable[..., Any]] = {
 State = Sequence[Any]  # an array for each accumulator
 
 
-def extreme(sign: int, dtype: DType) -> PrimExpr:
-    """The greatest value of a dtype, or with a negative sign the least."""
-    return ops.const(sign * math.inf if dtype.is_float else dtype.int_range[sign > 0], dtype)
-
-
 def prove_selection(
     left: Sequence[Var], right: Sequence[Var], results: Sequence[PrimExpr], starts: Sequence[PrimExpr | None]
 ) -> tuple[tuple[PrimExpr, ...], bool] | None:
@@ -69,15 +63,11 @@ def prove_selection(
     if laws.commutes().all():
         for signs in itertools.product((-1, 1), repeat=len(left)):
             if laws.regroups([np.float64(sign * _RANKS[-1]) for sign in signs]):
-                return tuple(extreme(sign, var.dtype) for sign, var in zip(signs, left, strict=True)), True
+                return tuple(map(ops.extreme, signs, (var.dtype for var in left))), True
     declared = tuple(start for start in starts if isinstance(start, E.IntImm | E.FloatImm))
     if len(declared) == len(left) > 1 and laws.holds_for_distinct(compared):
         return declared, False
     return None
-
-
-def _kind(item: object) -> object:
-    return item.op if isinstance(item, E.Call) else type(item)
 
 
 def _compared(left: Sequence[Var], right: Sequence[Var], results: Sequence[PrimExpr]) -> set[int] | None:
@@ -86,11 +76,11 @@ def _compared(left: Sequence[Var], right: Sequence[Var], results: Sequence[PrimE
     compared: set[int] = set()
     for item in (item for result in results for item in post_order(result) if item not in owner):
         owners = {owner[child] for child in children(item)} - {None}
-        if len(owners) > 1 or not (_kind(item) in _TESTS or _kind(item) in _CHOICES):
+        if len(owners) > 1 or not (operation_of(item) in _TESTS or operation_of(item) in _CHOICES):
             return None
         if not isinstance(item, E.Select):
             compared.update(at for at in owners if at is not None)
-        owner[item] = next(iter(owners), None) if _kind(item) in _CHOICES else None
+        owner[item] = next(iter(owners), None) if operation_of(item) in _CHOICES else None
     plain = not any(var.dtype.is_bool or var.dtype.lanes > 1 for var in left)
     return compared if plain and [owner[result] for result in results] == list(range(len(left))) else None
 
@@ -109,7 +99,7 @@ class _Laws:
     def combine(self, a: State, b: State) -> State:
         values: dict[object, Any] = dict(zip(self.inputs, (*a, *b), strict=True))
         for item in (item for result in self.results for item in post_order(result) if item not in values):
-            meaning = _CHOICES.get(_kind(item)) or _TESTS[_kind(item)]
+            meaning = _CHOICES.get(operation_of(item)) or _TESTS[operation_of(item)]
             values[item] = meaning(*(values[child] for child in children(item)))
         return [values[result] for result in self.results]
 

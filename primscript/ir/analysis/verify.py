@@ -6,7 +6,14 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import limits
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.errors import Error, LimitError, ProgramError, TypeMismatchError, UnknownNameError
+from primscript.ir.core.errors import (
+    Error,
+    LimitError,
+    ProgramError,
+    TypeMismatchError,
+    UnknownNameError,
+    reported_at,
+)
 from primscript.ir.core.module import IRModule, PrimFunc, as_module
 from primscript.ir.core.node import Node, find, walk
 
@@ -32,13 +39,10 @@ class _Verifier:
         self.enclosing: list[S.Stmt] = []
 
     def check(self) -> None:
-        for symbol in (*self.func.params, *self.func.sizes):
-            self.define(symbol)
-        self.body(self.func.body)
-        if self.func.ret_type != "void" and not _always_returns(self.func.body):
-            raise ProgramError(
-                f"`{self.func.name}` must end by returning {self.func.ret_type}", self.func.span
-            )
+        func = self.func
+        self.body(func.body, *func.params, *func.sizes)
+        if func.ret_type != "void" and not _always_returns(func.body):
+            raise ProgramError(f"`{func.name}` must end by returning {func.ret_type}", func.span)
 
     def define(self, symbol: E.Var | Buffer) -> None:
         if symbol in self.scope:
@@ -50,25 +54,20 @@ class _Verifier:
         for item in walk(parts):
             if isinstance(item, E.Let):
                 lets.add(item.var)
-            symbol = (
-                item if isinstance(item, E.Var) else item.plan.references and getattr(item, "buffer", None)
-            )
+            symbol = item if isinstance(item, E.Var) else getattr(item, "buffer", None)
             if isinstance(symbol, E.Var | Buffer) and symbol not in self.scope and symbol not in lets:
                 raise UnknownNameError(
                     f"`{symbol.name}` has no value here: nothing in scope defines it, "
                     "and it is not in the shape of a parameter"
                 )
 
-    def body(self, body: S.Stmt, *defined: E.Var) -> None:
+    def body(self, body: S.Stmt, *defined: E.Var | Buffer) -> None:
         size = len(self.scope)
         for var in defined:
             self.define(var)
         for stmt in S.statements(body):
-            try:
+            with reported_at(stmt.span):
                 self.statement(stmt)
-            except Error as error:
-                error.span = error.span or stmt.span
-                raise
         while len(self.scope) > size:
             self.scope.popitem()
 
@@ -92,9 +91,8 @@ class _Verifier:
                 self.use(*(branch.condition for branch in stmt.branches))
                 self.nested(stmt)
             case S.While() | S.AttrStmt() | S.Init():
-                if isinstance(stmt, S.Init) and not (
-                    self.enclosing and isinstance(self.enclosing[-1], S.Block)
-                ):
+                in_block = self.enclosing and isinstance(self.enclosing[-1], S.Block)
+                if isinstance(stmt, S.Init) and not in_block:
                     raise ProgramError("T.init() must stand directly inside a block")
                 self.use(getattr(stmt, "condition", None))
                 self.nested(stmt)
@@ -121,11 +119,9 @@ class _Verifier:
         if any(isinstance(loop, S.For) and loop.is_concurrent for loop in left):
             raise ProgramError(f"`{word}` cannot leave a loop whose iterations run at once; use `continue`")
         if isinstance(stmt, S.Return):
-            found = "void" if stmt.value is None else stmt.value.dtype
-            if found != self.func.ret_type:
-                raise TypeMismatchError(
-                    f"`{self.func.name}` returns {self.func.ret_type}, but this is {found}"
-                )
+            wanted, found = self.func.ret_type, "void" if stmt.value is None else stmt.value.dtype
+            if found != wanted:
+                raise TypeMismatchError(f"`{self.func.name}` returns {wanted}, but this is {found}")
 
 
 def _always_returns(body: S.Stmt) -> bool:

@@ -31,7 +31,6 @@ _MOST_TERMS = 48
 _MOST_HEIGHT = 8
 _MOST_CONDITIONS = 64
 _NOMINAL_SIZE = 4096
-_NEGATIONS = {E.LT: E.GE, E.LE: E.GT, E.GT: E.LE, E.GE: E.LT, E.EQ: E.NE, E.NE: E.EQ}
 _CALLS = ("abs", "shift_left", "shift_right", "bitwise_and")
 
 
@@ -147,7 +146,7 @@ class Analyzer(Prover):
         if not (isinstance(test, E.Compare) and test.a.dtype.is_int and test.dtype.lanes == 1):
             return None
         gap = self.exact(test.b) - self.exact(test.a)
-        kind = type(test) if holds else _NEGATIONS[type(test)]
+        kind = type(test) if holds else ops.NEGATIONS[type(test)]
         if kind is E.NE:
             return [gap - 1] if self.nonnegative(gap) else [-gap - 1] if self.nonnegative(-gap) else None
         if kind is E.EQ:

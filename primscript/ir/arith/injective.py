@@ -1,7 +1,7 @@
-"""Which loop variables an index gives away.
+"""Injectivity: which loop variables can be recovered from an index.
 
 If two iterations reach the same element through `A[i * 4 + j // 2]`, with `j < 8`, then they agree
-on `i`, though not on `j`. This is how dependences and dense writes are told, for any mix of splits
+on `i`, though not on `j`. This rules out dependences, and finds dense writes, for any mix of splits
 and fuses.
 """
 

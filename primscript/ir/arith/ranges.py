@@ -46,7 +46,7 @@ def unwrapped_range(expr: E.PrimExpr) -> Range:
 
 
 def _range(expr: E.PrimExpr, operands: list[Any]) -> Range:
-    op = expr.op if isinstance(expr, E.Call) else type(expr)
+    op = E.operation_of(expr)
     if isinstance(expr, E.IntImm):
         return expr.value, expr.value
     if isinstance(expr, E.Select):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from primscript.ir.core.span import Span
 
@@ -83,6 +84,16 @@ class AutoscheduleWarning(RuntimeWarning):
         )
         warning.__cause__ = error
         return warning
+
+
+@contextlib.contextmanager
+def reported_at(span: Span | None) -> Iterator[None]:
+    """Give an error that has no line this one."""
+    try:
+        yield
+    except Error as error:
+        error.span = error.span or span
+        raise
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -364,6 +364,11 @@ class Atomic(PrimExpr):
         set_field(self, "dtype", self.value.dtype)
 
 
+def operation_of(item: object) -> object:
+    """A key for tables of operations: the name of a call, or else the class of the node."""
+    return item.op if isinstance(item, Call) else type(item)
+
+
 def int_value(value: Any) -> int | None:
     """The number in an integer constant; None for anything else."""
     return value.value if isinstance(value, IntImm) else None

@@ -50,11 +50,8 @@ def _intrinsic(name: str) -> tuple[Function, str, str]:
 def _constructor(kind: type[E.Binary]) -> tuple[Function, str, str]:
     convert = ops.truth if kind in (E.And, E.Or) else lambda value: value
     meaning = f"`a {kind.symbol} b`" if kind.symbol else f"The {kind.__name__} of a and b"
-    return (
-        lambda a, b: kind(*ops.unify(convert(a), convert(b))),
-        "a, b",
-        f"{meaning}, with no constant folded",
-    )
+    doc = f"{meaning}, with no constant folded"
+    return lambda a, b: kind(*ops.unify(convert(a), convert(b))), "a, b", doc
 
 
 def _chain(combine: Callable[[Any, Any], PrimExpr]) -> Function:
@@ -119,9 +116,8 @@ def address_of(element: Any) -> E.Address:
     if isinstance(element, E.BufferLoad):
         return E.Address(element.buffer, element.indices, element.span)
     if isinstance(element, BufferRegion):
-        return E.Address(
-            element.buffer, tuple(p.start if isinstance(p, Range) else p for p in element.region)
-        )
+        corner = tuple(part.start if isinstance(part, Range) else part for part in element.region)
+        return E.Address(element.buffer, corner)
     if isinstance(element, Buffer):
         return element.data
     raise TypeMismatchError(f"only an element of a buffer has an address, not `{element!r}`")
@@ -139,9 +135,8 @@ def _atomic(op: str) -> Callable[[Any, Any], PrimExpr]:
         indices = target.indices or (ops.index(0),) * len(buffer.shape)
         if buffer.access_dtype(indices).lanes > 1 or buffer.dtype.bits < 32:
             raise TypeMismatchError(f"T.atomic_{op} takes one element of 32 or 64 bits, not {buffer.dtype}")
-        return E.Atomic(
-            op, buffer, indices, ops.assignable(value, buffer.dtype, f"`{buffer.name}`"), target.span
-        )
+        operand = ops.assignable(value, buffer.dtype, f"`{buffer.name}`")
+        return E.Atomic(op, buffer, indices, operand, target.span)
 
     return function
 
@@ -266,6 +261,5 @@ class InExtents:
     """What `T` means in an extent that is given as a string, such as "n * T.int64(2)"."""
 
     def __getattr__(self, name: str) -> Function:
-        return (
-            FUNCTIONS.get(name) or CONSTRUCTORS.get(name) or functools.partial(ops.cast, dtype=dtype_of(name))
-        )
+        known = FUNCTIONS.get(name) or CONSTRUCTORS.get(name)
+        return known or functools.partial(ops.cast, dtype=dtype_of(name))

@@ -191,6 +191,14 @@ def post_order(root: Node, enter: Callable[[Node], bool] | None = None) -> list[
     return order[:-1]
 
 
+def tree_size(root: Node) -> int:
+    """How many nodes it has, counting a shared one at each use."""
+    sizes: dict[Node, int] = {}
+    for item in post_order(root):
+        sizes[item] = 1 + sum(sizes[child] for child in children(item))
+    return sizes[root]
+
+
 def map_children(item: N, change: Callable[[Any], Any], references: bool = False) -> N:
     """The node with `change` applied to each child. The same node if nothing changed."""
     plan = item.plan

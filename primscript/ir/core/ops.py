@@ -98,10 +98,11 @@ def index(value: Any) -> PrimExpr:
 def shape(value: Any) -> tuple[PrimExpr, ...]:
     """A shape from a sequence of extents or a single one. A string is arithmetic on named sizes."""
     parts = value if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    return tuple(_named_extent(part) if isinstance(part, str) else index(part) for part in parts)
+    return tuple(index(evaluate_extent(part) if isinstance(part, str) else part) for part in parts)
 
 
-def _named_extent(text: str) -> PrimExpr:
+def evaluate_extent(text: str) -> Any:
+    """The value of arithmetic on named sizes, such as "n * 2"."""
     try:
         tree = ast.parse(text.strip(), mode="eval")
     except SyntaxError:
@@ -109,7 +110,7 @@ def _named_extent(text: str) -> PrimExpr:
     sizes = {part.id: size_symbol(part.id) for part in ast.walk(tree) if isinstance(part, ast.Name)}
     if "T" in sizes and "T." in text:  # TVM prints extents such as "n * T.int64(2)"
         sizes["T"] = import_module("primscript.ir.core.functions").InExtents()
-    return index(eval(compile(tree, "<extent>", "eval"), sizes))
+    return eval(compile(tree, "<extent>", "eval"), sizes)
 
 
 def cast(value: Any, dtype: object) -> PrimExpr:
@@ -237,6 +238,7 @@ MEANINGS: dict[type[E.Binary], Callable[[Any, Any], Any]] = {
     E.GT: operator.gt,
     E.GE: operator.ge,
 }
+NEGATIONS = {E.LT: E.GE, E.LE: E.GT, E.GT: E.LE, E.GE: E.LT, E.EQ: E.NE, E.NE: E.EQ}  # for integers
 _RIGHT_IDENTITY = {E.Add: 0, E.Sub: 0, E.Mul: 1, E.Div: 1, E.FloorDiv: 1, E.And: 1, E.Or: 0}
 _ORDERING = (E.Compare, E.Min, E.Max)
 _LEFT_IDENTITY = {E.Add: 0, E.Mul: 1, E.And: 1, E.Or: 0}
@@ -388,27 +390,27 @@ def power(base: Any, exponent: Any) -> PrimExpr:
         return functools.reduce(mul, [source] * exponent) if exponent else const(1, source.dtype)
     if not unify(base, exponent)[0].dtype.is_float:
         raise TypeMismatchError("`**` on integers needs a constant exponent from 0 to 64; use floats or `<<`")
-    return _call("pow", base, exponent)
+    return _intrinsic("pow")(base, exponent)
 
 
-def _call(name: str, *args: Any) -> PrimExpr:
-    from primscript.ir.core.intrinsics import call  # which is built on this module
+def _intrinsic(name: str) -> Callable[..., PrimExpr]:
+    def build(*args: Any) -> PrimExpr:
+        from primscript.ir.core.intrinsics import call  # which is built on this module
 
-    return call(name, *args)
+        return call(name, *args)
+
+    return build
 
 
-bitwise_and, bitwise_or, bitwise_xor, bitwise_not, shift_left, shift_right, absolute = (
-    functools.partial(_call, name)
-    for name in (
-        "bitwise_and",
-        "bitwise_or",
-        "bitwise_xor",
-        "bitwise_not",
-        "shift_left",
-        "shift_right",
-        "abs",
-    )
-)
+bitwise_and, bitwise_or = _intrinsic("bitwise_and"), _intrinsic("bitwise_or")
+bitwise_xor, bitwise_not = _intrinsic("bitwise_xor"), _intrinsic("bitwise_not")
+shift_left, shift_right = _intrinsic("shift_left"), _intrinsic("shift_right")
+absolute = _intrinsic("abs")
+
+
+def extreme(sign: int, dtype: DType) -> PrimExpr:
+    """The greatest value of a type, or with a negative sign the least. A float's is infinite."""
+    return const(sign * math.inf if dtype.is_float else dtype.int_range[sign > 0], dtype)
 
 
 def min_value(dtype: object) -> PrimExpr:

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer, BufferRegion, Range
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.expr import FloatImm, IntImm, PrimExpr, StringImm, Var, int_value
+from primscript.ir.core.expr import BufferLoad, FloatImm, IntImm, PrimExpr, StringImm, Var, int_value
 from primscript.ir.core.node import (
     Node,
     data,
@@ -116,6 +116,13 @@ class BufferStore(Stmt):
 class Bind(Stmt):
     var: Var = definition()
     value: PrimExpr
+
+
+def store_all(places: Sequence[BufferLoad], values: Sequence[PrimExpr]) -> Stmt:
+    """A simultaneous assignment: every value is computed before any is stored."""
+    names = [Var(f"v_{place.buffer.name}", place.dtype) for place in places] if len(places) > 1 else []
+    pairs = zip(places, names or values, strict=True)
+    return seq(*map(Bind, names, values), *(BufferStore(p.buffer, value, p.indices) for p, value in pairs))
 
 
 @node
@@ -318,6 +325,12 @@ class Axis(Node, Operand):
         return self.var
 
 
+def axis_over(loop: For, kind: str, prefix: str = "v") -> Axis:
+    """An axis that takes the loop's variable as it is."""
+    var = loop.loop_var
+    return Axis(Var(prefix + var.name, var.dtype), kind, loop.start, loop.stop, var)
+
+
 @node
 class Block(Stmt):
     """The unit of scheduling. `reads` and `writes` are for people: analyses look at the body."""
@@ -346,6 +359,9 @@ class Block(Stmt):
         """The body without its `Init`."""
         return seq(*(part for part in statements(self.body) if not isinstance(part, Init)))
 
+    def axes_of(self, kind: str) -> list[Axis]:
+        return [axis for axis in self.axes if axis.kind == kind]
+
     @property
     def iter_vars(self) -> tuple[Axis, ...]:
         return self.axes
@@ -357,6 +373,17 @@ class Block(Stmt):
     @property
     def bindings(self) -> dict[Var, PrimExpr]:
         return {axis.var: axis.value for axis in self.axes}
+
+
+Annotated = TypeVar("Annotated", For, Block, Allocate)
+
+
+def with_annotations(stmt: Annotated, added: Mapping[str, Any]) -> Annotated:
+    return replace(stmt, annotations=make_attrs({**stmt.annotations, **added}))
+
+
+def without_annotations(stmt: Annotated, *keys: str) -> Annotated:
+    return replace(stmt, annotations={k: v for k, v in stmt.annotations.items() if k not in keys})
 
 
 _WithBody = For | While | Block | Init | AttrStmt  # building a union costs more than the test

@@ -202,12 +202,12 @@ class BlockBuilder:
         """Bind a value to a new variable, and each call nested in it to another."""
         return self._bind(self.normalize(expr), name_hint)
 
-    def emit_annotated(self, expr: Any, struct_info: Any, name_hint: str = "") -> G.Var:
+    def emit_annotated(self, expr: Any, struct_info: Any) -> G.Var:
         """Like `emit`, with the variable's struct info given. What cannot be proved is checked."""
         value, wanted = self.normalize(expr), as_info(struct_info)
         if fits(self._info(value), wanted) is Fit.ALWAYS and self._scope.sizes >= {*bound_sizes([wanted])}:
-            return self._bind(value, name_hint, wanted)
-        return self.match_cast(value, wanted, name_hint)
+            return self._bind(value, "", wanted)
+        return self.match_cast(value, wanted)
 
     def emit_output(self, output: Any, name_hint: str = "") -> G.Var:
         """Bind a value that is seen after the open dataflow block."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import typing
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +11,6 @@ from primscript.ir.core import ops
 from primscript.ir.core.dtype import INT64, SCALARS, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.functions import InExtents
 from primscript.ir.core.node import Node, data, find, node, set_field
 
 
@@ -31,7 +29,7 @@ def scalar(value: Any) -> PrimExpr:
     if arguments := typing.get_args(value):  # Literal[128], or Annotated[int, M * 2]
         value = arguments[-1]
     if isinstance(value, str):
-        return _from_text(value)
+        return scalar(ops.evaluate_extent(value))
     if (info := getattr(value, "struct_info", None)) is not None:
         if not isinstance(info, PrimStructInfo) or info.value is None:
             raise TypeMismatchError(
@@ -42,15 +40,6 @@ def scalar(value: Any) -> PrimExpr:
         return known
     wide = dtype_of("float64") if isinstance(value, float) else INT64
     return ops.as_expr(value, None if isinstance(value, bool) else wide)
-
-
-def _from_text(text: str) -> PrimExpr:
-    try:
-        tree = ast.parse(text.strip(), mode="eval")
-    except SyntaxError:
-        raise ProgramError(f"the extent {text!r} is not an expression") from None
-    sizes = {part.id: ops.size_symbol(part.id) for part in ast.walk(tree) if isinstance(part, ast.Name)}
-    return scalar(eval(compile(tree, "<extent>", "eval"), {**sizes, "T": InExtents()}))
 
 
 def dim(value: Any) -> PrimExpr:

@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-
 from primscript.ir.core import expr as E
-from primscript.ir.core.errors import Error, ProgramError, UnknownNameError
+from primscript.ir.core.errors import Error, ProgramError, UnknownNameError, reported_at
 from primscript.ir.core.module import as_module
 from primscript.ir.core.node import Node, walk
-from primscript.ir.core.span import Span
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.info import FuncStructInfo, StructInfo, bound_sizes
 
 
-@contextlib.contextmanager
-def reported_at(span: Span | None) -> Iterator[None]:
-    """Give an error that has no line this one."""
-    try:
-        yield
-    except Error as error:
-        error.span = error.span or span
-        raise
-
-
 def uses(value: object) -> list[G.Var]:
     """The variables that a value mentions."""
-    return [part for part in walk(value, _holds_values) if isinstance(part, G.Var)]
-
-
-def _holds_values(item: Node) -> bool:
-    return not isinstance(item, G.Var | StructInfo | E.PrimExpr)
+    parts = walk(value, lambda item: not isinstance(item, G.Var | StructInfo | E.PrimExpr))
+    return [part for part in parts if isinstance(part, G.Var)]
 
 
 def has_effects(value: G.Expr) -> bool:

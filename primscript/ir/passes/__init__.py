@@ -1,1 +1,1 @@
-"""Functions from IR to IR. `backend/lower.py` puts them in order."""
+"""Functions from IR to IR. `backend/lower/pipeline.py` puts them in order."""

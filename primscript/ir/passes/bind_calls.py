@@ -26,9 +26,8 @@ def bind_calls(module: IRModule) -> IRModule:
     try:
         graphlib.TopologicalSorter(callees).prepare()
     except graphlib.CycleError as error:
-        raise ProgramError(
-            f"kernels cannot be recursive, but these are: {' -> '.join(error.args[1])}"
-        ) from None
+        cycle = " -> ".join(error.args[1])
+        raise ProgramError(f"kernels cannot be recursive, but these are: {cycle}") from None
     return module.map_kernels(lambda func: _bind_in(func, kernels) if callees[func.name] else func)
 
 
@@ -54,12 +53,9 @@ def _bind(call: E.FuncCall, callee: PrimFunc, views: dict[Buffer, list[E.PrimExp
         raise TypeMismatchError(
             f"`{callee.name}` takes {len(callee.params)} arguments, not {len(call.args)}", call.span
         )
-    values = {
-        p: ops.cast(arg, p.dtype)
-        for p, arg in zip(callee.params, call.args, strict=True)
-        if isinstance(p, E.Var)
-    }
-    passed = {p: arg for p, arg in zip(callee.params, call.args, strict=True) if isinstance(p, Buffer)}
+    arguments = list(zip(callee.params, call.args, strict=True))
+    values = {p: ops.cast(arg, p.dtype) for p, arg in arguments if isinstance(p, E.Var)}
+    passed = {p: arg for p, arg in arguments if isinstance(p, Buffer)}
     equalities = []
     for param, pointer in passed.items():
         for own, given in _layouts(param, pointer, views, call):
@@ -93,17 +89,18 @@ def _layouts(
             f"`{param.name}` is {param.dtype}, but `{given.name}` is {given.dtype}", call.span
         )
     strides = views.get(given) or given.element_strides()
-    if pointer.indices or len(given.shape) != len(param.shape):
+    if not _is_whole(pointer, param):
         dense = replace(given, strides=()).element_strides()
         return [*pairs, *zip(dense, strides, strict=True)]
-    steps = zip(
-        param.element_strides() if not param.strides else param.strides, strides, given.shape, strict=True
-    )
     pairs += zip(param.shape, given.shape, strict=True)
-    return [
-        *pairs,
-        *((own, stride) for own, stride, size in steps if E.int_value(size) != 1 or isinstance(own, E.Var)),
-    ]
+    for own, stride, size in zip(param.strides or param.element_strides(), strides, given.shape, strict=True):
+        if E.int_value(size) != 1 or isinstance(own, E.Var):
+            pairs.append((own, stride))
+    return pairs
+
+
+def _is_whole(pointer: E.Address, param: Buffer) -> bool:
+    return not pointer.indices and len(pointer.buffer.shape) == len(param.shape)
 
 
 def _check(index: E.PrimExpr, extent: E.PrimExpr, message: str, call: E.FuncCall) -> E.PrimExpr | None:
@@ -123,11 +120,8 @@ def _equal(param: Buffer, own: E.PrimExpr, given: E.PrimExpr, call: E.FuncCall) 
 
 def _fits(param: Buffer, pointer: E.PrimExpr, call: E.FuncCall) -> E.PrimExpr | None:
     """A pointer into a buffer must leave room for the whole parameter."""
-    if not isinstance(pointer, E.Address) or not (
-        pointer.indices or len(pointer.buffer.shape) != len(param.shape)
-    ):
+    if not isinstance(pointer, E.Address) or _is_whole(pointer, param):
         return None
     message = f"out of bounds: `{param.name}` of `{call.callee}` reaches outside `{pointer.buffer.name}`"
-    return _check(
-        pointer.buffer.offset_of(pointer.indices), pointer.buffer.size - param.span + 1, message, call
-    )
+    room = pointer.buffer.size - param.span + 1
+    return _check(pointer.buffer.offset_of(pointer.indices), room, message, call)

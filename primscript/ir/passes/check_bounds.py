@@ -118,15 +118,14 @@ class BoundsChecker:
         return result
 
     def branches(self, stmt: S.IfThenElse, at: Context) -> S.Stmt:
-        changes: dict[str, Any] = {"branches": ()}
+        branches = []
         for branch in stmt.branches:
-            test, body = (
-                self.expression(branch.condition, at),
-                self.body(branch.body, at.under(branch.condition)),
-            )
-            changes["branches"] += (replace(branch, condition=test, body=body),)
+            test = self.expression(branch.condition, at)
+            body = self.body(branch.body, at.under(branch.condition))
+            branches.append(replace(branch, condition=test, body=body))
             at = at.under(branch.condition, False)
-        return replace(stmt, else_case=stmt.else_case and self.body(stmt.else_case, at), **changes)
+        rest = stmt.else_case and self.body(stmt.else_case, at)
+        return replace(stmt, branches=tuple(branches), else_case=rest)
 
     def loop(self, loop: S.For, at: Context) -> S.Stmt:
         start, stop = self.expression(loop.start, at), self.expression(loop.stop, at)
@@ -156,11 +155,9 @@ class BoundsChecker:
         room = source.span * size - buffer.span * buffer.dtype.itemsize + 1
         outside = f"index out of bounds: the view `{buffer.name}` reaches outside `{source.name}`"
         negative = f"index out of bounds: the view `{buffer.name}` has a stride or offset of {{index}}"
-        steps = [
-            Limit(step, ops.const(1 << 48), negative, self.span)
-            for step in (*buffer.strides, buffer.elem_offset)
-        ]
-        return [*steps, Limit(first, room, outside, self.span)]
+        steps = (*buffer.strides, buffer.elem_offset)
+        limits = [Limit(step, ops.const(1 << 48), negative, self.span) for step in steps]
+        return [*limits, Limit(first, room, outside, self.span)]
 
     # Expressions
 
@@ -191,40 +188,25 @@ class BoundsChecker:
         return self.access(item, result, at)
 
     def operands(self, item: Node, at: Context) -> Generator[Task, None, None]:
-        if isinstance(item, E.Select):
-            yield item.condition, at
-            for value, holds in ((item.true_value, True), (item.false_value, False)):
-                yield value, at.under(item.condition, holds) if value.plan.children else at
-        elif isinstance(item, E.And | E.Or):
-            yield item.a, at
-            yield item.b, at.under(item.a, isinstance(item, E.And))
-        elif isinstance(item, E.Let):
+        if isinstance(item, E.Let):
             yield from ((item.var, at), (item.value, at))
             at.known.bind(item.var, item.value)
             yield item.body, dataclasses.replace(at)
         else:
-            yield from ((child, at) for child in children(item))
+            yield from at.operands(item)
 
     def access(self, item: E.BufferLoad | E.Atomic | S.BufferStore, result: Any, at: Context) -> Any:
         """`result` is the access, with what is inside it already guarded."""
         buffer, mask, span = item.buffer, getattr(result, "predicate", None), item.span or self.span
         at = at.under(getattr(item, "predicate", None))
         if any(loop.is_concurrent for loop in at.loops):
-            self.accesses.append(
-                Access(buffer, item.indices, not isinstance(item, E.BufferLoad), item, at, ())
-            )
-        indices = []
-        for axis, (written, index) in enumerate(zip(item.indices, result.indices, strict=True)):
-            if (
-                isinstance(written, E.Call)
-                and _is_check(written)
-                and structural_equal(written.args[1], buffer.shape[axis])
-            ):
-                indices.append(index)
-            else:
-                indices.append(
-                    self.guard(bounds.axis_limit(buffer, axis, written, span), index, at, mask=mask)
-                )
+            is_write = not isinstance(item, E.BufferLoad)
+            self.accesses.append(Access(buffer, item.indices, is_write, item, at, ()))
+        indices = list(result.indices)
+        for axis, written in enumerate(item.indices):
+            if not (_is_check(written) and structural_equal(children(written)[1], buffer.shape[axis])):
+                limit = bounds.axis_limit(buffer, axis, written, span)
+                indices[axis] = self.guard(limit, indices[axis], at, mask=mask)
         same = all(a is b for a, b in zip(indices, result.indices, strict=True))
         return result if same else replace(result, indices=tuple(indices))
 

@@ -74,9 +74,8 @@ class _Expander(Walker):
         return rewrite(expr, lambda item: self.expand(item, known))
 
     def statement(self, stmt: Stmt, known: Analyzer) -> Stmt:
-        if not isinstance(stmt, Allocate) or not any(
-            isinstance(x, E.FloorDiv | E.FloorMod) for x in walk(stmt)
-        ):
+        divisions = (item for item in walk(stmt) if isinstance(item, E.FloorDiv | E.FloorMod))
+        if not isinstance(stmt, Allocate) or next(divisions, None) is None:
             return super().statement(stmt, known)
         # A flat buffer's size is evaluated, so it needs expanding like any other value.
         (size,) = stmt.buffer.shape
@@ -100,12 +99,8 @@ class _Expander(Walker):
             result = call(item.op, *wide) if isinstance(item, E.Call) else type(item)(*wide)
             expanded = self.expand(result, known)
             return self.cast(result if expanded is None else expanded, item.dtype)
-        if isinstance(item, E.Call):
-            return (
-                let(lambda a, b: _shift(item.op, a, b), *operands)
-                if item.op.startswith("shift_") and Expand.SHIFTS in self.what
-                else None
-            )
+        if isinstance(item, E.Call) and item.op.startswith("shift_") and Expand.SHIFTS in self.what:
+            return let(lambda a, b: _shift(item.op, a, b), *operands)
         if isinstance(item, E.Min | E.Max):
             return _extreme(item) if item.dtype.is_float and Expand.MIN_MAX in self.what else None
         if isinstance(item, E.Div | E.Mod | E.FloorDiv | E.FloorMod) and Expand.DIVISION in self.what:

@@ -20,7 +20,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer
-from primscript.ir.core.dtype import INT64, dtype_of
+from primscript.ir.core.dtype import INT64, UINT64
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import Node, replace, walk
 
@@ -31,7 +31,6 @@ _CHEAP = 1 << 8  # so little for each element that a row takes about as long as 
 _PARALLEL_LOOP = FUEL // 4
 _LONG_CALL = FUEL // 64
 _EXTERNAL_CALL = FUEL // 256
-_UINT64 = dtype_of("uint64")
 
 
 class Poll(S.Stmt):
@@ -119,10 +118,8 @@ class _Meter:
         if all(map(self.is_invariant, walk((loop.start, loop.stop)))):
             return _Metered(loop, 1, False, (_capped_trips(loop) * work,))
         start, stop = (E.Var(name, loop.loop_var.dtype) for name in ("start", "stop"))
-        bounds, named = (
-            (S.Bind(start, loop.start), S.Bind(stop, loop.stop)),
-            replace(loop, start=start, stop=stop),
-        )
+        bounds = S.Bind(start, loop.start), S.Bind(stop, loop.stop)
+        named = replace(loop, start=start, stop=stop)
         return _Metered(S.seq(*bounds, self.spend(_capped_trips(named) * work), named), 1, True)
 
     def is_invariant(self, item: Node) -> bool:
@@ -135,14 +132,14 @@ class _Meter:
 
     def strip_mined(self, loop: S.For, work: E.PrimExpr) -> S.Stmt:
         dtype = loop.loop_var.dtype
-        position, trips = Buffer("position", (), dtype, SCALAR), E.Var("trips", _UINT64)
+        position, trips = Buffer("position", (), dtype, SCALAR), E.Var("trips", UINT64)
         first, stop = E.Var("first", dtype), E.Var("stop", dtype)
-        longest = ops.cast(ops.truncdiv(FUEL, work) + 1, _UINT64)
+        longest = ops.cast(ops.truncdiv(FUEL, work) + 1, UINT64)
         if count := E.int_value(longest):  # a power of two, so that vectors divide it
-            longest = ops.const(1 << (count.bit_length() - 1), _UINT64)
+            longest = ops.const(1 << (count.bit_length() - 1), UINT64)
         strip = S.seq(
             S.Bind(first, position[()]),
-            S.Bind(trips, ops.minimum(ops.cast(stop, _UINT64) - ops.cast(first, _UINT64), longest)),
+            S.Bind(trips, ops.minimum(ops.cast(stop, UINT64) - ops.cast(first, UINT64), longest)),
             S.BufferStore(position, first + ops.cast(trips, dtype), ()),
             self.check(ops.cast(trips, INT64) * work),
             replace(loop, start=first, stop=position[()]),

@@ -10,17 +10,18 @@ So a reduction over nothing still writes its initial value.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.coverage import covers
+from primscript.ir.analysis.symbols import symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.injective import Agreement, determined
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute, walk
+from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.walker import Walker
 
 
@@ -44,15 +45,20 @@ def loop_variables(block: S.Block, reduce: bool) -> set[E.Var]:
     return set(find(tuple(axis.value for axis in block.axes if (axis.kind == "reduce") == reduce), E.Var))
 
 
+def split_predicate(block: S.Block, variables: Iterable[object]) -> tuple[list[E.PrimExpr], list[E.PrimExpr]]:
+    """The tests of the block's predicate that use any of the variables, and the others."""
+    chosen, tests = set(variables), ops.conjuncts(block.predicate)
+    using = [test for test in tests if not chosen.isdisjoint(find(test, E.Var))]
+    return using, [test for test in tests if chosen.isdisjoint(find(test, E.Var))]
+
+
 def init_nest(block: S.Block, loops: Sequence[S.For], name: str, suffix: str = "") -> S.Stmt:
     """The block's init as a block of its own, under copies of those `loops` that it needs."""
     axes = [axis for axis in block.axes if axis.kind != "reduce"]
     spatial = loop_variables(block, reduce=False)
     kept = [loop for loop in loops if loop.loop_var in spatial]
     dropped = {loop.loop_var for loop in loops} - spatial
-    guard = ops.all_of(
-        *(test for test in ops.conjuncts(block.predicate) if dropped.isdisjoint(find(test, E.Var)))
-    )
+    guard = ops.all_of(*split_predicate(block, dropped)[1])
     made = S.Block(name, tuple(axes), guard, _init_alone(block), annotations=block.annotations)
     fresh: dict[E.Var, E.PrimExpr] = {axis.var: axis.start for axis in block.axes if axis.kind == "reduce"}
     fresh |= {axis.var: E.Var(axis.var.name, axis.var.dtype) for axis in axes}
@@ -65,7 +71,7 @@ def _init_alone(block: S.Block) -> S.Stmt:
     parts = S.statements(block.body)
     kept = S.seq(block.init)
     for part in reversed(parts[: next(at for at, part in enumerate(parts) if isinstance(part, S.Init))]):
-        used = {getattr(item, "buffer", item) for item in walk(kept)}
+        used = symbols(kept)
         spare_let = isinstance(part, S.Bind) and part.var not in used
         spare_store = isinstance(part, S.BufferStore) and part.buffer not in used
         kept = kept if spare_let or spare_store else S.seq(part, kept)
@@ -83,34 +89,31 @@ def why_init_must_stay(known: Analyzer, loops: Sequence[S.For], block: S.Block) 
             return f"loop `{loop.loop_var.name}` runs over both spatial and reduce axes"
         if loop.loop_var not in spatial | reduce:
             return f"loop `{loop.loop_var.name}` repeats the whole reduction"
-        if loop.loop_var in spatial and not (variables - spatial).isdisjoint(
-            find((loop.start, loop.stop), E.Var)
-        ):
+        bounds = find((loop.start, loop.stop), E.Var)
+        if loop.loop_var in spatial and not (variables - spatial).isdisjoint(bounds):
             return f"the bounds of loop `{loop.loop_var.name}` depend on the reduction"
     inside = known.enter_all(loops)
     first = {loop.loop_var: known.poly(loop.start) for loop in loops if loop.loop_var not in spatial}
-    for axis in block.axes:
-        if axis.kind == "reduce" and inside.substitute(inside.poly(axis.value), first) != inside.poly(
-            axis.start
-        ):
+    for axis in block.axes_of("reduce"):
+        if inside.substitute(inside.poly(axis.value), first) != inside.poly(axis.start):
             return f"`{axis.var.name}` does not start inside these loops"
-    guarded = inside.assume(block.predicate)
-    if not variables <= determined(
-        guarded, [Agreement(guarded.poly(a.value)) for a in block.axes], variables
-    ):
+    if not visits_once(inside, block, variables):
         return "its loops visit some points more than once"
     return _why_guard_blocks(inside, block, first) or _why_data_blocks(known, loops[0], block)
 
 
+def visits_once(known: Analyzer, block: S.Block, loops: set[E.Var]) -> bool:
+    """Whether the loops, inside which `known` holds, never bring the block to one point twice."""
+    known = known.assume(block.predicate)
+    return loops <= determined(known, [Agreement(known.poly(axis.value)) for axis in block.axes], loops)
+
+
 def _why_guard_blocks(known: Analyzer, block: S.Block, first: dict[E.Var, Poly]) -> str | None:
-    for test in ops.conjuncts(block.predicate):
-        used = set(find(test, E.Var))
-        if not used.isdisjoint(first):
-            facts, complete = known.implied(test)
-            extents = (known.poly(axis.extent) - 1 for axis in block.axes if axis.kind == "reduce")
-            nonempty = known.with_facts(*extents)
-            if not complete or not all(nonempty.nonnegative(known.substitute(fact, first)) for fact in facts):
-                return f"`{test}` may skip the reduction's first step"
+    for test in split_predicate(block, first)[0]:
+        facts, complete = known.implied(test)
+        nonempty = known.with_facts(*(known.poly(axis.extent) - 1 for axis in block.axes_of("reduce")))
+        if not complete or not all(nonempty.nonnegative(known.substitute(fact, first)) for fact in facts):
+            return f"`{test}` may skip the reduction's first step"
     return None
 
 
@@ -125,7 +128,8 @@ def _why_data_blocks(known: Analyzer, loop: S.For, block: S.Block) -> str | None
             return f"`{access.buffer.name}` exists only inside the loop"
         others = [a for a in group if access.is_write or a.is_write]
         strangers = [a for a in others if id(a.context.block) not in own]
-        if any(a.is_write or not (found.precedes(access, a) and covers(access, a)) for a in strangers):
+        later = group[group.index(access) + 1 :]
+        if any(a.is_write or not (a in later and covers(access, a)) for a in strangers):
             return f"another block under the loop also uses `{access.buffer.name}`"
         if any(a.context.block is block is access.context.block and a.polys != access.polys for a in others):
             return f"it uses several elements of `{access.buffer.name}`"
@@ -145,19 +149,15 @@ class _Lowering(Walker):
 
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
         if isinstance(stmt, S.Block) and stmt.init is not None:
-            at_start = ops.all_of(
-                *(ops.eq(axis.var, axis.start) for axis in stmt.axes if axis.kind == "reduce")
-            )
+            at_start = ops.all_of(*(ops.eq(axis.var, axis.start) for axis in stmt.axes_of("reduce")))
             parts = (
                 S.when(at_start, p.body) if isinstance(p, S.Init) else p for p in S.statements(stmt.body)
             )
             stmt = replace(stmt, body=S.seq(*parts))
         ahead = []
         for loops, block in paths_to_blocks(stmt) if isinstance(stmt, S.For) else ():
-            is_first = (
-                loops[0].loop_var in loop_variables(block, reduce=True) and block.token not in self.seen
-            )
-            if block.init is not None and is_first:
+            reduces = block.init is not None and loops[0].loop_var in loop_variables(block, reduce=True)
+            if reduces and block.token not in self.seen:
                 self.seen.add(block.token)
                 ahead.append(self.hoist(known, loops, block))
         for _, old in ahead:

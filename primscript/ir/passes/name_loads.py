@@ -10,21 +10,22 @@ One test of `stop` and `index` ahead of the loop then does for every iteration.
 from __future__ import annotations
 
 from primscript.ir.analysis.bounds import is_inside
+from primscript.ir.analysis.symbols import definitions, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, replace, substitute, walk
+from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.walker import Walker
 
 
 def name_loads(func: PrimFunc) -> PrimFunc:
-    return _Namer(func).run(func) if _steering_loads(func.body) else func
+    return _Namer(func).run(func) if _index_loads(func.body) else func
 
 
-def _steering_loads(body: S.Stmt) -> list[E.BufferLoad]:
+def _index_loads(body: S.Stmt) -> list[E.BufferLoad]:
     """The integers that are loaded for an index, a loop's bound or a let."""
     parts: list[object] = []
     for item in walk(body):
@@ -49,29 +50,24 @@ class _Namer(Walker):
             if is_volatile(bound := getattr(stmt, name)):
                 lets.append(S.Bind(var := E.Var(name, bound.dtype), bound, span=stmt.span))
                 stmt = replace(stmt, **{name: var})
-        steady = {load: E.Var("index", load.dtype) for load in self.steady_loads(stmt, known)}
-        lets += [S.Bind(var, load, span=stmt.span) for load, var in steady.items()]
+        invariant = {load: E.Var("index", load.dtype) for load in self.invariant_loads(stmt, known)}
+        lets += [S.Bind(var, load, span=stmt.span) for load, var in invariant.items()]
         lets = [self.statement(let, known) for let in lets]
-        return S.seq(*lets, super().statement(substitute(stmt, steady), known))
+        return S.seq(*lets, super().statement(substitute(stmt, invariant), known))
 
-    def steady_loads(self, loop: S.For, known: Analyzer) -> list[E.BufferLoad]:
+    def invariant_loads(self, loop: S.For, known: Analyzer) -> list[E.BufferLoad]:
         """Those that give one value throughout the loop, and are safe to make ahead of it."""
-        loads = _steering_loads(loop.body)
+        loads = _index_loads(loop.body)
         if not loads or has_effects(loop.body):
             return []
-        inner: set[Node] = {loop.loop_var}
+        inner = definitions(loop)
         written = {store.buffer for store in S.find_statements(loop, S.BufferStore)}
-        for item in walk(loop.body):
-            if isinstance(item, S.For | S.Bind | E.Let):
-                inner.add(item.loop_var if isinstance(item, S.For) else item.var)
-            elif isinstance(item, S.Allocate | S.DeclBuffer):
-                inner.add(item.buffer)
         return [
             load
             for load in loads
             if load.predicate is None
             and not any(map(is_volatile, load.indices))
-            and inner.isdisjoint((load.buffer, *find(load, E.Var)))
+            and inner.isdisjoint(symbols(load))
             and not any(self.may_overlap(load.buffer, other) for other in written)
             and is_inside(known, load)
         ]

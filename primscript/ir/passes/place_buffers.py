@@ -32,13 +32,13 @@ from primscript.ir.passes.walker import Walker
 
 
 def place_buffers(func: PrimFunc) -> PrimFunc:
-    func = func.with_body(_with_steady_shapes(func.body))
+    func = func.with_body(_with_named_shapes(func.body))
     if not S.find_statements(func.body, S.Allocate):
         return func
     return _Shrinker().run(_Sinker().run(func))
 
 
-def _with_steady_shapes(body: S.Stmt) -> S.Stmt:
+def _with_named_shapes(body: S.Stmt) -> S.Stmt:
     """A shape that reads memory is evaluated once, where it is declared, so that the buffer can move."""
     for stmt in S.walk_statements(body):
         if isinstance(stmt, S.Allocate | S.DeclBuffer):
@@ -48,7 +48,7 @@ def _with_steady_shapes(body: S.Stmt) -> S.Stmt:
                 fixed = substitute(stmt.buffer, lets)
                 binds = [S.Bind(var, value, span=stmt.span) for value, var in lets.items()]
                 mapping = {stmt: S.seq(*binds, replace(stmt, buffer=fixed)), stmt.buffer: fixed}
-                return _with_steady_shapes(substitute(body, mapping))
+                return _with_named_shapes(substitute(body, mapping))
     return body
 
 
@@ -137,10 +137,8 @@ class _Sinker(_Pass):
             return not buffer.is_scalar and not isinstance(holder, S.While)
         if holder.is_concurrent:
             return False
-        if (
-            E.int_value(holder.extent) == 1
-            or first_unwritten(self.accesses(body, known.enter(holder), buffer)) is None
-        ):
+        runs_once = E.int_value(holder.extent) == 1
+        if runs_once or first_unwritten(self.accesses(body, known.enter(holder), buffer)) is None:
             return True
         alone = not any(shares(loop, buffer) for loop in self.loops)
         return alone and carried(known, holder, self.accesses(holder, known, buffer)) is None
@@ -166,31 +164,24 @@ class _Shrinker(_Pass):
         for part in parts:
             if isinstance(part, S.Allocate) and part.values is None and part.buffer not in escaped:
                 buffer = part.buffer
-                accesses = (
-                    [a for at in users.get(buffer, ()) for a in self.accesses(parts[at], known, buffer)]
-                    if buffer.shape
-                    else []
-                )
-                if accesses and not buffer.strides and all(a.polys is not None for a in accesses):
+                using = users.get(buffer, []) if buffer.shape and not buffer.strides else []
+                accesses = [a for at in using for a in self.accesses(parts[at], known, buffer)]
+                if accesses and all(a.polys is not None for a in accesses):
                     threads = [loop.loop_var for loop in self.loops if shares(loop, buffer)]
                     layouts[buffer] = _fitted(part, distinct(accesses), known, [*threads, *lets])
-        return [
-            _relocated(part, layouts)
-            if isinstance(part, S.Allocate) or not self.used(part).isdisjoint(layouts)
-            else part
-            for part in parts
-        ]
+        for at, part in enumerate(parts):
+            if isinstance(part, S.Allocate) or not self.used(part).isdisjoint(layouts):
+                parts[at] = _relocated(part, layouts)
+        return parts
 
 
 def _fitted(
     allocate: S.Allocate, accesses: list[Access], known: Analyzer, moving: list[E.Var]
 ) -> tuple[Buffer, list[Poly]]:
     """The smaller buffer, and the index in the old one of its first element."""
-    buffer = allocate.buffer
+    buffer, box = allocate.buffer, hull(known, (access.box(moving) for access in accesses))
     shape, origin = [], []
-    for dimension, (span, old) in enumerate(
-        zip(hull(known, (a.box(moving) for a in accesses)), buffer.shape, strict=True)
-    ):
+    for dimension, (span, old) in enumerate(zip(box, buffer.shape, strict=True)):
         full, most = known.poly(old), known.greatest(span.size)
         size = span.size if most is None else Poly.of(most)
         smaller = not known.nonnegative(size - full) and (most is not None or known.nonnegative(full - size))
@@ -225,11 +216,7 @@ def _relocated(stmt: S.Stmt, layouts: dict[Buffer, tuple[Buffer, list[Poly]]]) -
             return None
         buffer, origin = layouts[item.buffer]
         if isinstance(item, S.Allocate):
-            return replace(
-                item,
-                buffer=buffer,
-                annotations={k: v for k, v in item.annotations.items() if k != ALIGNMENT_KEY},
-            )
+            return S.without_annotations(replace(item, buffer=buffer), ALIGNMENT_KEY)
         moved: Node = replace(item, buffer=buffer, indices=tuple(map(_shifted, item.indices, origin)))
         return moved
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 
+from primscript.ir.analysis.symbols import loaded
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.core import expr as E
@@ -17,7 +18,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, children, find, post_order, replace, rewrite, walk
+from primscript.ir.core.node import Node, find, replace, rewrite, tree_size, walk
 from primscript.ir.passes.walker import Walker
 
 _HUGE = 1 << 28
@@ -31,7 +32,7 @@ def propagate_locals(func: PrimFunc) -> PrimFunc:
         return func
     locals_ -= {item.buffer for item in walk(func.body) if isinstance(item, E.Address | E.Atomic)}
     body = _Propagator(locals_, find(tuple(func.buffers), E.Var)).run(func).body
-    dead = locals_ - {load.buffer for load in find(body, E.BufferLoad)}
+    dead = locals_ - loaded(body)
     dead -= {s.buffer for s in S.find_statements(body, S.BufferStore) if s.buffer in dead and has_effects(s)}
 
     def without_dead(stmt: S.Stmt) -> S.Stmt | None:
@@ -66,9 +67,9 @@ class _Propagator(Walker):
                 self.note(result.buffer, result.value if is_plain else None)
             return result
         stored = {store.buffer for store in S.find_statements(stmt, S.BufferStore)}
-        steady = {buffer: value for buffer, value in self.values.items() if buffer not in stored}
-        self.values = {} if isinstance(stmt, S.Block) else dict(steady)
-        result, self.values = super().statement(stmt, known), steady
+        unchanged = {buffer: value for buffer, value in self.values.items() if buffer not in stored}
+        self.values = {} if isinstance(stmt, S.Block) else dict(unchanged)
+        result, self.values = super().statement(stmt, known), unchanged
         return result
 
     def may_wrap(self, known: Analyzer, value: E.PrimExpr) -> bool:
@@ -79,7 +80,7 @@ class _Propagator(Walker):
         return not known.with_facts(*self.usual_sizes).within(poly + (1 << 31), Poly.of(1 << 32))
 
     def note(self, buffer: Buffer, value: E.PrimExpr | None) -> None:
-        if value is None or is_volatile(value) or _size(value) > _MOST_NODES:
+        if value is None or is_volatile(value) or tree_size(value) > _MOST_NODES:
             self.values.pop(buffer, None)
         else:
             self.values[buffer] = value
@@ -110,10 +111,3 @@ def _either(known: Analyzer, test: E.PrimExpr, yes: E.PrimExpr | None, no: E.Pri
         if known.assume(test).nonnegative(lead) and known.assume(test, False).nonnegative(-lead):
             return pick(yes, no)
     return ops.select(test, yes, no)
-
-
-def _size(expr: E.PrimExpr) -> int:
-    sizes: dict[object, int] = {}
-    for item in post_order(expr):
-        sizes[item] = 1 + sum(sizes[child] for child in children(item))
-    return sizes[expr]

@@ -15,7 +15,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, substitute
+from primscript.ir.core.node import substitute
 
 ALIGNMENT_KEY = "buffer_dim_align"
 
@@ -25,24 +25,17 @@ def remove_blocks(func: PrimFunc) -> PrimFunc:
     alignments: dict[Buffer, tuple[Any, ...]] = {}
     for block in S.find_statements(func.body, S.Block):
         for index, *alignment in block.annotations.get(ALIGNMENT_KEY, ()):
-            buffer = (
-                block.writes[index].buffer
-                if block.writes
-                else S.find_statements(block, S.BufferStore)[0].buffer
-            )
+            written = block.writes[index] if block.writes else S.find_statements(block, S.BufferStore)[0]
+            buffer = written.buffer
             alignments[buffer] = (*alignments.get(buffer, ()), tuple(alignment))
 
     def lower(stmt: S.Stmt) -> S.Stmt | None:
         if isinstance(stmt, S.Allocate) and stmt.buffer in alignments:
-            return replace(
-                stmt, annotations=S.make_attrs(stmt.annotations | {ALIGNMENT_KEY: alignments[stmt.buffer]})
-            )
+            return S.with_annotations(stmt, {ALIGNMENT_KEY: alignments[stmt.buffer]})
         if isinstance(stmt, S.AttrStmt) and stmt.attr_key in S.IMPORT_KEYS:
             return stmt.body
         if isinstance(stmt, S.For) and not stmt.annotations.keys().isdisjoint(S.IMPORT_KEYS):
-            return replace(
-                stmt, annotations={k: v for k, v in stmt.annotations.items() if k not in S.IMPORT_KEYS}
-            )
+            return S.without_annotations(stmt, *S.IMPORT_KEYS)
         return _body_of(stmt) if isinstance(stmt, S.Block) else None
 
     return func.with_body(S.map_statements(func.body, lower))

@@ -15,14 +15,6 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import replace
 
-_OPPOSITES: dict[type, type[E.Binary]] = {
-    E.LT: E.GE,
-    E.LE: E.GT,
-    E.GT: E.LE,
-    E.GE: E.LT,
-    E.EQ: E.NE,
-    E.NE: E.EQ,
-}
 _MOST_JUMPS = 16  # in one loop, each of which nests the rest deeper
 
 
@@ -65,7 +57,7 @@ def negation(test: E.PrimExpr) -> E.PrimExpr:
         if isinstance(part, E.Or):
             pending += part.b, part.a
         elif isinstance(part, E.Compare) and not part.a.dtype.is_float:
-            parts.append(_OPPOSITES[type(part)](part.a, part.b))
+            parts.append(ops.NEGATIONS[type(part)](part.a, part.b))
         else:
             parts.append(part.a if isinstance(part, E.Not) else ops.logical_not(part))
     return ops.all_of(*parts)

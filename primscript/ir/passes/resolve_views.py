@@ -11,7 +11,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from primscript.ir.analysis.access import matched_indices
+from primscript.ir.analysis.access import matched_dimensions, matched_indices
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -20,6 +20,7 @@ from primscript.ir.core.buffer import Buffer, BufferRegion, Range
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ProgramError
+from primscript.ir.core.functions import address_of
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
@@ -52,15 +53,13 @@ def _resolve(body: S.Stmt, bound: set[Any]) -> S.Stmt:
 
 def view_strides(match: S.MatchBuffer) -> list[E.PrimExpr]:
     """How many of the source's elements each dimension of the view steps over."""
-    marks = [E.Var("", INT64) for _ in match.buffer.shape]
-    indices = zip(matched_indices(match, marks), match.source.buffer.element_strides(), strict=True)
-    found = {var: stride for index, stride in indices for var in find(index, E.Var)}
-    return [found[mark] for mark in marks]
+    strides = match.source.buffer.element_strides()
+    return [strides[dimension] for dimension in matched_dimensions(match)]
 
 
 def _inline(match: S.MatchBuffer, rest: S.Stmt, bound: set[Any]) -> S.Stmt:
     # The region's corner is evaluated where the view is declared.
-    corners = [part.start if isinstance(part, Range) else part for part in match.source.region]
+    corners = address_of(match.source).indices
     lets = {corner: E.Var("corner", corner.dtype) for corner in corners if is_volatile(corner)}
     values = _view_variables(match, bound)
     fixed = replace(match, source=substitute(match.source, lets))
@@ -94,11 +93,8 @@ def _region_checks(match: S.MatchBuffer, rest: S.Stmt) -> list[S.Stmt]:
 def _check_strides(match: S.MatchBuffer) -> None:
     view = match.buffer
     for extent, declared, real in zip(view.shape, view.strides, view_strides(match), strict=False):
-        if (
-            E.int_value(extent) != 1
-            and E.int_value(declared) is not None
-            and not Analyzer().equal(declared, real)
-        ):
+        is_fixed = E.int_value(extent) != 1 and E.int_value(declared) is not None
+        if is_fixed and not Analyzer().equal(declared, real):
             raise ProgramError(
                 f"`{view.name}` is declared with a stride of {declared}, but that of its region is "
                 f"`{Analyzer().simplify(real)}`; declare the stride as a new variable, or copy the region",
@@ -108,12 +104,9 @@ def _check_strides(match: S.MatchBuffer) -> None:
 
 def _view_variables(match: S.MatchBuffer, bound: set[Any]) -> dict[E.Var, E.PrimExpr]:
     """What the new variables in a view's shape, strides and offset stand for."""
-    view = match.buffer
-    marks = [E.Var("", INT64) for _ in view.shape]
-    placed = zip(matched_indices(match, marks), match.source.ranges(), strict=True)
-    extents = {var: part.extent for index, part in placed for var in find(index, E.Var)}
+    view, ranges = match.buffer, match.source.ranges()
     pairs = [
-        *zip(view.shape, (extents[mark] for mark in marks), strict=True),
+        *zip(view.shape, (ranges[dimension].extent for dimension in matched_dimensions(match)), strict=True),
         *zip(view.strides, view_strides(match), strict=False),
         (view.elem_offset, ops.index(0)),  # because the view's `data` points at its first element
     ]
@@ -125,10 +118,8 @@ def _view_variables(match: S.MatchBuffer, bound: set[Any]) -> dict[E.Var, E.Prim
 def _region(match: S.MatchBuffer, inner: BufferRegion) -> tuple[E.PrimExpr | Range, ...]:
     starts = matched_indices(match, [part.start for part in inner.ranges()])
     lasts = matched_indices(match, [part.stop - 1 for part in inner.ranges()])
-    return tuple(
-        a if Analyzer().equal(a, b) else Range(*ops.unify(a, b + 1))
-        for a, b in zip(starts, lasts, strict=True)
-    )
+    ends = zip(starts, lasts, strict=True)
+    return tuple(a if Analyzer().equal(a, b) else Range(*ops.unify(a, b + 1)) for a, b in ends)
 
 
 def _merge_whole_views(body: S.Stmt) -> S.Stmt:
@@ -136,20 +127,15 @@ def _merge_whole_views(body: S.Stmt) -> S.Stmt:
     uses = collections.Counter(item.buffer for item in walk(body) if item.plan.references)  # type: ignore[attr-defined]
     mapping: dict[Node, Node] = {}
     for sequence in S.find_statements(body, S.SeqStmt):
-        fresh = {
-            stmt.buffer: stmt for stmt in sequence.seq if isinstance(stmt, S.Allocate) and not stmt.values
-        }
+        fresh = {s.buffer: s for s in sequence.seq if isinstance(s, S.Allocate) and not s.values}
         for view in sequence.seq:
             if isinstance(view, S.DeclBuffer) and isinstance(view.data, E.Address) and not view.data.indices:
                 source = view.data.buffer
                 alone = source in fresh and uses[source] == 1 and not _escapes(body, view)
                 if alone and _same_memory(view.buffer, source):
                     scoped = replace(view.buffer, storage_scope=source.storage_scope)
-                    mapping |= {
-                        fresh[source]: S.seq(),
-                        view: replace(fresh[source], buffer=scoped),
-                        view.buffer: scoped,
-                    }
+                    mapping[view] = replace(fresh[source], buffer=scoped)
+                    mapping |= {fresh[source]: S.seq(), view.buffer: scoped}
     return substitute(body, mapping)
 
 

@@ -53,28 +53,24 @@ class Simplifier(Walker):
         return rewrite(expr, rule)
 
     def indices(self, indices: tuple[E.PrimExpr, ...], known: Analyzer) -> tuple[E.PrimExpr, ...]:
-        return tuple(
-            ops.ramp(known.simplify(i.base), i.stride, i.lanes)
-            if isinstance(i, E.Ramp)
-            else known.simplify(i)
-            for i in indices
-        )
+        def simplified(index: E.PrimExpr) -> E.PrimExpr:
+            if isinstance(index, E.Ramp):
+                return ops.ramp(known.simplify(index.base), index.stride, index.lanes)
+            return known.simplify(index)
+
+        return tuple(map(simplified, indices))
 
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
         if isinstance(stmt, S.For):
             return self.loop(stmt, known)
         if isinstance(stmt, S.IfThenElse):
             return self.branches(stmt, known)
-        if isinstance(stmt, S.Evaluate) and (
-            not has_effects(stmt.value) or getattr(stmt.value, "op", "") == "assume"
-        ):
+        if isinstance(stmt, S.Evaluate) and (E.operation_of(stmt.value) == "assume" or not has_effects(stmt)):
             return S.seq()
         result = super().statement(stmt, known)
-        return (
-            replace(result, indices=self.indices(result.indices, known))
-            if isinstance(result, S.BufferStore)
-            else result
-        )
+        if isinstance(result, S.BufferStore):
+            return replace(result, indices=self.indices(result.indices, known))
+        return result
 
     def loop(self, loop: S.For, known: Analyzer) -> S.Stmt:
         start, stop = (_exactly(known, self.expression(bound, known)) for bound in (loop.start, loop.stop))
@@ -102,9 +98,8 @@ class Simplifier(Walker):
                 rest = branch.body
                 break
             if E.int_value(test) != 0:
-                kept.append(
-                    replace(branch, condition=test, body=self.statement(branch.body, known.assume(test)))
-                )
+                body = self.statement(branch.body, known.assume(test))
+                kept.append(replace(branch, condition=test, body=body))
                 known = known.assume(test, False)
         rest = None if rest is None else self.statement(rest, known)
         return replace(stmt, branches=tuple(kept), else_case=rest) if kept else S.seq(rest)

@@ -38,9 +38,7 @@ def _unroll(stmt: S.Stmt, budget: int) -> tuple[S.Stmt, int, bool]:
     stmt = S.map_bodies(stmt, visit)
     if not isinstance(stmt, S.For) or stmt.kind == S.ForKind.VECTORIZED:
         return stmt, max(size, 1), looping
-    stmt = replace(
-        stmt, annotations={k: v for k, v in stmt.annotations.items() if k not in (_STEPS, _EXPLICIT)}
-    )
+    stmt = S.without_annotations(stmt, _STEPS, _EXPLICIT)
     extent = int_value(stmt.extent)
     if extent is None or stmt.is_concurrent:
         return replace(stmt, kind=S.ForKind.SERIAL) if stmt.kind == S.ForKind.UNROLLED else stmt, size, True

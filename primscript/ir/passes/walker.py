@@ -29,11 +29,9 @@ class Walker:
         def visit(child: Node) -> Node:
             if isinstance(child, S.Stmt):
                 return self.statement(child, inside)
-            return (
-                self.expression(child, known)
-                if isinstance(child, PrimExpr) and not child.is_symbol
-                else child
-            )
+            if isinstance(child, PrimExpr) and not child.is_symbol:
+                return self.expression(child, known)
+            return child
 
         result = map_children(stmt, visit)
         if isinstance(result, S.Bind):

@@ -10,6 +10,7 @@ from primscript.ir.analysis.contraction import contraction_of, narrow
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.reduction import Reduction, reduction_of
 from primscript.ir.analysis.regions import with_regions
+from primscript.ir.analysis.symbols import defined, loaded, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.ranges import fits, value_range
 from primscript.ir.arith.region import Extent
@@ -22,7 +23,15 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import find, replace, rewrite, substitute, walk
-from primscript.ir.schedule.dataflow import Dataflow, covers_axes, require_pure, uses, with_ranges
+from primscript.ir.schedule.dataflow import (
+    Dataflow,
+    axes_footprint,
+    covers_axes,
+    is_axis_of,
+    require_pure,
+    uses,
+    with_ranges,
+)
 from primscript.ir.schedule.inline import rewrite_accesses
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.placement import Spans, accesses_in, nest_over
@@ -54,20 +63,16 @@ def copy_stage(name: str, target: Buffer, source: Buffer, extents: Sequence[Prim
 
 def allocate(scope: Site[S.Block], *buffers: Buffer) -> Kernel:
     """The kernel with new buffers declared after the scope's own."""
-    parts = [part.stmt for part in scope.parts]
-    at = next((n for n, part in enumerate(parts) if not isinstance(part, _DECLARATIONS)), len(parts))
     needed = set(find(buffers, Var))
-    at = max(
-        [at, *(n + 1 for n, part in enumerate(parts) if isinstance(part, S.Bind) and part.var in needed)]
-    )
+    after_lets = (n + 1 for n, part in enumerate(scope.parts) if defined(part.stmt) in needed)
+    at = max([_leading(scope, _DECLARATIONS), *after_lets])
     return insert(scope, at, S.seq(*map(S.Allocate, buffers)))
 
 
-def _first_free(holder: Site[S.Stmt]) -> int:
+def _leading(holder: Site[S.Stmt], kinds: tuple[type, ...]) -> int:
+    """How many statements of these kinds its body starts with."""
     parts = holder.parts
-    return next(
-        (n for n, part in enumerate(parts) if not isinstance(part.stmt, (*_DECLARATIONS, S.Init))), len(parts)
-    )
+    return next((n for n, part in enumerate(parts) if not isinstance(part.stmt, kinds)), len(parts))
 
 
 def _cache_of(buffer: Buffer, scope: str) -> Buffer:
@@ -89,10 +94,8 @@ def _shared_guards(holder: Site[S.Stmt], blocks: Sequence[Site[Any]]) -> list[Pr
     inner = {loop.loop_var for loop in S.find_statements(holder.children[0].stmt, S.For)}
     inner |= {let.var for let in S.find_statements(holder.stmt, S.Bind)}
     first, *others = (ops.conjuncts(block.stmt.predicate) for block in blocks)
-    steady = [test for test in first if inner.isdisjoint(find(test, Var)) and not find(test, E.BufferLoad)]
-    return [
-        test for test in steady if all(any(structural_equal(test, own) for own in tests) for tests in others)
-    ]
+    outer = [test for test in first if inner.isdisjoint(symbols(test)) and not loaded(test)]
+    return [test for test in outer if all(any(structural_equal(test, t) for t in own) for own in others)]
 
 
 def _read_point(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -> tuple[Site[S.Stmt], int, int]:
@@ -100,17 +103,13 @@ def _read_point(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -> tuple[S
     writers = flow.writers(buffer)
     if block in writers:
         raise ScheduleError(f"{block.name} also writes `{buffer.name}`; use `cache_write`")
-    made = flow.allocation(buffer)
-    holder = _holder(block, [*writers, *([made] if made else [])])
+    sources = [*writers, *filter(None, [flow.allocation(buffer)])]
+    holder = _holder(block, sources)
     here = position(holder, block)
-    changes = [
-        position(holder, site)
-        for site in (*writers, *([made] if made else []))
-        if site is not holder and site.is_under(holder)
-    ]
+    changes = [position(holder, site) for site in sources if site is not holder and site.is_under(holder)]
     if here in changes:
         raise ScheduleError(f"`{buffer.name}` is written in the same statement that holds {block.name}")
-    start = max([_first_free(holder), *(at + 1 for at in changes if at < here)])
+    start = max([_leading(holder, (*_DECLARATIONS, S.Init)), *(at + 1 for at in changes if at < here)])
     return holder, min(start, here), min((at for at in changes if at > here), default=len(holder.parts))
 
 
@@ -128,11 +127,8 @@ def cache_read(
 ) -> Staged:
     flow = Dataflow(block.scope)
     holder, start, stop = _read_point(flow, block, buffer)
-    valid = [
-        r
-        for r in flow.readers(buffer)
-        if r is not holder and r.is_under(holder) and start <= position(holder, r) < stop
-    ]
+    readers = (site for site in flow.readers(buffer) if site is not holder and site.is_under(holder))
+    valid = [site for site in readers if start <= position(holder, site) < stop]
     for consumer in consumers:
         if consumer not in valid:
             raise ScheduleError(f"{consumer.name} does not read the same `{buffer.name}` as {block.name}")
@@ -145,16 +141,9 @@ def cache_read(
     return _finish(_staged(kernel, holder, start, nest), block, cache, []), copy
 
 
-def _write_point(
-    flow: Dataflow, block: Site[S.Block], buffer: Buffer, kept: Sequence[Site[S.Stmt]] = ()
-) -> tuple[Site[S.Stmt], int]:
+def _write_point(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -> tuple[Site[S.Stmt], int]:
     """The body and the statement in it, after which the block's result is copied out."""
-    made = flow.allocation(buffer)
-    others = [
-        site
-        for site in (*flow.readers(buffer), *flow.writers(buffer), *([made] if made else []))
-        if site not in kept
-    ]
+    others = [*flow.readers(buffer), *flow.writers(buffer), *filter(None, [flow.allocation(buffer)])]
     holder = _holder(block, others)
     here = position(holder, block)
     if any(init.is_under(holder) for init in block.above(S.Init)):
@@ -190,9 +179,8 @@ def cache_write(
     if first_unwritten(accesses_in(kernel.sites[key_of(holder.stmt)], cache)):
         # The block adds to what is there, or leaves gaps, so the cache must start as a copy.
         load = copy_stage(f"{cache.name}_load", cache, buffer, buffer.shape)
-        kernel = _staged(
-            kernel, holder, here, nest_over(load, known, {} if later else _region(load, known, accesses))
-        )
+        region = {} if later else _region(load, known, accesses)
+        kernel = _staged(kernel, holder, here, nest_over(load, known, region))
     return _finish(kernel, block, cache, [buffer]), copy
 
 
@@ -206,7 +194,7 @@ def reindex(block: Site[S.Block], buffer: Buffer, writing: bool) -> Staged:
     """Stage the buffer with one dimension for each axis that its index uses."""
     require_pure(block)
     flow, stmt = Dataflow(block.scope), block.stmt
-    accesses = footprint(stmt.body, with_ranges(block.scope.inside, stmt.axes), block.views).by_buffer[buffer]
+    accesses = axes_footprint(block).by_buffer[buffer]
     indices = accesses[0].indices
     same = all(
         a.indices is not None and structural_equal(a.indices, indices) and not a.moving for a in accesses
@@ -216,12 +204,8 @@ def reindex(block: Site[S.Block], buffer: Buffer, writing: bool) -> Staged:
             f"{block.name} must use just one element of `{buffer.name}` at each point, always"
         )
     holder, at = _write_point(flow, block, buffer) if writing else _read_point(flow, block, buffer)[:2]
-    sources = {getattr(item, "buffer", None) for item in walk(indices)}
-    if (
-        holder is not block.scope
-        or not covers_axes(block, stmt.axes)
-        or any(flow.writers(b) for b in sources if b)
-    ):
+    changes = any(flow.writers(source) for source in symbols(indices) if isinstance(source, Buffer))
+    if holder is not block.scope or not covers_axes(block, stmt.axes) or changes:
         raise ScheduleError(f"{block.name} must run over all of its axes, in a nest of its own")
     old = [axis for axis in stmt.axes if axis.var in set(find(indices, Var))]
     axes = [replace(axis, var=Var(f"v{n}", axis.var.dtype), kind="spatial") for n, axis in enumerate(old)]
@@ -231,14 +215,7 @@ def reindex(block: Site[S.Block], buffer: Buffer, writing: bool) -> Staged:
     ours = cache[tuple(axis.var for axis in axes)]
     copy = stage(cache.name, axes, *((theirs, ours) if writing else (ours, theirs)))
     point = tuple(axis.var for axis in old)
-    changed = rewrite_accesses(
-        stmt,
-        lambda item: (
-            replace(item, buffer=cache, indices=point)
-            if hasattr(item, "indices") and getattr(item, "buffer", None) is buffer
-            else None
-        ),
-    )
+    changed = rewrite_accesses(stmt, buffer, lambda item: replace(item, buffer=cache, indices=point))
     kernel = _staged(block.replace(changed), holder, at + writing, nest_over(copy, holder.inside, {}))
     return _finish(kernel, block, cache, [buffer]), copy
 
@@ -263,21 +240,15 @@ def stage_factor(block: Site[S.Block], index: int, operand: bool, dtype: str) ->
         raise ScheduleError(f"the factors of {block.name} are numbered from 0 to {len(factors) - 1}")
     factor, loops = factors[index], _own_loops(block)
     kept = dtype_of(dtype or factor.dtype)
-    if kept != factor.dtype and not (
-        kept.is_int
-        and factor.dtype.is_int
-        and kept.lanes == factor.dtype.lanes == 1
-        and fits(value_range(factor), kept)
-    ):
+    both_int = all(kind.is_int and kind.lanes == 1 for kind in (kept, factor.dtype))
+    if kept != factor.dtype and not (both_int and fits(value_range(factor), kept)):
         raise ScheduleError(f"{kept} may not hold every value of `{factor}`")
     old = [axis for axis in stmt.axes if axis.var in set(find(factor, Var))]
     axes = new_axes([axis.stop for axis in old])
     source = next((load.buffer.name for load in find(factor, E.BufferLoad)), stmt.name_hint)
     cache = Buffer(f"{source}_staged", _extents(block, [axis.stop for axis in old]), kept)
-    outside = walk(term, lambda item: item not in set(factors))
-    is_guarded = any(
-        isinstance(item, E.Select | E.And | E.Or) and item not in set(factors) for item in outside
-    )
+    outside = set(walk(term, lambda item: item not in set(factors))) - set(factors)
+    is_guarded = any(isinstance(item, E.Select | E.And | E.Or) for item in outside)
     value = _in_bounds(factor, with_ranges(block.scope.inside, stmt.axes)) if is_guarded else factor
     value = substitute(value, {a.var: b.var for a, b in zip(old, axes, strict=True)})
     copy = stage(cache.name, axes, cache[tuple(axis.var for axis in axes)], ops.cast(value, kept))
@@ -289,9 +260,7 @@ def stage_factor(block: Site[S.Block], index: int, operand: bool, dtype: str) ->
     }
     term = substitute(term, {other: other for other in factors} | uses_of_it)
     update = found.update(found.places, [term])
-    if isinstance(term, E.Add) and isinstance(
-        found.results[0], E.Add
-    ):  # so that both terms are multiply-adds
+    if isinstance(term, E.Add) and isinstance(found.results[0], E.Add):  # so that both are multiply-adds
         update = replace(update, value=E.Add(E.Add(found.places[0], term.a), term.b))
     body = S.seq(None if stmt.init is None else S.Init(stmt.init), update)
     nest = S.nest([loop.stmt for loop in loops], with_regions(replace(stmt, body=body)))
@@ -305,10 +274,9 @@ def _in_bounds(expr: PrimExpr, known: Analyzer) -> PrimExpr:
     def guarded(item: object) -> PrimExpr | None:
         if not isinstance(item, E.BufferLoad):
             return None
-        tests = (
-            ops.all_of(at >= 0, at < size) for at, size in zip(item.indices, item.buffer.shape, strict=True)
-        )
-        return ops.if_then_else(known.simplify(ops.all_of(*tests)), item, ops.const(0, item.dtype))
+        dimensions = zip(item.indices, item.buffer.shape, strict=True)
+        inside = ops.all_of(*(ops.all_of(at >= 0, at < size) for at, size in dimensions))
+        return ops.if_then_else(known.simplify(inside), item, ops.const(0, item.dtype))
 
     return rewrite(expr, guarded)
 
@@ -334,9 +302,7 @@ def pad_einsum(block: Site[S.Block], padding: Sequence[int]) -> Kernel:
     loops = _own_loops(block)
     _require_zero_is_harmless(block, grown)
     before, after, pads = [], [], {}
-    for buffer, accesses in footprint(
-        stmt.body, with_ranges(known, stmt.axes), block.views
-    ).by_buffer.items():
+    for buffer, accesses in axes_footprint(block).by_buffer.items():
         sizes = _indexed_by(buffer, accesses, grown)
         if sizes:
             padded = [rounded[sizes[d].var] if d in sizes else size for d, size in enumerate(buffer.shape)]
@@ -384,13 +350,8 @@ def fuse_axes(block: Site[S.Block], outer: Var, inner: Var) -> Kernel:
 def _own_loops(block: Site[S.Block]) -> list[Site[S.For]]:
     loops, axes = block.loops, {axis.value: axis for axis in block.stmt.axes}
     plain = len(loops) == len(axes) == len(block.stmt.axes) and block.stmt.predicate is None
-    for loop in loops:
-        axis = axes.get(loop.stmt.loop_var)
-        same = axis is not None and structural_equal(
-            (axis.start, axis.stop), (loop.stmt.start, loop.stmt.stop)
-        )
-        plain = plain and same and E.int_value(loop.stmt.start) == 0 and len(loop.parts) == 1
-    if not plain:
+    plain = plain and all(len(loop.parts) == 1 and E.int_value(loop.stmt.start) == 0 for loop in loops)
+    if not plain or not all(is_axis_of(axes.get(loop.stmt.loop_var), loop.stmt) for loop in loops):
         raise ScheduleError(
             f"each axis of {block.name} must still have a loop of its own, with nothing else under it"
         )
@@ -403,12 +364,8 @@ def _indexed_by(buffer: Buffer, accesses: Sequence[Access], grown: dict[Var, S.A
         {d: grown[i] for d, i in enumerate(a.indices or ()) if isinstance(i, Var) and i in grown}
         for a in accesses
     ]
-    mixed = [
-        i
-        for a in accesses
-        for i in a.indices or ()
-        if not isinstance(i, Var) and not grown.keys().isdisjoint(find(i, Var))
-    ]
+    compound = tuple(i for a in accesses for i in a.indices or () if not isinstance(i, Var))
+    mixed = not grown.keys().isdisjoint(symbols(compound))
     if mixed or any(other != found[0] for other in found) or any(a.indices is None for a in accesses):
         raise ScheduleError(
             f"a padded axis must be a whole index of `{buffer.name}`, the same in each of its uses"
@@ -423,9 +380,8 @@ def _require_zero_is_harmless(block: Site[S.Block], grown: dict[Var, S.Axis]) ->
         sums = found is not None and all(isinstance(result, E.Add) for result in found.results)
         factors = walk(found.values, lambda item: isinstance(item, E.Mul | E.Cast)) if found else ()
         leaves = [item for item in factors if not isinstance(item, E.Mul | E.Cast)]
-        if not sums or not all(
-            isinstance(item, E.BufferLoad) and var in set(item.indices) for item in leaves
-        ):
+        padded = all(isinstance(item, E.BufferLoad) and var in set(item.indices) for item in leaves)
+        if not sums or not padded:
             raise ScheduleError(
                 f"padding `{var.name}` would change {block.name}, which is not a sum of products over it"
             )

@@ -31,12 +31,10 @@ def require_same_results(before: IRModule, after: IRModule, name: str) -> None:
     written = footprint(old.body, Analyzer.of(old)).writes
     for param, want, have in zip(old.params, wanted, got, strict=True):
         if isinstance(param, Buffer) and param in written:
-            limit = _TOLERANCE[param.dtype.bits] if param.dtype.is_float else 0
-            close = (
-                np.isclose(have.astype(float), want.astype(float), limit, limit, equal_nan=True)
-                if limit
-                else have == want
-            )
+            close = have == want
+            if param.dtype.is_float:
+                limit = _TOLERANCE[param.dtype.bits]
+                close = np.isclose(have.astype(float), want.astype(float), limit, limit, equal_nan=True)
             if not close.all():
                 at = tuple(map(int, np.argwhere(~close)[0]))
                 raise ScheduleError(

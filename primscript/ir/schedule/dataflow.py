@@ -6,26 +6,32 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import pairs
+from primscript.ir.analysis.symbols import defined, symbols
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.arith.injective import Agreement, determined
 from primscript.ir.arith.invert import invert
 from primscript.ir.arith.region import Extent
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer, BufferRegion
+from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.node import Node, find, walk
+from primscript.ir.core.node import Node, find
 from primscript.ir.passes.lower_init import loop_variables
-from primscript.ir.schedule.site import Site
+from primscript.ir.schedule.site import Site, only_loops
 
 
 class Uses(NamedTuple):
     reads: tuple[Buffer, ...]
     writes: tuple[Buffer, ...]
+
+    @property
+    def inputs(self) -> list[Buffer]:
+        """Those that it only reads."""
+        return [buffer for buffer in self.reads if buffer not in self.writes]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,9 +55,8 @@ def _body_uses(body: S.Stmt, reads: tuple[BufferRegion, ...], writes: tuple[Buff
 def with_ranges(known: Analyzer, ranges: Sequence[S.For | S.Axis]) -> Analyzer:
     """With loops or axes free to take any value. Unlike `enter`, this keeps a variable that has just one."""
     for item in ranges:
-        known = known.enter_range(
-            item.var if isinstance(item, S.Axis) else item.loop_var, item.start, item.stop
-        )
+        var = item.var if isinstance(item, S.Axis) else item.loop_var
+        known = known.enter_range(var, item.start, item.stop)
     return known
 
 
@@ -59,21 +64,27 @@ def extent_of(known: Analyzer, item: S.For | S.Axis) -> Extent:
     return Extent(known.poly(item.start), known.poly(item.stop) - 1)
 
 
+def axes_footprint(block: Site[S.Block]) -> Footprint:
+    """The accesses of the block's body, in terms of its axes."""
+    return footprint(block.stmt.body, with_ranges(block.scope.inside, block.stmt.axes), block.views)
+
+
+def is_axis_of(axis: S.Axis | None, loop: S.For) -> bool:
+    """Whether the axis is the loop's variable, over the same range."""
+    if axis is None or axis.value is not loop.loop_var:
+        return False
+    return structural_equal((axis.start, axis.stop), (loop.start, loop.stop))
+
+
 class Dataflow:
     """The statements of one scope, with each child block taken whole."""
 
     def __init__(self, scope: Site[S.Block]) -> None:
         self.scope = scope
-        self.order = [
-            site for site in scope.below(lambda stmt: not isinstance(stmt, S.Block)) if site is not scope
-        ]
+        _, *self.order = scope.below(lambda stmt: not isinstance(stmt, S.Block))
         self.stages = [site for site in self.order if not isinstance(site.stmt, S.SeqStmt | S.Allocate)]
-        views = [
-            s
-            for s in (*scope.views, *(site.stmt for site in self.order))
-            if isinstance(s, S.MatchBuffer | S.DeclBuffer)
-        ]
-        self.aliased = {getattr(item, "buffer", None) for item in walk(tuple(views))}
+        views = [site.stmt for site in self.order if isinstance(site.stmt, S.MatchBuffer | S.DeclBuffer)]
+        self.aliased = symbols((*scope.views, *views))
 
     def readers(self, buffer: Buffer) -> list[Site[S.Stmt]]:
         return self._users(buffer, False)
@@ -90,9 +101,8 @@ class Dataflow:
 
     def allocation(self, buffer: Buffer) -> Site[S.Stmt] | None:
         """Where the buffer is made, if it is an intermediate of this scope."""
-        return next(
-            (s for s in self.order if isinstance(s.stmt, S.Allocate) and s.stmt.buffer is buffer), None
-        )
+        made = (site for site in self.order if isinstance(site.stmt, S.Allocate))
+        return next((site for site in made if defined(site.stmt) is buffer), None)
 
     def is_before(self, a: Site[S.Stmt], b: Site[S.Stmt]) -> bool:
         return self.order.index(a) < self.order.index(b)
@@ -126,9 +136,7 @@ class Dataflow:
             reducing = loop_variables(last, reduce=True)
             if why_impure(writers[0]) or any(loop.stmt.loop_var in reducing for loop in reader.loops):  # type: ignore[arg-type]
                 return False
-            pending += [
-                (source, writers[0]) for source in uses(last).reads if source not in uses(last).writes
-            ]
+            pending += [(source, writers[0]) for source in uses(last).inputs]
         return True
 
 
@@ -140,20 +148,14 @@ def why_impure(site: Site[S.Block], in_place: bool = False) -> str | None:
     block = site.stmt
     if any(axis.kind not in ("spatial", "reduce") for axis in block.axes):
         return "it has a scan or opaque axis"
-    if any(
-        not isinstance(step.stmt, S.For | S.SeqStmt | S.AttrStmt)
-        for step in site.path[len(site.scope.path) : -1]
-    ):
+    if not only_loops(site.path[len(site.scope.path) : -1]):
         return "it stands under an `if` or a `while`"
-    local = {loop.stmt.loop_var for loop in site.loops} | {
-        s.var for s in S.find_statements(site.scope.stmt, S.Bind)
-    }
-    steady = (*S.find_statements(block, S.Bind), *S.statements(site.scope.stmt.body))
-    local -= {stmt.var for stmt in steady if isinstance(stmt, S.Bind)}
-    if outer := [
-        var for var in find((block.body, *(axis.stop for axis in block.axes)), E.Var) if var in local
-    ]:
-        return f"it uses `{outer[0].name}` directly, and not through an axis"
+    visible = {*S.find_statements(block, S.Bind), *S.statements(site.scope.stmt.body)}
+    local = {loop.stmt.loop_var for loop in site.loops}
+    local |= {let.var for let in S.find_statements(site.scope.stmt, S.Bind) if let not in visible}
+    for var in find((block.body, *(axis.stop for axis in block.axes)), E.Var):
+        if var in local:
+            return f"it uses `{var.name}` directly, and not through an axis"
     known = site.scope.inside
     points = [S.For(axis.var, axis.start, axis.stop, S.seq()) for axis in block.axes]
     found = footprint(S.nest(points, block.body), known, site.views)
@@ -167,16 +169,10 @@ def why_impure(site: Site[S.Block], in_place: bool = False) -> str | None:
         if not in_place and first_unwritten(group):
             return f"it reads the old value of `{buffer.name}`"
         for conflict in pairs(group):
-            agreed = determined_loops(known, conflict)
-            if agreed is not None and not spatial <= agreed:
+            recovered = determined_loops(known, conflict)
+            if recovered is not None and not spatial <= recovered:
                 return f"its points depend on each other: {conflict.describe()}"
     return None
-
-
-def visits_once(site: Site[S.Block]) -> bool:
-    """Whether the loops never bring the block to one point twice."""
-    known, loops = site.known.assume(site.stmt.predicate), {loop.stmt.loop_var for loop in site.loops}
-    return loops <= determined(known, [Agreement(known.poly(axis.value)) for axis in site.stmt.axes], loops)
 
 
 def is_harmless(effect: Node) -> bool:
@@ -189,15 +185,12 @@ def require_pure(site: Site[S.Block], in_place: bool = False) -> None:
         raise ScheduleError(f"{site.name} cannot be computed elsewhere: {reason}")
 
 
-def covers_axes(
-    site: Site[S.Block], axes: Collection[S.Axis], loops: Sequence[Site[S.For]] | None = None
-) -> bool:
+def covers_axes(site: Site[S.Block], axes: Collection[S.Axis]) -> bool:
     """Whether the loops bring the block to every value of these axes, for any value that the others get."""
-    block, loops = site.stmt, site.loops if loops is None else loops
-    used = set(find(tuple(axis.value for axis in axes), E.Var))
+    block, used = site.stmt, set(find(tuple(axis.value for axis in axes), E.Var))
     every = len(axes) == len(block.axes)
-    moving = [loop.stmt for loop in loops if every or loop.stmt.loop_var in used]
-    known = site.scope.inside if every and loops == site.loops else site.known
+    moving = [loop.stmt for loop in site.loops if every or loop.stmt.loop_var in used]
+    known = site.scope.inside if every else site.known
     unknown = {loop.loop_var: extent_of(known, loop) for loop in moving}
     fresh = {var: E.Var(var.name, var.dtype) for var in unknown}
     rename = functools.partial(known.substitute, values={var: Poly.of(new) for var, new in fresh.items()})
@@ -209,7 +202,6 @@ def covers_axes(
     if solved is None or (not complete and (every or not used.isdisjoint(find(block.predicate, E.Var)))):
         return False
     needed = [rename(fact) for fact in facts if every or not used.isdisjoint(fact.vars)]
-    needed += [
-        gap for var, span in spans.items() for gap in (Poly.of(var) - span.low, span.high - Poly.of(var))
-    ]
+    for var, span in spans.items():
+        needed += [Poly.of(var) - span.low, span.high - Poly.of(var)]
     return all(known.nonnegative(known.substitute(fact, solved)) for fact in needed)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from primscript.ir.analysis.dependence import accesses_by_part, runs_backward
 from primscript.ir.analysis.reduction import reduction_in
+from primscript.ir.analysis.symbols import loaded
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -22,7 +23,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import Node, children, find, post_order, replace, rewrite, substitute
+from primscript.ir.core.node import Node, find, replace, rewrite, substitute, tree_size
 from primscript.ir.schedule.dataflow import uses
 
 _MOST_STATEMENTS = 48  # the analysis of a nest is quadratic in them
@@ -43,11 +44,8 @@ class Piece(NamedTuple):
 
 def distribute(stmt: S.Stmt, known: Analyzer) -> tuple[list[Buffer], list[Piece]]:
     """The buffers that take the place of the nest's locals, and its pieces in order."""
-    if (
-        sum(1 for _ in S.walk_statements(stmt)) > _MOST_STATEMENTS
-        or has_effects(stmt)
-        or find(stmt, E.Address)
-    ):
+    is_long = len(list(S.walk_statements(stmt))) > _MOST_STATEMENTS
+    if is_long or has_effects(stmt) or find(stmt, E.Address):
         raise Irregular
     return _pieces(stmt, known)
 
@@ -82,29 +80,21 @@ def _merged(before: Piece, store: S.BufferStore) -> S.BufferStore | None:
 
 
 def _without_let(let: S.Bind, rest: S.Stmt) -> S.Stmt:
-    written = {store.buffer for store in S.find_statements(rest, S.BufferStore)}
-    stale = any(load.buffer in written for load in find(let.value, E.BufferLoad))
+    stores = S.find_statements(rest, S.BufferStore)
+    stale = not loaded(let.value).isdisjoint(store.buffer for store in stores)
     # A costly value that several statements use is worth keeping.
-    users = sum(let.var in set(find(store, E.Var)) for store in S.find_statements(rest, S.BufferStore))
+    users = sum(let.var in set(find(store, E.Var)) for store in stores)
     if not stale and (users < 2 or not (let.var.dtype.is_float and find(let.value, E.Call))):
         return substitute(rest, {let.var: let.value})
     cell = Buffer(let.var.name, (), let.var.dtype)
     return S.seq(S.Allocate(cell), S.BufferStore(cell, let.value, ()), substitute(rest, {let.var: cell[()]}))
 
 
-def _written_size(root: Node) -> int:
-    """How many nodes it has, counting a shared one at each use."""
-    sizes: dict[Node, int] = {}
-    for item in post_order(root):
-        sizes[item] = 1 + sum(sizes[child] for child in children(item))
-    return sizes[root]
-
-
 def _as_store(stmt: S.Stmt) -> S.BufferStore:
     """A store, or an `if` whose arms all store into one element."""
     while isinstance(stmt, S.SeqStmt) and stmt.seq and isinstance(stmt.seq[0], S.Bind):
         stmt = substitute(S.seq(*stmt.seq[1:]), {stmt.seq[0].var: stmt.seq[0].value})
-    if _written_size(stmt) > _MOST_NODES:
+    if tree_size(stmt) > _MOST_NODES:
         raise Irregular
     if isinstance(stmt, S.BufferStore) and stmt.predicate is None and stmt.value.dtype.lanes == 1:
         return stmt
@@ -131,11 +121,8 @@ def _loop_pieces(loop: S.For, known: Analyzer) -> tuple[list[Buffer], list[Piece
         body = substitute(loop.body, {var: var + loop.start})
         loop = S.loop(var, known.iterations(loop), body)
     locals_, inner = _pieces(loop.body, known.enter(loop))
-    shapes = (
-        *(buffer.shape for buffer in locals_),
-        *(header.stop for piece in inner for header in piece.loops),
-    )
-    if var in set(find(shapes, E.Var)):
+    stops = [header.stop for piece in inner for header in piece.loops]
+    if var in set(find((*stops, *(buffer.shape for buffer in locals_)), E.Var)):
         raise Irregular
     count = known.simplify(ops.maximum(loop.stop, 0))
     wider = {old: Buffer(old.name, (count, *old.shape), old.dtype) for old in locals_}
@@ -170,8 +157,6 @@ def _require_separable(loop: S.For, pieces: list[Piece], known: Analyzer) -> Non
     """Each piece may have the loop to itself, if no dependence leads from a later one to an earlier."""
     if len(pieces) < 2:
         return
-    for earlier, later in itertools.combinations(
-        accesses_by_part(known, loop, [p.nest() for p in pieces]), 2
-    ):
-        if runs_backward(known, loop, earlier, later):
-            raise Irregular
+    accesses = accesses_by_part(known, loop, [piece.nest() for piece in pieces])
+    if any(runs_backward(known, loop, *pair) for pair in itertools.combinations(accesses, 2)):
+        raise Irregular

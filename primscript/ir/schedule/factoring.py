@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from primscript.ir.analysis.reduction import Reduction, reduction_of
 from primscript.ir.analysis.regions import with_regions
+from primscript.ir.analysis.symbols import fresh_copy
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -13,10 +14,24 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import Var
 from primscript.ir.core.node import find, replace, substitute
-from primscript.ir.passes.lower_init import init_nest, loop_variables, why_init_must_stay, without_init
+from primscript.ir.passes.lower_init import (
+    init_nest,
+    loop_variables,
+    split_predicate,
+    why_init_must_stay,
+    without_init,
+)
 from primscript.ir.schedule.caching import Staged, allocate
 from primscript.ir.schedule.legality import still_concurrent
-from primscript.ir.schedule.site import Site, renewed
+from primscript.ir.schedule.site import Site
+
+
+def separate_init(block: S.Block, loops: Sequence[S.For], top: Site[S.For]) -> S.Stmt:
+    """The block's init as a nest of its own, to run ahead of `loops`, of which `top` is the first."""
+    if reason := why_init_must_stay(top.known, loops, block):
+        raise ScheduleError(f"the init of block `{block.name_hint}` cannot move above {top.name}: {reason}")
+    nest = fresh_copy(init_nest(block, loops, f"{block.name_hint}_init", "_init"))
+    return S.map_statements(nest, lambda stmt: with_regions(stmt) if isinstance(stmt, S.Block) else None)
 
 
 def decompose_reduction(block: Site[S.Block], loop: Site[S.For]) -> Staged:
@@ -27,19 +42,13 @@ def decompose_reduction(block: Site[S.Block], loop: Site[S.For]) -> Staged:
         raise ScheduleError(f"{loop.name} is not one of the loops around {block.name}")
     if not all(isinstance(step.stmt, S.For | S.SeqStmt) for step in block.path[len(loop.path) : -1]):
         raise ScheduleError(f"{block.name} stands under an `if` or a `while`")
-    loops = [site.stmt for site in block.loops if site.is_under(loop)]
-    if reason := why_init_must_stay(loop.known, loops, stmt):
-        raise ScheduleError(f"the init of {block.name} cannot move above {loop.name}: {reason}")
-    nest = S.map_statements(
-        renewed(init_nest(stmt, loops, f"{stmt.name_hint}_init", "_init")),
-        lambda inner: with_regions(inner) if isinstance(inner, S.Block) else None,
-    )
+    loops = [site for site in block.loops if site.is_under(loop)]
+    nest = separate_init(stmt, [site.stmt for site in loops], loop)
     update = with_regions(replace(without_init(stmt), name_hint=f"{stmt.name_hint}_update"))
     moved = block.replace(update).loop(loop.stmt)
     kernel = moved.replace(S.seq(nest, moved.stmt))
     written = [region.buffer for region in update.writes]
-    kernel = still_concurrent(kernel, [site for site in block.loops if site.is_under(loop)], written)
-    return kernel, S.find_statements(nest, S.Block)[0]
+    return still_concurrent(kernel, loops, written), S.find_statements(nest, S.Block)[0]
 
 
 def rfactor(loop: Site[S.For], factor_axis: int) -> Staged:
@@ -51,44 +60,32 @@ def rfactor(loop: Site[S.For], factor_axis: int) -> Staged:
         raise ScheduleError(f"factor_axis must be from {-rank - 1} to {rank}, not {factor_axis}")
     at = factor_axis % (rank + 1)
     buffers = [
-        Buffer(
-            f"{p.buffer.name}_rf",
-            _inserted(p.buffer.shape, at, loop.stmt.stop),
-            p.buffer.dtype,
-            p.buffer.storage_scope,
-        )
-        for p in found.places
+        Buffer(f"{old.name}_rf", _inserted(old.shape, at, loop.stmt.stop), old.dtype, old.storage_scope)
+        for old in (place.buffer for place in found.places)
     ]
 
     def parts(index: Var) -> list[E.BufferLoad]:
         return [b[_inserted(p.indices, at, index)] for b, p in zip(buffers, found.places, strict=True)]
 
-    lane = _axis_over(loop.stmt, "spatial")
-    partial = renewed(S.nest(nest, _partial_block(stmt, nest, lane, found, parts(lane.var))))
+    lane = S.axis_over(loop.stmt, "spatial")
+    partial = fresh_copy(S.nest(nest, _partial_block(stmt, nest, lane, found, parts(lane.var))))
     reducing = loop_variables(stmt, reduce=True)
-    lane = _axis_over(loop.stmt, "reduce")
-    tests = [test for test in ops.conjuncts(stmt.predicate) if reducing.isdisjoint(find(test, Var))]
-    body = S.seq(
-        None if stmt.init is None else S.Init(stmt.init), found.update(found.places, parts(lane.var))
-    )
+    lane = S.axis_over(loop.stmt, "reduce")
+    _, tests = split_predicate(stmt, reducing)
+    init = None if stmt.init is None else S.Init(stmt.init)
+    body = S.seq(init, found.update(found.places, parts(lane.var)))
     axes = (lane, *(axis for axis in stmt.axes if axis.kind != "reduce"))
     notes = {key: value for key, value in stmt.annotations.items() if not key.startswith("pragma_")}
     final = with_regions(replace(stmt, axes=axes, predicate=ops.all_of(*tests), body=body, annotations=notes))
     kept = [header for header in nest if header.loop_var is var or header.loop_var not in reducing]
     kernel = block.kernel.loop(nest[0]).replace(S.seq(partial, S.nest(kept, final)))
     kernel = allocate(kernel.block(block.scope.stmt), *buffers)
-    return still_concurrent(kernel, block.above(S.For)[: -len(nest)], buffers), S.find_statements(
-        partial, S.Block
-    )[0]
+    kernel = still_concurrent(kernel, block.above(S.For)[: -len(nest)], buffers)
+    return kernel, S.find_statements(partial, S.Block)[0]
 
 
 def _inserted(items: Sequence[E.PrimExpr], at: int, new: E.PrimExpr) -> tuple[E.PrimExpr, ...]:
     return (*items[:at], new, *items[at:])
-
-
-def _axis_over(loop: S.For, kind: str) -> S.Axis:
-    var = loop.loop_var
-    return S.Axis(Var(f"v{var.name}", var.dtype), kind, loop.start, loop.stop, var)
 
 
 def _factorable(loop: Site[S.For]) -> tuple[Site[S.Block], list[S.For], Reduction]:
@@ -106,18 +103,14 @@ def _factorable(loop: Site[S.For]) -> tuple[Site[S.Block], list[S.For], Reductio
             break
         nest.insert(0, site.stmt)
     spatial, reducing = loop_variables(stmt, reduce=False), loop_variables(stmt, reduce=True)
-    variables = {header.loop_var for header in nest}
-    if loop.stmt.loop_var not in reducing or not spatial.isdisjoint(
-        reducing & {s.stmt.loop_var for s in block.loops}
-    ):
+    around = {site.stmt.loop_var for site in block.loops}
+    if loop.stmt.loop_var not in reducing or spatial & reducing & around:
         raise ScheduleError(
             f"{loop.name} must run over reduce axes of {block.name}, and no loop over both kinds"
         )
-    if any(site.stmt.loop_var in reducing - variables for site in block.loops):
+    if reducing & around - {header.loop_var for header in nest}:
         raise ScheduleError(f"the reduce loops of {block.name} hold other statements too")
-    if E.int_value(loop.stmt.start) != 0 or not {s.stmt.loop_var for s in block.loops}.isdisjoint(
-        find((loop.stmt.stop, stmt.body), Var)
-    ):
+    if E.int_value(loop.stmt.start) != 0 or not around.isdisjoint(find((loop.stmt.stop, stmt.body), Var)):
         raise ScheduleError(
             f"{loop.name} must start at 0 with a fixed extent, and {block.name} use only its axes"
         )
@@ -139,11 +132,10 @@ def _partial_block(
             continue
         for header in nest:
             if header.loop_var in used and header.loop_var not in by_loop:
-                axes.append(_axis_over(header, "reduce"))
+                axes.append(S.axis_over(header, "reduce"))
                 by_loop[header.loop_var] = axes[-1].var
         values[axis.var] = substitute(axis.value, by_loop)
-    tests = ops.conjuncts(block.predicate)
-    ragged = [test for test in tests if not by_loop.keys().isdisjoint(find(test, Var))]
+    ragged, others = split_predicate(block, by_loop)
     inside = substitute(ops.all_of(*ragged), by_loop)
     if any(header.loop_var in set(find(inside, Var)) for header in nest):
         raise ScheduleError(
@@ -151,18 +143,10 @@ def _partial_block(
         )
     terms = [substitute(value, values) for value in found.values]
     # Past a ragged end a step adds the identity, so that every partial result is still started.
-    terms = [
-        ops.if_then_else(inside, t, start) if ragged else t
-        for t, start in zip(terms, found.identities, strict=True)
-    ]
-    starts = S.seq(
-        *(
-            S.BufferStore(p.buffer, start, p.indices)
-            for p, start in zip(places, found.identities, strict=True)
-        )
-    )
-    body = S.seq(S.Init(starts), found.update(places, terms))
-    predicate = ops.all_of(*(test for test in tests if not any(test is other for other in ragged)))
-    return with_regions(
-        S.Block(f"{block.name_hint}_rf", tuple(axes), predicate, body, annotations=block.annotations)
-    )
+    if ragged:
+        terms = [ops.if_then_else(inside, *pair) for pair in zip(terms, found.identities, strict=True)]
+    starts = zip(places, found.identities, strict=True)
+    init = S.Init(S.seq(*(S.BufferStore(place.buffer, start, place.indices) for place, start in starts)))
+    body = S.seq(init, found.update(places, terms))
+    partial = S.Block(f"{block.name_hint}_rf", tuple(axes), ops.all_of(*others), body)
+    return with_regions(replace(partial, annotations=block.annotations))

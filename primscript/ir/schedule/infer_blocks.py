@@ -14,20 +14,20 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.contraction import unrounded_product
 from primscript.ir.analysis.dependence import carried
 from primscript.ir.analysis.reduction import reduction_in
-from primscript.ir.analysis.regions import with_regions
-from primscript.ir.analysis.symbols import jumps_out
+from primscript.ir.analysis.symbols import fresh_copy, jumps_out
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, rewrite, substitute
+from primscript.ir.core.node import find, replace, rewrite
 from primscript.ir.passes.lower_init import lower_init
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.remove_blocks import remove_blocks
 from primscript.ir.schedule.dataflow import uses
 from primscript.ir.schedule.distribute import Irregular, Piece, distribute
 from primscript.ir.schedule.single_writer import single_writers, standard_nest
-from primscript.ir.schedule.site import Kernel, renewed
+from primscript.ir.schedule.site import Kernel
+from primscript.ir.schedule.tensorize import block_over
 
 _MOST_SCOPES = 4  # one inside another
 _MOST_NESTS = 200  # in one body; each step's analysis is linear in them
@@ -60,11 +60,8 @@ def _as_plain(header: PrimFunc, stmt: S.Stmt) -> S.Stmt:
 
 def without_blocks(header: PrimFunc, stmt: S.Stmt) -> S.Stmt:
     """As plain loops, unless a block holds a pragma."""
-    if not S.find_statements(stmt, S.Block):
-        return stmt
-    if any(
-        key.startswith("pragma") for block in S.find_statements(stmt, S.Block) for key in block.annotations
-    ):
+    blocks = S.find_statements(stmt, S.Block)
+    if not blocks or any(key.startswith("pragma") for block in blocks for key in block.annotations):
         return stmt
     return S.map_statements(remove_blocks(lower_init(header.with_body(stmt))).body, _without_note)
 
@@ -96,24 +93,18 @@ def _statement(stmt: S.Stmt, known: Analyzer, depth: int) -> S.Stmt:
         return stmt
     if (nests := as_nests(stmt, known)) is not None:
         return nests
-    if (
-        not isinstance(stmt, S.For)
-        or jumps_out(stmt.body)
-        or S.find_statements(stmt, S.Return)
-        or depth >= _MOST_SCOPES
-    ):
+    if not isinstance(stmt, S.For) or depth >= _MOST_SCOPES:
+        return stmt
+    exits = jumps_out(stmt.body) or bool(S.find_statements(stmt, S.Return))
+    if exits or uses(stmt).reads or find((stmt.start, stmt.stop), E.Call):
         return stmt
     loops = [stmt]
     while (
         isinstance(inner := loops[-1].body, S.For)
-        and not jumps_out(inner.body)
+        and not (jumps_out(inner.body) or uses(inner).reads)
         and as_nests(inner, known.enter_all(loops)) is None
     ):
         loops.append(inner)
-    if any(uses(header).reads for header in loops):
-        loops = loops[: max(next(at for at, header in enumerate(loops) if uses(header).reads), 1)]
-    if uses(stmt).reads or find((stmt.start, stmt.stop), E.Call):
-        return stmt
     inside = _scope(loops[-1].body, known.enter_all(loops), depth + 1)
     return _wrapped(f"{stmt.loop_var.name}_body", loops, ["opaque"] * len(loops), inside)
 
@@ -128,18 +119,7 @@ def as_nests(stmt: S.Stmt, known: Analyzer) -> S.Stmt | None:
 
 
 def _wrapped(name: str, loops: Sequence[S.For], kinds: Sequence[str], body: S.Stmt) -> S.Stmt:
-    axes = [
-        S.Axis(
-            E.Var(f"v{header.loop_var.name}", header.loop_var.dtype),
-            kind,
-            header.start,
-            header.stop,
-            header.loop_var,
-        )
-        for header, kind in zip(loops, kinds, strict=True)
-    ]
-    block = S.Block(name, tuple(axes), None, substitute(body, {axis.value: axis.var for axis in axes}))
-    return renewed(S.nest(loops, with_regions(block)))
+    return fresh_copy(S.nest(loops, block_over(name, loops, kinds, body)))
 
 
 def _as_nest(piece: Piece, known: Analyzer) -> S.Stmt:

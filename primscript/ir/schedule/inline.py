@@ -18,7 +18,14 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
-from primscript.ir.schedule.dataflow import Dataflow, covers_axes, extent_of, require_pure, uses, with_ranges
+from primscript.ir.schedule.dataflow import (
+    Dataflow,
+    covers_axes,
+    extent_of,
+    require_pure,
+    uses,
+    with_ranges,
+)
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.placement import (
     require_can_run_earlier,
@@ -29,17 +36,17 @@ from primscript.ir.schedule.placement import (
 )
 from primscript.ir.schedule.site import Kernel, Site, common_site, edit, position
 
+Solution = Callable[[PrimExpr, Sequence[PrimExpr]], PrimExpr]
 
-def rewrite_accesses(stmt: S.Stmt, rule: Callable[[Any], Node | None]) -> S.Stmt:
-    """Rewrite a statement's nodes, and work out again the regions of the blocks that change."""
+
+def rewrite_accesses(stmt: S.Stmt, buffer: Buffer, rule: Callable[[Any], Node]) -> S.Stmt:
+    """Rewrite each access to the buffer, and infer again the regions of the blocks that change."""
     old = {block.token: block.body for block in S.find_statements(stmt, S.Block)}
 
-    def apply(item: Node) -> Node | None:
-        return (
-            with_regions(item)
-            if isinstance(item, S.Block) and item.body is not old[item.token]
-            else rule(item)
-        )
+    def apply(item: Any) -> Node | None:
+        if isinstance(item, S.Block) and item.body is not old[item.token]:
+            return with_regions(item)
+        return rule(item) if hasattr(item, "indices") and getattr(item, "buffer", None) is buffer else None
 
     return rewrite(stmt, apply)
 
@@ -56,14 +63,25 @@ def _only_store(block: Site[S.Block]) -> S.BufferStore:
     return stores[0]
 
 
-def axes_at(block: Site[S.Block], indices: Sequence[PrimExpr]) -> tuple[list[Var], dict[Var, PrimExpr]]:
-    """Variables that stand for an element, and the values of the axes at which `indices` name it."""
+def _axes_at(block: Site[S.Block], indices: Sequence[PrimExpr]) -> Solution:
+    """A function that evaluates an expression of the axes where `indices` name a given element."""
     element = [Var("element", index.dtype) for index in indices]
+    axes = _solved(block, indices, element)
+
+    def at(expr: PrimExpr, given: Sequence[PrimExpr]) -> PrimExpr:
+        values = {var: ops.cast(index, var.dtype) for var, index in zip(element, given, strict=True)}
+        return substitute(expr, {var: substitute(value, values) for var, value in axes.items()})
+
+    return at
+
+
+def _solved(block: Site[S.Block], indices: Sequence[PrimExpr], element: list[Var]) -> dict[Var, PrimExpr]:
+    """The values of the axes at which `indices` equal `element`."""
     direct = {index: var for index, var in zip(indices, element, strict=True) if isinstance(index, Var)}
     known = block.scope.inside
     spans = {axis.var: extent_of(known, axis) for axis in block.stmt.axes}
     if all(var in direct or span.size == 1 for var, span in spans.items()):
-        return element, {axis.var: direct.get(axis.var, axis.start) for axis in block.stmt.axes}
+        return {axis.var: direct.get(axis.var, axis.start) for axis in block.stmt.axes}
     inside = with_ranges(known, block.stmt.axes)
     polys = [inside.poly(index) for index in indices]
     fresh = {var: Var(var.name, var.dtype) for var in spans}
@@ -76,14 +94,16 @@ def axes_at(block: Site[S.Block], indices: Sequence[PrimExpr]) -> tuple[list[Var
         inside.is_zero(inside.substitute(values[new], own) - Poly.of(old)) for old, new in fresh.items()
     ):
         raise ScheduleError(f"cannot tell the axes of {block.name} from the indices {list(indices)}")
-    return element, {old: values[new].to_expr(old.dtype) for old, new in fresh.items()}
+    return {old: values[new].to_expr(old.dtype) for old, new in fresh.items()}
 
 
-def _at(
-    expr: PrimExpr, solved: tuple[list[Var], dict[Var, PrimExpr]], indices: Sequence[PrimExpr]
-) -> PrimExpr:
-    element = {var: ops.cast(index, var.dtype) for var, index in zip(solved[0], indices, strict=True)}
-    return substitute(expr, {var: substitute(value, element) for var, value in solved[1].items()})
+def _reaches(
+    block: S.Block, at: Solution, own: Sequence[PrimExpr], element: Sequence[PrimExpr]
+) -> list[PrimExpr]:
+    """The conditions on which some point of the block has the element at its indices `own`."""
+    inside = (test for axis in block.axes for test in (axis.start <= axis.var, axis.var < axis.stop))
+    same = (ops.eq(at(index, element), wanted) for index, wanted in zip(own, element, strict=True))
+    return [*(at(test, element) for test in inside), *same]
 
 
 def _require_only_loaded(sites: Sequence[Site[S.Stmt]], buffer: Buffer) -> None:
@@ -100,28 +120,17 @@ def _require_only_loaded(sites: Sequence[Site[S.Stmt]], buffer: Buffer) -> None:
 def compute_inline(block: Site[S.Block]) -> Kernel:
     store = _only_store(block)
     flow, buffer = Dataflow(block.scope), store.buffer
-    require_intermediate(flow, block, buffer)
+    allocation = require_intermediate(flow, block, buffer)
     consumers = flow.consumers(block)
     _require_only_loaded(consumers, buffer)
     if consumers:
         require_inputs_stay(flow, block, consumers[-1])
-    solved = axes_at(block, store.indices)
-
-    def inline(item: Node) -> Node | None:
-        return (
-            _at(store.value, solved, item.indices)
-            if isinstance(item, E.BufferLoad) and item.buffer is buffer
-            else None
-        )
-
-    outermost = [
-        site
+    at = _axes_at(block, store.indices)
+    changes = {
+        site: rewrite_accesses(site.stmt, buffer, lambda load: at(store.value, load.indices))
         for site in consumers
         if not any(site.is_under(other) for other in consumers if other is not site)
-    ]
-    changes = {site: rewrite_accesses(site.stmt, inline) for site in outermost}
-    allocation = flow.allocation(buffer)
-    assert allocation is not None
+    }
     kernel = edit(block.kernel, {**changes, block: S.seq(), allocation: S.seq()})
     return still_concurrent(kernel, block.loops, uses(block.stmt).reads)
 
@@ -135,7 +144,7 @@ def reverse_compute_inline(block: Site[S.Block]) -> Kernel:
     producer: Any = producers[-1]
     made = _only_store(producer)
     buffer = made.buffer
-    require_intermediate(flow, producer, buffer)
+    allocation = require_intermediate(flow, producer, buffer)
     _require_only_loaded([block], buffer)
     _require_sole_pair(flow, producer, block)
     require_in_scope(block, producer)
@@ -143,32 +152,20 @@ def reverse_compute_inline(block: Site[S.Block]) -> Kernel:
     if not all(structural_equal(load, loads[0]) for load in loads):
         raise ScheduleError(f"{block.name} reads several elements of `{buffer.name}`")
     _require_all_reached(producer, made, block, loads[0])
-    solved = axes_at(block, loads[0].indices)
+    at = _axes_at(block, loads[0].indices)
     known = with_ranges(block.scope.inside, producer.stmt.axes)
-    reached = [
-        _at(test, solved, made.indices)
-        for axis in block.stmt.axes
-        for test in (axis.start <= axis.var, axis.var < axis.stop)
-    ]
-    reached += [
-        ops.eq(_at(index, solved, made.indices), own)
-        for index, own in zip(loads[0].indices, made.indices, strict=True)
-    ]
-    guard = substitute(known.simplify(ops.all_of(*reached)), producer.stmt.bindings)
-    marker = Var("made", made.value.dtype)
-    value = substitute(
-        _at(substitute(store.value, dict.fromkeys(loads, marker)), solved, made.indices), {marker: made.value}
-    )
-    indices = tuple(
-        known.simplify(_at(substitute(index, dict.fromkeys(loads, made.value)), solved, made.indices))
-        for index in store.indices
-    )
+    reached = ops.all_of(*_reaches(block.stmt, at, loads[0].indices, made.indices))
+    guard = substitute(known.simplify(reached), producer.stmt.bindings)
+
+    def moved(expr: PrimExpr) -> PrimExpr:
+        marker = Var("made", made.value.dtype)  # keeps the producer's value out of the change of axes
+        marked = substitute(expr, dict.fromkeys(loads, marker))
+        return substitute(at(marked, made.indices), {marker: made.value})
+
+    indices = tuple(known.simplify(moved(index)) for index in store.indices)
+    body = replace(store, value=moved(store.value), indices=indices)
     predicate = producer.known.simplify(ops.all_of(*ops.conjuncts(producer.stmt.predicate), guard))
-    fused = with_regions(
-        replace(producer.stmt, body=replace(store, value=value, indices=indices), predicate=predicate)
-    )
-    allocation = flow.allocation(buffer)
-    assert allocation is not None
+    fused = with_regions(replace(producer.stmt, body=body, predicate=predicate))
     kernel = edit(block.kernel, {producer: fused, block: S.seq(), allocation: S.seq()})
     require_same_flow(flow, block, producer, kernel)
     return still_concurrent(kernel, producer.loops, [store.buffer])
@@ -182,13 +179,7 @@ def _require_all_reached(
     reads = footprint(block.stmt.body, known).by_buffer[made.buffer]
     if any(read.context.certain and not read.context.guards for read in reads):
         return
-    tests = [test for axis in producer.stmt.axes for test in (axis.start <= axis.var, axis.var < axis.stop)]
-    solved = axes_at(producer, made.indices)
-    needed = [_at(test, solved, load.indices) for test in tests]
-    needed += [
-        ops.eq(_at(own, solved, load.indices), index)
-        for own, index in zip(made.indices, load.indices, strict=True)
-    ]
+    needed = _reaches(producer.stmt, _axes_at(producer, made.indices), made.indices, load.indices)
     if not (covers_axes(producer, producer.stmt.axes) and all(map(known.proves, needed))):
         raise ScheduleError(f"{block.name} has points that read nothing that {producer.name} makes")
 

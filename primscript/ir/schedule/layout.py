@@ -15,10 +15,10 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.node import Node, replace, substitute, walk
+from primscript.ir.core.node import replace, substitute, walk
 from primscript.ir.passes.remove_blocks import ALIGNMENT_KEY
 from primscript.ir.schedule.caching import new_axes, stage
-from primscript.ir.schedule.dataflow import Dataflow, extent_of
+from primscript.ir.schedule.dataflow import Dataflow, extent_of, with_ranges
 from primscript.ir.schedule.index_map import IndexMap
 from primscript.ir.schedule.inline import rewrite_accesses
 from primscript.ir.schedule.placement import nest_over
@@ -41,17 +41,13 @@ def storage_align(
         raise ScheduleError(f"`{buffer.name}` has {len(buffer.shape)} axes, and the factor must be positive")
     entry = (index, axis % len(buffer.shape), factor, offset % factor)
     kept = [old for old in block.stmt.annotations.get(ALIGNMENT_KEY, ()) if old[:2] != entry[:2]]
-    notes = S.make_attrs(block.stmt.annotations | {ALIGNMENT_KEY: (*kept, entry)})
-    return block.replace(replace(block.stmt, annotations=notes))
+    return block.replace(S.with_annotations(block.stmt, {ALIGNMENT_KEY: (*kept, entry)}))
 
 
 def transform_layout(block: Site[S.Block], buffer: Buffer, index_map: IndexMap, pad_value: Any) -> Kernel:
-    kernel, known = block.kernel, block.scope.inside
+    kernel, axes = block.kernel, new_axes(buffer.shape)
     _require_only_indexed(kernel, buffer)
-    axes = new_axes(buffer.shape)
-    point = [axis.var for axis in axes]
-    for axis in axes:
-        known = known.enter_range(axis.var, axis.start, axis.stop)
+    point, known = [axis.var for axis in axes], with_ranges(block.scope.inside, axes)
     mapped = [known.poly(index) for index in index_map.map_indices(point)]
     spans = [span for index in mapped if (span := sweep(known, index, point)) and known.nonnegative(index)]
     if len(spans) < len(mapped) or determined(known, map(Agreement, mapped), point) != set(point):
@@ -61,19 +57,14 @@ def transform_layout(block: Site[S.Block], buffer: Buffer, index_map: IndexMap, 
     dtype = buffer.shape[0].dtype if buffer.shape else ops.index(0).dtype
     moved = replace(buffer, shape=tuple((span.high + 1).to_expr(dtype) for span in spans), strides=())
 
-    def relocate(item: Any) -> Node | None:
-        if isinstance(item, S.Allocate | E.BufferLoad | S.BufferStore | E.Atomic) and item.buffer is buffer:
-            changes = (
-                {}
-                if isinstance(item, S.Allocate)
-                else {"indices": tuple(index_map.map_indices(item.indices))}
-            )
-            return replace(item, buffer=moved, **changes)
-        return None
+    def relocate(item: Any) -> Any:
+        return replace(item, buffer=moved, indices=tuple(index_map.map_indices(item.indices)))
 
-    root = replace(kernel.root, body=rewrite_accesses(kernel.root.body, relocate))
+    allocations = [stmt for stmt in S.find_statements(kernel.root, S.Allocate) if stmt.buffer is buffer]
+    body = substitute(kernel.root.body, {stmt: replace(stmt, buffer=moved) for stmt in allocations})
+    body = rewrite_accesses(body, buffer, relocate)
     header = replace(kernel.header, params=tuple(moved if p is buffer else p for p in kernel.header.params))
-    result = Kernel(header, root)
+    result = Kernel(header, replace(kernel.root, body=body))
     padded = product(span.high + 1 for span in spans) != product(map(known.poly, buffer.shape))
     return _pad(result, moved, axes, mapped, pad_value) if padded and pad_value is not None else result
 
@@ -97,12 +88,9 @@ def _pad(kernel: Kernel, buffer: Buffer, old: list[S.Axis], mapped: list[Poly], 
         return kernel
     axes = new_axes(buffer.shape, [f"axis{n}" for n in range(len(buffer.shape))])
     point = [axis.var for axis in axes]
-    known = Analyzer.of(kernel.header)
-    for axis in axes:
-        known = known.enter_range(axis.var, axis.start, axis.stop)
-    source = guess(
-        known, mapped, [Poly.of(var) for var in point], {axis.var: extent_of(known, axis) for axis in old}
-    )
+    known = with_ranges(Analyzer.of(kernel.header), axes)
+    unknown = {axis.var: extent_of(known, axis) for axis in old}
+    source = guess(known, mapped, [Poly.of(var) for var in point], unknown)
     real = [
         ops.eq(known.substitute(index, source).to_expr(var.dtype), var)
         for index, var in zip(mapped, point, strict=True)
@@ -112,8 +100,7 @@ def _pad(kernel: Kernel, buffer: Buffer, old: list[S.Axis], mapped: list[Poly], 
         real += [origin >= 0, origin < axis.stop]
     filler = value.map_indices(point)[0] if isinstance(value, IndexMap) else value
     block = stage(f"buffer_{buffer.name}_padding", axes, buffer[tuple(point)], ops.cast(filler, buffer.dtype))
-    block = with_regions(
-        replace(block, body=S.when(ops.logical_not(known.simplify(ops.all_of(*real))), block.body))
-    )
+    is_padding = ops.logical_not(known.simplify(ops.all_of(*real)))
+    block = with_regions(replace(block, body=S.when(is_padding, block.body)))
     # Ahead of the writers, so that even a wrong guess above could not overwrite a result.
     return insert(kernel.top, position(kernel.top, writers[0]), nest_over(block, kernel.top.inside, {}))

@@ -62,13 +62,10 @@ def require_concurrent(loop: Site[S.For], thread: str = "", only: Iterable[Buffe
         conflict = carried(loop.known, loop.stmt, accesses)
         if conflict is None or is_private(buffer, loop):
             continue
-        if thread.startswith("threadIdx") and _only_reduces(conflict, [loop.stmt.loop_var]):
+        reduces = _only_reduces(conflict, [loop.stmt.loop_var])
+        if reduces and thread.startswith("threadIdx"):
             continue
-        hint = (
-            "; `rfactor` splits a reduction into parts that can"
-            if _only_reduces(conflict, [loop.stmt.loop_var])
-            else ""
-        )
+        hint = "; `rfactor` splits a reduction into parts that can" if reduces else ""
         raise ScheduleError(
             f"the iterations of {loop.name} cannot run at once, as they depend on each other: "
             f"{conflict.describe()}{hint}"

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 
-from primscript.ir.analysis.symbols import jumps_out
+from primscript.ir.analysis.symbols import fresh_copy, jumps_out
 from primscript.ir.analysis.verify import THREADS
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
@@ -20,7 +20,7 @@ from primscript.ir.passes.interchange import interchanged, skewed
 from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.schedule.dataflow import with_ranges
 from primscript.ir.schedule.legality import require_concurrent, require_reorderable, still_concurrent
-from primscript.ir.schedule.site import Kernel, Site, renewed
+from primscript.ir.schedule.site import Kernel, Site
 
 Loops = tuple[Kernel, list[S.For]]
 _MOST_SKEW = 64
@@ -225,7 +225,7 @@ def partition(site: Site[S.For], factors: Sequence[PrimExpr | None]) -> Loops:
     parts, start = [], loop.start
     for number, size in enumerate(sizes):
         name, stop = loop.loop_var.name, known.simplify(start + size)
-        part = renewed(replace(loop, start=start, stop=stop), lambda block: f"{block}_{name}{number}")  # noqa: B023
+        part = fresh_copy(replace(loop, start=start, stop=stop), lambda block: f"{block}_{name}{number}")  # noqa: B023
         parts.append(substitute(part, {part.loop_var: Var(f"{name}{number}", loop.loop_var.dtype)}))
         start = stop
     return site.replace(S.seq(*parts)), parts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from primscript.ir.analysis.access import Access, Box, Footprint, footprint, hull
@@ -11,7 +11,7 @@ from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import carried
 from primscript.ir.analysis.reduction import reduction_of
-from primscript.ir.analysis.symbols import shares
+from primscript.ir.analysis.symbols import defined, shares, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import leaf
@@ -23,20 +23,20 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import Node, replace, walk
-from primscript.ir.passes.lower_init import loop_variables, why_init_must_stay
+from primscript.ir.core.node import replace
+from primscript.ir.passes.lower_init import loop_variables, visits_once, why_init_must_stay
 from primscript.ir.schedule.dataflow import (
     Dataflow,
+    axes_footprint,
     covers_axes,
     extent_of,
     require_pure,
     uses,
-    visits_once,
     why_impure,
     with_ranges,
 )
 from primscript.ir.schedule.legality import still_concurrent
-from primscript.ir.schedule.site import Kernel, Site, common_site, insert, position
+from primscript.ir.schedule.site import Kernel, Site, common_site, insert, only_loops, position
 
 Spans = dict[Var, Extent]
 
@@ -77,7 +77,7 @@ def reverse_compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops:
     in_place = why_impure(block) is not None
     if in_place:
         require_pure(block, in_place)
-    inputs = [buffer for buffer in uses(block.stmt).reads if buffer not in uses(block.stmt).writes]
+    inputs = uses(block.stmt).inputs
     producers = [site for site in flow.producers(block) if site.is_under(loop)]
     if not producers:
         raise ScheduleError(f"nothing under {loop.name} writes what {block.name} reads")
@@ -90,12 +90,17 @@ def reverse_compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops:
     box = hull(loop.inside, (access.box() for access in writes))
     spans = _axis_spans(block, loop.inside, _own_accesses(block, made[0], False)[0], box)
     kernel = _move(block, loop, _place(loop, producers, [], index), spans, keep_unit_loops)
-    _require_complete(kernel.block(block.stmt), kernel.loop(loop.stmt), made)
-    if in_place and not (visits_once(block) and visits_once(kernel.block(block.stmt))):
+    moved, holder = kernel.block(block.stmt), kernel.loop(loop.stmt)
+    _require_complete(moved, holder, made)
+    if in_place and not (_visits_once(block) and _visits_once(moved)):
         raise ScheduleError(f"{block.name} updates its output in place, and a point of it might run twice")
     require_same_flow(flow, block, loop, kernel)
-    _require_whole_reduction(kernel.block(block.stmt), kernel.loop(loop.stmt))
+    _require_whole_reduction(moved, holder)
     return still_concurrent(kernel, [*loop.above(S.For), loop], (*made, *uses(block.stmt).writes))
+
+
+def _visits_once(block: Site[S.Block]) -> bool:
+    return visits_once(block.known, block.stmt, {loop.stmt.loop_var for loop in block.loops})
 
 
 def _is_aligned(write: Access) -> bool:
@@ -117,16 +122,14 @@ def _checked_flow(block: Site[S.Block], loop: Site[S.For]) -> Dataflow:
         raise ScheduleError(f"{block.name} and {loop.name} are not directly inside the same block")
     if block.is_under(loop):
         raise ScheduleError(f"{block.name} is already under {loop.name}")
-    if not all(
-        isinstance(step.stmt, S.For | S.SeqStmt | S.AttrStmt) for step in loop.path[len(loop.scope.path) :]
-    ):
+    if not only_loops(loop.path[len(loop.scope.path) :]):
         raise ScheduleError(f"{loop.name} stands under an `if` or a `while`")
     return Dataflow(block.scope)
 
 
-def require_intermediate(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -> None:
-    """Refuse unless the block alone makes the buffer, for this scope alone, before anything reads it."""
-    if flow.allocation(buffer) is None:
+def require_intermediate(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -> Site[S.Stmt]:
+    """Its allocation, if the block alone makes the buffer, for this scope alone, before anything reads it."""
+    if (allocation := flow.allocation(buffer)) is None:
         raise ScheduleError(
             f"{block.name} writes `{buffer.name}`, which is an output; use `cache_write` first"
         )
@@ -135,6 +138,7 @@ def require_intermediate(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -
             raise ScheduleError(
                 f"{other.name} also writes `{buffer.name}`, or reads it before {block.name} runs"
             )
+    return allocation
 
 
 def _only_consumers(flow: Dataflow, block: Site[S.Block], loop: Site[S.For]) -> list[Site[S.Stmt]]:
@@ -157,7 +161,7 @@ def require_inputs_stay(flow: Dataflow, block: Site[S.Block], until: Site[S.Stmt
     """Refuse unless the block would read the same values anywhere up to the end of `until`."""
     holder, own = common_site([block, until]), uses(block.stmt)
     crossed = flow.between(_branch(holder, block), _branch(holder, until))
-    for buffer in (buffer for buffer in own.reads if buffer not in own.writes):
+    for buffer in own.inputs:
         writers = [
             site for site in flow.writers(buffer) if site in crossed or any(map(site.is_under, block.loops))
         ]
@@ -195,10 +199,8 @@ def require_can_run_earlier(flow: Dataflow, block: Site[S.Block], target: Site[S
         raise ScheduleError(f"{target.name} comes after {block.name}")
     for stage in flow.between(_branch(holder, target), _branch(holder, block)):
         for buffer in uses(block.stmt).writes if stage is not block else ():
-            touches = buffer in uses(stage.stmt).writes or (
-                buffer in uses(stage.stmt).reads and flow.is_before(stage, block)
-            )
-            if touches:
+            reads, writes = uses(stage.stmt)
+            if buffer in writes or (buffer in reads and flow.is_before(stage, block)):
                 raise ScheduleError(
                     f"{stage.name} depends on `{buffer.name}`, which {block.name} would change first"
                 )
@@ -289,8 +291,7 @@ def _sharing_threads(loop: Site[S.For], buffer: Buffer) -> list[Var]:
 
 def _own_accesses(block: Site[S.Block], buffer: Buffer, writing: bool) -> list[Access]:
     """The block's reads or writes of a buffer, in terms of its axes."""
-    found = footprint(block.stmt.body, with_ranges(block.scope.inside, block.stmt.axes), block.views)
-    return [access for access in found.by_buffer[buffer] if access.is_write == writing]
+    return [access for access in axes_footprint(block).by_buffer[buffer] if access.is_write == writing]
 
 
 def _axis_spans(block: Site[S.Block], known: Analyzer, access: Access, box: Box) -> Spans:
@@ -355,22 +356,13 @@ def _move(block: Site[S.Block], loop: Site[S.For], at: int, spans: Spans, keep_u
 
 def require_in_scope(block: Site[S.Block], place: Site[S.Stmt], at: int = 0) -> None:
     """Refuse if the block uses a let or a buffer that is declared only where the new place cannot see it."""
-    visible = _declared_before(place) | _declared(part.stmt for part in place.parts[:at])
-    hidden = _declared_before(block) - visible
-    for symbol in (getattr(item, "buffer", item) for item in walk(block.stmt)) if hidden else ():
+    hidden = _defined_before(block) - _defined_before(place) - {defined(p.stmt) for p in place.parts[:at]}
+    for symbol in symbols(block.stmt) if hidden else ():
         if symbol in hidden:
             raise ScheduleError(f"{block.name} uses `{symbol}`, which is not in scope under {place.name}")
 
 
-def _declared_before(site: Site[S.Stmt]) -> set[Node]:
-    steps = [
-        (outer, inner) for outer, inner in itertools.pairwise(site.path) if isinstance(outer.stmt, S.SeqStmt)
-    ]
-    return _declared(
-        part.stmt for outer, inner in steps for part in outer.children[: outer.children.index(inner)]
-    )
-
-
-def _declared(statements: Iterable[S.Stmt]) -> set[Node]:
-    declaring = (S.Bind, S.Allocate, S.DeclBuffer, S.MatchBuffer)
-    return {s.var if isinstance(s, S.Bind) else s.buffer for s in statements if isinstance(s, declaring)}
+def _defined_before(site: Site[S.Stmt]) -> set[Var | Buffer | None]:
+    steps = (step for step in itertools.pairwise(site.path) if isinstance(step[0].stmt, S.SeqStmt))
+    earlier = (part for outer, inner in steps for part in outer.children[: outer.children.index(inner)])
+    return {defined(part.stmt) for part in earlier} - {None}

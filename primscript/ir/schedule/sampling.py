@@ -28,9 +28,8 @@ def perfect_tile(
     factors: list[int] = []
     for position in reversed(range(1, count)):
         if decision is not None:
-            factor = (
-                decision[position] if decision[position] > 0 and extent % decision[position] == 0 else extent
-            )
+            wanted = decision[position]
+            factor = wanted if wanted > 0 and extent % wanted == 0 else extent
         else:
             small = [d for d in range(1, math.isqrt(extent) + 1) if extent % d == 0]
             divisors = sorted({*small, *(extent // d for d in small)})

@@ -9,7 +9,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.node import replace, substitute
+from primscript.ir.core.node import substitute
 from primscript.ir.schedule import caching, factoring, inline, layout, loops, placement, sampling, tensorize
 from primscript.ir.schedule.dataflow import Dataflow, uses
 from primscript.ir.schedule.handles import INLINE, ROOT, BlockRV, LoopRV
@@ -36,6 +36,16 @@ def _scope(name: object) -> str:
     return name
 
 
+def _blocks(sites: Sequence[Site[S.Stmt]]) -> list[BlockRV]:
+    """Handles for those of the sites that are blocks."""
+    blocks = ((site.kernel.header.name, site.stmt) for site in sites)
+    return [BlockRV(name, b.token, b.name_hint) for name, b in blocks if isinstance(b, S.Block)]
+
+
+def _loop_handle(site: Site[S.For]) -> LoopRV:
+    return LoopRV(site.kernel.header.name, site.stmt.loop_var, site.stmt.loop_var.name)
+
+
 class Schedule(State):
     """Rewrites a kernel or a module step by step. `mod` is the result, and `trace` the steps."""
 
@@ -49,39 +59,38 @@ class Schedule(State):
     @step
     def get_sblock(self, name: str, func_name: str | None = None) -> BlockRV:
         """The block with this name. "root" is the kernel's whole body."""
-        handle: BlockRV = self._handles([self._find_block(name, func_name)])[0]
-        return handle
+        return _blocks([self._find_block(name, func_name)])[0]
 
     get_block = get_sblock
 
     @step
     def get_loops(self, block: Block) -> list[LoopRV]:
         """The loops around a block, outermost first."""
-        return self._handles(self._block(block).loops)
+        return list(map(_loop_handle, self._block(block).loops))
 
     @step
     def get_child_blocks(self, block_or_loop: Block | LoopRV) -> list[BlockRV]:
         """The outermost blocks under a block or a loop."""
-        return self._handles(self._either(block_or_loop).blocks)
+        return _blocks(self._either(block_or_loop).blocks)
 
     @step
     def get_producers(self, block: Block) -> list[BlockRV]:
         """The earlier blocks that write what this one reads."""
         site = self._inner_block(block)
-        return self._handles([s for s in Dataflow(site.scope).producers(site) if isinstance(s.stmt, S.Block)])
+        return _blocks(Dataflow(site.scope).producers(site))
 
     @step
     def get_consumers(self, block: Block) -> list[BlockRV]:
         """The later blocks that read what this one writes."""
         site = self._inner_block(block)
-        return self._handles([s for s in Dataflow(site.scope).consumers(site) if isinstance(s.stmt, S.Block)])
+        return _blocks(Dataflow(site.scope).consumers(site))
 
     @step
     def get_output_blocks(self, scope_block: Block) -> list[BlockRV]:
         """The blocks in a scope that write a buffer from outside it."""
         scope = self._block(scope_block)
         flow = Dataflow(scope)
-        return self._handles([b for b in scope.blocks if not all(map(flow.allocation, uses(b.stmt).writes))])
+        return _blocks([b for b in scope.blocks if not all(map(flow.allocation, uses(b.stmt).writes))])
 
     def _inner_block(self, block: Block) -> Site[S.Block]:
         site = self._block(block)
@@ -112,14 +121,12 @@ class Schedule(State):
         disable_predication: bool = False,
     ) -> list[LoopRV]:
         """Split a loop into nested ones, of which one may be None. A ragged end is always guarded."""
-        made: list[LoopRV] = self._commit(*loops.split(self._loop(loop), self._factors(factors)))
-        return made
+        return self._commit_loops(*loops.split(self._loop(loop), self._factors(factors)))
 
     @step
     def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
         """Make one loop of directly nested ones."""
-        made: LoopRV = self._commit(*fuse_loops([self._loop(loop) for loop in loops]))[0]
-        return made
+        return self._commit_loops(*fuse_loops([self._loop(loop) for loop in loops]))[0]
 
     @step
     def reorder(self, *ordered_loops: LoopRV) -> None:
@@ -135,16 +142,14 @@ class Schedule(State):
     @step
     def add_unit_loop(self, block_or_loop: Block | LoopRV) -> LoopRV:
         """Put a loop that runs once around a block or a loop."""
-        made: LoopRV = self._commit(*loops.add_unit_loop(self._either(block_or_loop)))[0]
-        return made
+        return self._commit_loops(*loops.add_unit_loop(self._either(block_or_loop)))[0]
 
     @step
     def loop_partition(
         self, loop: LoopRV, factors: Sequence[Factor], preserve_unit_iters: bool = True
     ) -> list[LoopRV]:
         """Cut a loop into consecutive ones of these lengths, each with a copy of the body."""
-        made: list[LoopRV] = self._commit(*loops.partition(self._loop(loop), self._factors(factors)))
-        return made
+        return self._commit_loops(*loops.partition(self._loop(loop), self._factors(factors)))
 
     @step
     def parallel(self, loop: LoopRV) -> None:
@@ -177,20 +182,16 @@ class Schedule(State):
         if getattr(loop, "key", None) is INLINE:
             self._commit(inline.compute_inline(site))
         elif getattr(loop, "key", None) is not ROOT:
-            self._commit(
-                placement.compute_at(site, self._loop(loop), preserve_unit_loops, self._number(index))
-            )
+            target, index = self._loop(loop), self._number(index)
+            self._commit(placement.compute_at(site, target, preserve_unit_loops, index))
 
     @step
     def reverse_compute_at(
         self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
     ) -> None:
         """Move a consumer under a loop of its producers, to use just what one iteration makes."""
-        self._commit(
-            placement.reverse_compute_at(
-                self._inner_block(block), self._loop(loop), preserve_unit_loops, index
-            )
-        )
+        site, target = self._inner_block(block), self._loop(loop)
+        self._commit(placement.reverse_compute_at(site, target, preserve_unit_loops, index))
 
     @step
     def compute_inline(self, block: Block) -> None:
@@ -213,13 +214,9 @@ class Schedule(State):
         consumer_blocks: Sequence[Block] | None = None,
     ) -> BlockRV:
         """Copy a buffer that the block reads, and have its consumers read the copy."""
-        site, consumers = (
-            self._inner_block(block),
-            [self._block(other) for other in _listed(consumer_blocks or ())],
-        )
+        site, consumers = self._inner_block(block), list(map(self._block, _listed(consumer_blocks or ())))
         buffer, _, self._arguments["read_buffer_index"] = self._buffer(site, read_buffer_index, "read")
-        made: BlockRV = self._commit(*caching.cache_read(site, buffer, _scope(storage_scope), consumers))
-        return made
+        return self._commit_block(*caching.cache_read(site, buffer, _scope(storage_scope), consumers))
 
     @step
     def cache_write(
@@ -230,21 +227,16 @@ class Schedule(State):
         consumer_blocks: Sequence[Block] | None = None,
     ) -> BlockRV:
         """Have the block write a new buffer, and return the block that copies it out."""
-        site, consumers = (
-            self._inner_block(block),
-            [self._block(other) for other in _listed(consumer_blocks or ())],
-        )
+        site, consumers = self._inner_block(block), list(map(self._block, _listed(consumer_blocks or ())))
         buffer, _, self._arguments["write_buffer_index"] = self._buffer(site, write_buffer_index, "write")
-        made: BlockRV = self._commit(*caching.cache_write(site, buffer, _scope(storage_scope), consumers))
-        return made
+        return self._commit_block(*caching.cache_write(site, buffer, _scope(storage_scope), consumers))
 
     @step
     def reindex(self, block: Block, buffer: Any) -> BlockRV:
         """Stage a buffer, such as ("read", 0), so that the block indexes it by plain axes."""
         site = self._inner_block(block)
         found, *self._arguments["buffer"] = self._buffer(site, buffer)
-        made: BlockRV = self._commit(*caching.reindex(site, found, found in uses(site.stmt).writes))
-        return made
+        return self._commit_block(*caching.reindex(site, found, found in uses(site.stmt).writes))
 
     @step
     def stage_factor(self, block: Block, index: int, operand: bool = False, dtype: str = "") -> BlockRV:
@@ -254,8 +246,7 @@ class Schedule(State):
         An integer factor can be kept in another `dtype`, which must hold all its values.
         """
         site = self._inner_block(block)
-        made: BlockRV = self._commit(*caching.stage_factor(site, self._number(index), bool(operand), dtype))
-        return made
+        return self._commit_block(*caching.stage_factor(site, self._number(index), bool(operand), dtype))
 
     def _fuse_axes(self, block: Block, outer: Var, inner: Var) -> None:
         self._commit(caching.fuse_axes(self._inner_block(block), outer, inner))
@@ -263,11 +254,7 @@ class Schedule(State):
     @step
     def pad_einsum(self, block: Block, padding: Sequence[int]) -> None:
         """Round each axis up to a multiple. New blocks named `X_pad` copy buffers in and out."""
-        self._commit(
-            caching.pad_einsum(
-                self._inner_block(block), [self._number(multiple) for multiple in _listed(padding)]
-            )
-        )
+        self._commit(caching.pad_einsum(self._inner_block(block), list(map(self._number, _listed(padding)))))
 
     @step
     def set_scope(self, block: Block, buffer_index: Any, storage_scope: str) -> None:
@@ -300,37 +287,30 @@ class Schedule(State):
         if not isinstance(index_map, IndexMap):
             index_map = self._arguments["index_map"] = IndexMap.from_func(index_map, len(found.shape))
         if callable(pad_value):
-            pad_value = self._arguments["pad_value"] = IndexMap.from_func(
-                pad_value, len(index_map.final_indices)
-            )
-        sampled = IndexMap(
-            index_map.initial_indices, tuple(substitute(i, self._samples) for i in index_map.final_indices)
-        )
-        self._commit(layout.transform_layout(site, found, sampled, pad_value))
+            rank = len(index_map.final_indices)
+            pad_value = self._arguments["pad_value"] = IndexMap.from_func(pad_value, rank)
+        sampled = tuple(substitute(index, self._samples) for index in index_map.final_indices)
+        index_map = IndexMap(index_map.initial_indices, sampled)
+        self._commit(layout.transform_layout(site, found, index_map, pad_value))
 
     # Reductions and intrinsics
 
     @step
     def decompose_reduction(self, block: Block, loop: LoopRV) -> BlockRV:
         """Move a reduction's init into a block of its own, just above `loop`, and return that."""
-        made: BlockRV = self._commit(*factoring.decompose_reduction(self._block(block), self._loop(loop)))
-        return made
+        return self._commit_block(*factoring.decompose_reduction(self._block(block), self._loop(loop)))
 
     @step
     def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
         """Give each iteration of a reduce loop its own accumulator, and return the block that fills them."""
-        made: BlockRV = self._commit(*factoring.rfactor(self._loop(loop), self._number(factor_axis)))
-        return made
+        return self._commit_block(*factoring.rfactor(self._loop(loop), self._number(factor_axis)))
 
     @step
     def blockize(self, target: LoopRV | Sequence[Block], preserve_unit_iters: bool = True) -> BlockRV:
         """Make one block of a loop and what it holds, or of neighbouring blocks."""
         if isinstance(target, list | tuple):
-            staged = tensorize.group([self._block(block) for block in target])
-        else:
-            staged = tensorize.blockize(self._loop(target))  # type: ignore[arg-type]
-        made: BlockRV = self._commit(*staged)
-        return made
+            return self._commit_block(*tensorize.group([self._block(block) for block in target]))
+        return self._commit_block(*tensorize.blockize(self._loop(target)))  # type: ignore[arg-type]
 
     @step
     def tensorize(
@@ -354,17 +334,15 @@ class Schedule(State):
     def annotate(self, block_or_loop: Block | LoopRV, ann_key: str, ann_val: Any) -> None:
         """Add a note, such as "pragma_auto_unroll_max_step", to a block or a loop."""
         site = self._either(block_or_loop)
-        notes = S.make_attrs(site.stmt.annotations | {ann_key: self._plain(ann_val)})
-        self._commit(site.replace(replace(site.stmt, annotations=notes)))
+        self._commit(site.replace(S.with_annotations(site.stmt, {ann_key: self._plain(ann_val)})))
 
     @step
     def unannotate(self, block_or_loop: Block | LoopRV, ann_key: str) -> None:
         """Take a note away."""
         site = self._either(block_or_loop)
-        notes = dict(site.stmt.annotations)
-        if notes.pop(ann_key, site) is site:
+        if ann_key not in site.stmt.annotations:
             raise ScheduleError(f"{site.name} has no annotation {ann_key!r}")
-        self._commit(site.replace(replace(site.stmt, annotations=notes)))
+        self._commit(site.replace(S.without_annotations(site.stmt, ann_key)))
 
     @step
     def sample_categorical(
@@ -389,14 +367,9 @@ class Schedule(State):
         self, loop: LoopRV, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
     ) -> list[Var]:
         """`n` factors that multiply to the loop's extent."""
-        factors = sampling.perfect_tile(
-            self._random,
-            self._loop(loop),
-            self._number(n),
-            self._number(max_innermost_factor),
-            decision and [*map(self._number, _listed(decision))],
-        )
-        self._arguments["decision"] = factors
+        site, count, most = self._loop(loop), self._number(n), self._number(max_innermost_factor)
+        chosen = decision and list(map(self._number, _listed(decision)))
+        factors = self._arguments["decision"] = sampling.perfect_tile(self._random, site, count, most, chosen)
         return [self._sample(factor) for factor in factors]
 
     @step
@@ -404,15 +377,13 @@ class Schedule(State):
         """A place for `compute_at`: -2 inlines, -1 leaves the block where it is, others count loops."""
         site = self._inner_block(block)
         places = sampling.compute_locations(site)
-        decision = min(
-            self._random.randrange(-1, len(places)) if decision is None else decision, len(places) - 1
-        )
-        self._arguments["decision"] = decision
+        if decision is None:
+            decision = self._random.randrange(-1, len(places))
+        decision = self._arguments["decision"] = min(decision, len(places) - 1)
         if decision < 0:
             key = ROOT if decision == -1 else INLINE
             return LoopRV(site.kernel.header.name, key, key)
-        handle: LoopRV = self._handles([places[decision]])[0]
-        return handle
+        return _loop_handle(places[decision])
 
     @step
     def enter_postproc(self) -> None:

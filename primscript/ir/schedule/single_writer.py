@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.bounds import is_inside
@@ -9,15 +11,14 @@ from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import pairs
 from primscript.ir.analysis.reduction import is_accumulation, plain_stores, reduction_of
 from primscript.ir.analysis.regions import with_regions
+from primscript.ir.analysis.symbols import fresh_copy, loaded, perfect_nest
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute
-from primscript.ir.schedule.dataflow import uses
-from primscript.ir.schedule.site import renewed
+from primscript.ir.schedule.dataflow import is_axis_of, uses
 
 
 def single_writers(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
@@ -26,22 +27,17 @@ def single_writers(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
 
 def standard_nest(stmt: S.Stmt) -> S.Block | None:
     """The block of a nest in which each loop is exactly one axis, in order."""
-    loops = []
-    while isinstance(stmt, S.For) and stmt.kind == S.ForKind.SERIAL and E.int_value(stmt.start) == 0:
-        loops.append(stmt)
-        stmt = stmt.body
-    if not isinstance(stmt, S.Block) or stmt.predicate is not None or len(loops) != len(stmt.axes):
+    loops = perfect_nest(stmt)
+    block = loops[-1].body if loops else stmt
+    if not isinstance(block, S.Block) or block.predicate is not None or len(loops) != len(block.axes):
         return None
-    same = all(
-        axis.value is loop.loop_var and structural_equal((axis.start, axis.stop), (loop.start, loop.stop))
-        for loop, axis in zip(loops, stmt.axes, strict=True)
-    )
-    variables = {header.loop_var for header in loops}
-    regular = same and variables.isdisjoint(find((stmt.body, *(header.stop for header in loops)), E.Var))
-    stores = plain_stores(stmt.update)
-    return (
-        stmt if regular and stores and all(axis.kind in ("spatial", "reduce") for axis in stmt.axes) else None
-    )
+    for axis, loop in zip(block.axes, loops, strict=True):
+        is_plain = loop.kind == S.ForKind.SERIAL and E.int_value(loop.start) == 0
+        if not (is_plain and is_axis_of(axis, loop) and axis.kind in ("spatial", "reduce")):
+            return None
+    used = find((block.body, *(loop.stop for loop in loops)), E.Var)
+    is_closed = {loop.loop_var for loop in loops}.isdisjoint(used)
+    return block if is_closed and plain_stores(block.update) else None
 
 
 def _touches(stmt: S.Stmt, buffer: Buffer, writing_only: bool = False) -> bool:
@@ -54,8 +50,11 @@ def _merged_inits(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
     done: list[S.Stmt] = []
     for stmt in parts:
         block = standard_nest(stmt)
-        reduces = block is not None and any(axis.kind == "reduce" for axis in block.axes)
-        if block is None or block.init is not None or not (reduces and is_accumulation(block)):
+        if (
+            block is None
+            or block.init is not None
+            or not (block.axes_of("reduce") and is_accumulation(block))
+        ):
             done.append(stmt)
         elif (merged := _take_init(block, done)) is not None:
             done.append(substitute(stmt, {block: merged}))
@@ -68,38 +67,29 @@ def _take_init(block: S.Block, earlier: list[S.Stmt]) -> S.Block | None:
     if not isinstance(update := block.body, S.BufferStore):
         return None
     at = next((n for n in reversed(range(len(earlier))) if _touches(earlier[n], update.buffer)), None)
-    first = None if at is None else standard_nest(earlier[at])
-    if (
-        at is None
-        or first is None
-        or not isinstance(start := first.body, S.BufferStore)
-        or start.buffer is not update.buffer
-    ):
+    if at is None or (first := standard_nest(earlier[at])) is None:
         return None
-    spatial = [axis for axis in block.axes if axis.kind == "spatial"]
+    if not isinstance(start := first.body, S.BufferStore) or start.buffer is not update.buffer:
+        return None
+    spatial = block.axes_of("spatial")
     passed = S.seq(*earlier[at:])
     stale = any(_touches(passed, source, writing_only=True) for source in uses(first).reads)
     if len(spatial) != len(first.axes) or stale or S.find_statements(passed, S.Return):
         return None
-    first_axes, own_axes = (
-        sorted(axes, key=lambda a: _first_use(a, store))
-        for axes, store in ((first.axes, start), (spatial, update))
-    )
-    renamed = substitute(
-        start, {a.var: ops.cast(b.var, a.var.dtype) for a, b in zip(first_axes, own_axes, strict=True)}
-    )
-    ours, theirs = (
-        (*store.indices, *(axis.stop for axis in axes))
-        for store, axes in ((update, own_axes), (renamed, first_axes))
-    )
+    first_axes, own_axes = _in_index_order(first.axes, start), _in_index_order(spatial, update)
+    matched = zip(first_axes, own_axes, strict=True)
+    renamed = substitute(start, {old.var: ops.cast(new.var, old.var.dtype) for old, new in matched})
+    ours = (*update.indices, *(axis.stop for axis in own_axes))
+    theirs = (*renamed.indices, *(axis.stop for axis in first_axes))
     if not all(map(Analyzer().equal, ours, theirs)):
         return None
     del earlier[at]
     return with_regions(replace(block, body=S.seq(S.Init(replace(renamed, indices=update.indices)), update)))
 
 
-def _first_use(axis: S.Axis, store: S.BufferStore) -> int:
-    return next((at for at, var in enumerate(find(store.indices, E.Var)) if var is axis.var), -1)
+def _in_index_order(axes: Sequence[S.Axis], store: S.BufferStore) -> list[S.Axis]:
+    places = {var: at for at, var in enumerate(find(store.indices, E.Var))}
+    return sorted(axes, key=lambda axis: places.get(axis.var, -1))
 
 
 def _accumulated_apart(stmt: S.Stmt, block: S.Block, known: Analyzer) -> list[S.Stmt]:
@@ -107,20 +97,14 @@ def _accumulated_apart(stmt: S.Stmt, block: S.Block, known: Analyzer) -> list[S.
     found = reduction_of(block)
     if found is None or len(found.places) > 1:
         return [stmt]
-    spatial = [axis for axis in block.axes if axis.kind == "spatial"]
-    place = found.places[0]
+    spatial, place = block.axes_of("spatial"), found.places[0]
     shape = tuple(ops.maximum(axis.stop, 0) for axis in spatial)
     total = Buffer(f"{place.buffer.name}_total", shape, place.dtype)[tuple(axis.var for axis in spatial)]
     start = S.Init(S.BufferStore(total.buffer, found.identities[0], total.indices))
-    inner = replace(
-        block, name_hint=total.buffer.name, body=S.seq(start, found.update([total], found.values))
-    )
+    body = S.seq(start, found.update([total], found.values))
+    inner = replace(block, name_hint=total.buffer.name, body=body)
     outer = replace(block, axes=tuple(spatial), body=found.update([place], [total]))
-    loops = [
-        header
-        for header in S.find_statements(stmt, S.For)
-        if any(a.value is header.loop_var for a in spatial)
-    ]
+    loops = [loop for loop in perfect_nest(stmt) if any(axis.value is loop.loop_var for axis in spatial)]
     if not is_inside(known.enter_all(loops), substitute(place, outer.bindings)):
         # With no terms the loops never touch the place, which then need not exist.
         some = known.simplify(ops.all_of(*(axis.stop > 0 for axis in block.axes if axis.kind == "reduce")))
@@ -128,7 +112,7 @@ def _accumulated_apart(stmt: S.Stmt, block: S.Block, known: Analyzer) -> list[S.
     return [
         S.Allocate(total.buffer),
         substitute(stmt, {block: with_regions(inner)}),
-        renewed(S.nest(loops, with_regions(outer))),
+        fresh_copy(S.nest(loops, with_regions(outer))),
     ]
 
 
@@ -140,20 +124,14 @@ def _single_assignments(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
         if block is None or len(uses(block).writes) != 1:
             continue
         (buffer,) = uses(block).writes
-        last = next(
-            (n for n in range(first + 1, len(parts)) if _touches(parts[n], buffer, writing_only=True)), None
-        )
+        writers = (n for n in range(first + 1, len(parts)) if _touches(parts[n], buffer, writing_only=True))
+        last = next(writers, None)
         if last is not None and _is_replaced(parts[first : last + 1], buffer, known):
             version = Buffer(f"{buffer.name}_{len(fresh)}", buffer.shape, buffer.dtype)
             fresh.append(S.Allocate(version))
             for at in range(first, last + 1):
-                parts[at] = _renamed(
-                    parts[at],
-                    buffer,
-                    version,
-                    stores=at == first,
-                    loads=at != first or block.init is not None,
-                )
+                loads = at != first or block.init is not None
+                parts[at] = _renamed(parts[at], buffer, version, stores=at == first, loads=loads)
     for allocate in fresh:
         parts.insert(next(at for at, stmt in enumerate(parts) if _touches(stmt, allocate.buffer)), allocate)
     return parts
@@ -162,21 +140,16 @@ def _single_assignments(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
 def _is_replaced(parts: list[S.Stmt], buffer: Buffer, known: Analyzer) -> bool:
     """Whether the first nest's result is read only up to the last, which overwrites all of it."""
     first, last = standard_nest(parts[0]), standard_nest(parts[-1])
-    if (
-        first is None
-        or last is None
-        or any(find(part, E.Address) or S.find_statements(part, S.Return) for part in parts)
-    ):
+    whole = S.seq(*parts)
+    if first is None or last is None or find(whole, E.Address) or S.find_statements(whole, S.Return):
         return False
     if not all(standard_nest(part) or isinstance(part, S.Allocate | S.Bind) for part in parts):
         return False
-    if any(axis.kind != "spatial" for axis in last.axes) or not isinstance(last.body, S.BufferStore):
+    if last.axes_of("reduce") or not isinstance(last.body, S.BufferStore):
         return False
-    if first.init is not None and any(load.buffer is buffer for load in find(first.init, E.BufferLoad)):
+    if buffer in loaded(first.init) or (first.init is None and first.axes_of("reduce")):
         return False
-    if first.init is None and any(axis.kind != "spatial" for axis in first.axes):
-        return False
-    accesses = footprint(S.seq(*parts), known).by_buffer[buffer]
+    accesses = footprint(whole, known).by_buffer[buffer]
     of_first, of_last = ([a for a in accesses if a.context.block is block] for block in (first, last))
     if _sees_own_stores(of_last, known) or (first.init is None and _sees_own_stores(of_first, known)):
         return False

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import stmt as S
-from primscript.ir.core.expr import Var
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute
 
 T = TypeVar("T", bound=S.Stmt, covariant=True)
 U = TypeVar("U", bound=S.Stmt)
@@ -28,10 +26,9 @@ class Kernel:
     @staticmethod
     def of(func: PrimFunc) -> Kernel:
         body = func.body
-        is_root = isinstance(body, S.Block) and body.name_hint == "root" and not body.axes
-        return Kernel(
-            func, body if is_root and isinstance(body, S.Block) else S.Block("root", (), None, body)
-        )
+        if isinstance(body, S.Block) and body.name_hint == "root" and not body.axes:
+            return Kernel(func, body)
+        return Kernel(func, S.Block("root", (), None, body))
 
     @functools.cached_property
     def func(self) -> PrimFunc:
@@ -137,10 +134,8 @@ class Site(Generic[T]):
     @functools.cached_property
     def views(self) -> list[S.Stmt]:
         """The views that are in scope."""
-        sequences = (site.stmt.seq for site in self.above(S.SeqStmt))
-        return [
-            part for parts in sequences for part in parts if isinstance(part, S.MatchBuffer | S.DeclBuffer)
-        ]
+        parts = (part for site in self.above(S.SeqStmt) for part in site.stmt.seq)
+        return [part for part in parts if isinstance(part, S.MatchBuffer | S.DeclBuffer)]
 
     @functools.cached_property
     def footprint(self) -> Footprint:
@@ -173,6 +168,11 @@ def common_site(sites: list[Site[S.Stmt]]) -> Site[S.Stmt]:
     return [step for step in shared if isinstance(step.stmt, S.For | S.Block)][-1]
 
 
+def only_loops(steps: Sequence[Site[S.Stmt]]) -> bool:
+    """Whether a stretch of a path has no `if`, `while` or block."""
+    return all(isinstance(step.stmt, S.For | S.SeqStmt | S.AttrStmt) for step in steps)
+
+
 def position(holder: Site[S.Stmt], site: Site[S.Stmt]) -> int:
     """Which statement of a loop's or a block's body the site is in."""
     return next(at for at, part in enumerate(holder.parts) if site.is_under(part))
@@ -181,20 +181,3 @@ def position(holder: Site[S.Stmt], site: Site[S.Stmt]) -> int:
 def insert(holder: Site[S.Stmt], at: int, new: S.Stmt) -> Kernel:
     parts = [part.stmt for part in holder.parts]
     return holder.children[0].replace(S.seq(*parts[:at], new, *parts[at:]))
-
-
-def renewed(stmt: U, rename: Callable[[str], str] = str) -> U:
-    """A copy whose loops and blocks are new ones, so that a handle names only one."""
-    variables = [loop.loop_var for loop in S.find_statements(stmt, S.For)] + [
-        a.var for a in find(stmt, S.Axis)
-    ]
-    copy = substitute(stmt, {var: Var(var.name, var.dtype) for var in variables})
-
-    def retoken(inner: S.Stmt) -> S.Stmt | None:
-        return (
-            replace(inner, token=object(), name_hint=rename(inner.name_hint))
-            if isinstance(inner, S.Block)
-            else None
-        )
-
-    return S.map_statements(copy, retoken)  # type: ignore[return-value]

@@ -20,7 +20,7 @@ from primscript.ir.core.module import IRModule, PrimFunc, as_module
 from primscript.ir.core.node import replace, substitute
 from primscript.ir.schedule import checking, trace
 from primscript.ir.schedule.handles import BlockRV, Handle, LoopRV
-from primscript.ir.schedule.site import Kernel, Site, key_of
+from primscript.ir.schedule.site import Kernel, Site
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -29,9 +29,8 @@ def step(method: Method) -> Method:
     """Make a method a step: it is recorded, and it changes nothing unless it succeeds."""
     signature = inspect.signature(method)
     parameters = signature.parameters
-    trace.STEPS[method.__name__] = next(
-        (k for k, p in parameters.items() if p.kind is p.VAR_POSITIONAL), None
-    )
+    starred = (name for name, parameter in parameters.items() if parameter.kind is parameter.VAR_POSITIONAL)
+    trace.STEPS[method.__name__] = next(starred, None)
 
     @functools.wraps(method)
     def run(self: State, *args: Any, **options: Any) -> Any:
@@ -85,9 +84,8 @@ class State:
         return self._module_of(self._kernels)
 
     def _module_of(self, kernels: dict[str, Kernel]) -> IRModule:
-        return replace(
-            self._module, functions=self._module.functions | {name: k.func for name, k in kernels.items()}
-        )
+        functions = {name: kernel.func for name, kernel in kernels.items()}
+        return replace(self._module, functions=self._module.functions | functions)
 
     def show(self, dialect: str = "classic") -> None:
         """Print the program and the trace."""
@@ -102,12 +100,9 @@ class State:
         """A schedule that goes its own way from here. The handles so far work in both."""
         other = object.__new__(type(self))
         vars(other).update(vars(self))
-        other._names, other._samples, other._removed = (
-            dict(self._names),
-            dict(self._samples),
-            dict(self._removed),
-        )
-        other._random, other.trace = copy.copy(self._random), trace.Trace(list(self.trace.insts))
+        for field in ("_names", "_samples", "_removed", "_random"):
+            setattr(other, field, copy.copy(getattr(self, field)))
+        other.trace = trace.Trace(list(self.trace.insts))
         return other
 
     if not TYPE_CHECKING:  # so that checkers still catch a misspelt step
@@ -145,9 +140,8 @@ class State:
             self._removed.update(dict.fromkeys(gone, f"step {len(self.trace.insts) + 1}, `{name}`"))
         made = result if isinstance(result, list) else [] if result is None else [result]
         names = [self._names.setdefault(item, trace.name_for(item, len(self._names))) for item in made]
-        self.trace.insts.append(
-            trace.Step(name, args, names if isinstance(result, list) else "".join(names) or None)
-        )
+        results = names if isinstance(result, list) else "".join(names) or None
+        self.trace.insts.append(trace.Step(name, args, results))
 
     def _function(self, name: str | None) -> str:
         name = name or self._working_on or (next(iter(self._kernels)) if len(self._kernels) == 1 else "main")
@@ -173,11 +167,9 @@ class State:
             raise ScheduleError(f"{len(found)} blocks are named `{name}`; reach them with `get_child_blocks`")
         if not found:
             names = [site.stmt.name_hint for site in blocks]
-            others = (
-                f"; there are {', '.join(names)}"
-                if names[1:]
-                else "; `infer_blocks()` makes blocks of plain loops"
-            )
+            others = "; `infer_blocks()` makes blocks of plain loops"
+            if len(names) > 1:
+                others = f"; there are {', '.join(names)}"
             raise ScheduleError(f"there is no block `{name}`{suggest(str(name), names) or others}")
         return found[0]
 
@@ -194,23 +186,17 @@ class State:
     def _either(self, item: BlockRV | LoopRV | str) -> Site[Any]:
         return self._loop(item) if isinstance(item, LoopRV) else self._block(item)
 
-    def _handle(self, kernel: Kernel, stmt: S.Stmt) -> Any:
-        assert isinstance(stmt, S.For | S.Block)
-        if isinstance(stmt, S.For):
-            return LoopRV(kernel.header.name, key_of(stmt), stmt.loop_var.name)
-        return BlockRV(kernel.header.name, key_of(stmt), stmt.name_hint)
-
-    def _handles(self, sites: list[Site[Any]]) -> list[Any]:
-        return [
-            self._handle(site.kernel, site.stmt) for site in sites if isinstance(site.stmt, S.For | S.Block)
-        ]
-
-    def _commit(self, kernel: Kernel, made: Any = None) -> Any:
-        """Take the new kernel, and give handles for the statement or statements that the step made."""
+    def _commit(self, kernel: Kernel) -> None:
         self._kernels = self._kernels | {kernel.header.name: kernel}
-        if isinstance(made, list):
-            return [self._handle(kernel, stmt) for stmt in made]
-        return None if made is None else self._handle(kernel, made)
+
+    def _commit_block(self, kernel: Kernel, made: S.Block) -> BlockRV:
+        """Take the new kernel, and give a handle for the block that the step made."""
+        self._commit(kernel)
+        return BlockRV(kernel.header.name, made.token, made.name_hint)
+
+    def _commit_loops(self, kernel: Kernel, made: list[S.For]) -> list[LoopRV]:
+        self._commit(kernel)
+        return [LoopRV(kernel.header.name, loop.loop_var, loop.loop_var.name) for loop in made]
 
     def _value(self, value: Any) -> PrimExpr:
         return simplify(substitute(ops.index(value), self._samples))
@@ -232,19 +218,14 @@ class State:
             kind, which = which
         inferred = with_regions(block.stmt)
         choices = []
-        for side, declared, found in (
-            ("read", block.stmt.reads, inferred.reads),
-            ("write", block.stmt.writes, inferred.writes),
-        ):
+        for side in ("read", "write"):
+            declared, found = getattr(block.stmt, f"{side}s"), getattr(inferred, f"{side}s")
             # The order that the program shows, unless it leaves something out.
             shown = declared if {r.buffer for r in declared} >= {r.buffer for r in found} else found
             choices += [(region.buffer, side, at) for at, region in enumerate(shown) if kind in (None, side)]
         for buffer, side, at in choices:
-            if buffer is which or (
-                buffer.name == which if isinstance(which, str) else isinstance(which, int) and which == at
-            ):
+            if buffer is which or (isinstance(which, str | int) and which in (buffer.name, at)):
                 return buffer, side, at
-        listed = (
-            ", ".join(f"{side} {at} is `{buffer.name}`" for buffer, side, at in choices) or "there are none"
-        )
-        raise ScheduleError(f"{block.name} has no {kind or 'such'} buffer {which!r}: {listed}")
+        listed = ", ".join(f"{side} {at} is `{buffer.name}`" for buffer, side, at in choices)
+        hint = listed or "there are none"
+        raise ScheduleError(f"{block.name} has no {kind or 'such'} buffer {which!r}: {hint}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from primscript.ir.analysis.regions import with_regions
+from primscript.ir.analysis.symbols import fresh_copy, perfect_nest
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
@@ -17,9 +18,10 @@ from primscript.ir.core.errors import ScheduleError, suggest
 from primscript.ir.core.expr import Var
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, Role, children, find, replace, substitute
-from primscript.ir.passes.lower_init import init_nest, why_init_must_stay, without_init
+from primscript.ir.passes.lower_init import split_predicate, without_init
 from primscript.ir.schedule.caching import Staged
-from primscript.ir.schedule.site import Kernel, Site, common_site, position, renewed
+from primscript.ir.schedule.factoring import separate_init
+from primscript.ir.schedule.site import Kernel, Site, common_site, position
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,7 @@ class TensorIntrin:
 
 def blockize(loop: Site[S.For]) -> Staged:
     """Each axis becomes `outer * tile + inner`, with an outer block over the tiles."""
-    loops: list[S.For] = [loop.stmt]
-    while isinstance(loops[-1].body, S.For):
-        loops.append(loops[-1].body)
+    loops = perfect_nest(loop.stmt)
     block = loops[-1].body
     if not isinstance(block, S.Block):
         raise ScheduleError(f"{loop.name} must hold just loops around one block")
@@ -68,8 +68,7 @@ def blockize(loop: Site[S.For]) -> Staged:
         values[axis.var] = tile.var if own is None else tile.var * own.stop + own.var
         if own is not None and E.int_value(tile.stop) == 1:
             values[axis.var] = own.var
-    tests = ops.conjuncts(block.predicate)
-    ragged = [test for test in tests if not moving.isdisjoint(find(test, Var))]
+    ragged, others = split_predicate(block, moving)
     if any(not moving.issuperset(find(test, Var)) for test in ragged):
         raise ScheduleError(
             f"the tiles of block `{block.name_hint}` are ragged; pad it first, as `pad_einsum` does"
@@ -79,17 +78,9 @@ def blockize(loop: Site[S.For]) -> Staged:
     )
     body = S.nest(loops, with_regions(tile_block))
     if block.init is not None and any(axis.kind == "reduce" for axis in outer):
-        if reason := why_init_must_stay(loop.known, loops, tile_block):
-            raise ScheduleError(
-                f"the init of block `{block.name_hint}` cannot move above {loop.name}: {reason}"
-            )
-        start = renewed(init_nest(tile_block, loops, f"{block.name_hint}_init", "_init"))
-        start = S.map_statements(
-            start, lambda stmt: with_regions(stmt) if isinstance(stmt, S.Block) else None
-        )
+        start = separate_init(tile_block, loops, loop)
         body = S.seq(S.Init(start), S.nest(loops, with_regions(without_init(tile_block))))
-    predicate = ops.all_of(*(test for test in tests if moving.isdisjoint(find(test, Var))))
-    made = with_regions(S.Block(f"{block.name_hint}_o", tuple(outer), predicate, body))
+    made = with_regions(S.Block(f"{block.name_hint}_o", tuple(outer), ops.all_of(*others), body))
     return loop.replace(made), made
 
 
@@ -100,13 +91,8 @@ def _divide(axis: S.Axis, known: Analyzer, moving: set[Var]) -> tuple[S.Axis, S.
         return replace(axis, var=Var(f"{axis.var.name}_o", dtype), value=outside.to_expr(dtype)), None
     span = sweep(known, inside, moving)
     tiles, rest = outside.divide(span.size) if span else (outside, outside)
-    if (
-        span is None
-        or span.low != 0
-        or rest != 0
-        or not inside.vars <= moving
-        or E.int_value(axis.start) != 0
-    ):
+    is_whole = rest == 0 and inside.vars <= moving and E.int_value(axis.start) == 0
+    if span is None or span.low != 0 or not is_whole:
         raise ScheduleError(f"`{axis.var.name} = {axis.value}` does not divide into whole tiles")
     size = span.size.to_expr(dtype)
     count = (
@@ -114,6 +100,12 @@ def _divide(axis: S.Axis, known: Analyzer, moving: set[Var]) -> tuple[S.Axis, S.
     )
     outer = replace(axis, var=Var(f"{axis.var.name}_o", dtype), stop=count, value=tiles.to_expr(dtype))
     return outer, replace(axis, var=Var(f"{axis.var.name}_i", dtype), stop=size, value=inside.to_expr(dtype))
+
+
+def block_over(name: str, loops: Sequence[S.For], kinds: Sequence[str], body: S.Stmt) -> S.Block:
+    """The body in a block that has an axis for each of the loops."""
+    axes = tuple(map(S.axis_over, loops, kinds))
+    return with_regions(S.Block(name, axes, None, substitute(body, {axis.value: axis.var for axis in axes})))
 
 
 def group(blocks: Sequence[Site[S.Block]]) -> Staged:
@@ -128,13 +120,8 @@ def group(blocks: Sequence[Site[S.Block]]) -> Staged:
         raise ScheduleError("something other than loops and blocks stands between the blocks")
     used = set(find(tuple(inside), Var))
     loops = [site.stmt for site in blocks[0].loops if holder.is_under(site) and site.stmt.loop_var in used]
-    axes = [
-        S.Axis(Var(f"v{h.loop_var.name}", h.loop_var.dtype), "opaque", h.start, h.stop, h.loop_var)
-        for h in loops
-    ]
-    body = substitute(S.seq(*inside), {axis.value: axis.var for axis in axes})
     name = "_".join(["outer", *(block.stmt.name_hint for block in blocks)]) + "_"
-    made = with_regions(S.Block(name, tuple(axes), None, body))
+    made = block_over(name, loops, ["opaque"] * len(loops), S.seq(*inside))
     return holder.children[0].replace(S.seq(*parts[: min(places)], made, *parts[max(places) + 1 :])), made
 
 
@@ -145,20 +132,15 @@ def tensorize(block: Site[S.Block], name: str) -> Kernel:
     whole = bool(S.find_statements(intrinsic.desc.body, S.Init)) or stmt.init is None
     matcher = _Matcher(block.inside, f"{block.name} does not match {name!r}")
     matcher.statements(stmt.body if whole else stmt.update, intrinsic.desc.body)
-    impl = renewed(intrinsic.impl.body)
+    impl = fresh_copy(intrinsic.impl.body)
     fresh: dict[Node, Node] = {var: Var(var.name, var.dtype) for var in intrinsic.impl.sizes}
     views = []
     for described, param in zip(intrinsic.desc.buffers, intrinsic.impl.buffers, strict=True):
         view = fresh[param] = replace(substitute(param, fresh))
         views.append(S.MatchBuffer(matcher.region(described), view))
     body = S.seq(None if whole else S.Init(S.seq(stmt.init)), *views, substitute(impl, fresh))
-    return block.replace(
-        replace(with_regions(stmt), body=body, annotations=stmt.annotations | _imports(intrinsic.impl))
-    )
-
-
-def _imports(impl: PrimFunc) -> dict[str, Any]:
-    return {key: value for key, value in impl.attrs.items() if key.startswith("pragma_import")}
+    imports = {key: value for key, value in intrinsic.impl.attrs.items() if key.startswith("pragma_import")}
+    return block.replace(replace(with_regions(stmt), body=body, annotations=stmt.annotations | imports))
 
 
 def _flat(body: S.Stmt) -> Iterator[S.Stmt]:
@@ -221,16 +203,13 @@ class _Matcher:
     def access(self, ours: Any, theirs: Any) -> None:
         extra = len(ours.indices) - len(theirs.indices)
         renamed = {var: Poly.of(own) for var, own in self.variables.items()}
-        within = [Poly.of(0)] * extra + [
-            self.known.substitute(self.known.poly(i), renamed) for i in theirs.indices
-        ]
-        corner = [
-            self.known.poly(index) - offset for index, offset in zip(ours.indices, within, strict=False)
-        ]
-        steady = all(part.vars.isdisjoint(self.variables.values()) and not part.volatile for part in corner)
+        described = (self.known.substitute(self.known.poly(index), renamed) for index in theirs.indices)
+        offsets = [Poly.of(0)] * extra + list(described)
+        corner = [self.known.poly(at) - offset for at, offset in zip(ours.indices, offsets, strict=False)]
+        fixed = all(part.vars.isdisjoint(self.variables.values()) and not part.volatile for part in corner)
         same = self.corners.setdefault(theirs.buffer, (ours.buffer, corner)) == (ours.buffer, corner)
         kinds = [(item.buffer.dtype, item.buffer.storage_scope) for item in (ours, theirs)]
-        if extra < 0 or not steady or not same or kinds[0] != kinds[1]:
+        if extra < 0 or not fixed or not same or kinds[0] != kinds[1]:
             raise self.differ(*(E.BufferLoad(item.buffer, item.indices) for item in (ours, theirs)))
 
     def region(self, described: Buffer) -> BufferRegion:

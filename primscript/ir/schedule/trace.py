@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,10 +20,8 @@ if TYPE_CHECKING:
 
 FORMAT, VERSION = "primscript-trace", 1
 STEPS: dict[str, str | None] = {}  # the methods that a trace may call, each with its starred parameter
-_OPERATORS = {kind.symbol: kind for kind in (E.Add, E.Sub, E.Mul, E.FloorDiv, E.FloorMod)} | {
-    "min": E.Min,
-    "max": E.Max,
-}
+_OPERATORS: dict[str, Any] = {kind.symbol: kind for kind in (E.Add, E.Sub, E.Mul, E.FloorDiv, E.FloorMod)}
+_OPERATORS |= {"min": E.Min, "max": E.Max}
 _BITS = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_left": "<<", "shift_right": ">>"}
 
 
@@ -49,10 +48,7 @@ class Trace:
     insts: list[Step] = field(default_factory=list)
 
     def _steps(self, remove_postproc: bool) -> Iterator[Step]:
-        for step in self.insts:
-            if remove_postproc and step.name == "enter_postproc":
-                return
-            yield step
+        return itertools.takewhile(lambda s: not (remove_postproc and s.name == "enter_postproc"), self.insts)
 
     def as_python(self, remove_postproc: bool = False) -> list[str]:
         """Lines that repeat the steps on a schedule named `sch`."""
@@ -149,9 +145,8 @@ def _encode_expr(value: E.PrimExpr, names: dict[Any, str]) -> Any:
         return value.value
     if isinstance(value, E.Cast) and value.dtype.is_int:
         return encode(value.value, names)
-    symbol = next(
-        (key for key, kind in _OPERATORS.items() if type(value) is kind), getattr(value, "op", None)
-    )
+    symbols = {kind: symbol for symbol, kind in _OPERATORS.items()}
+    symbol = symbols.get(type(value), getattr(value, "op", None))
     if symbol not in (*_OPERATORS, *_BITS):
         raise ScheduleError(f"a step takes only integer arithmetic, which `{value}` is not")
     return {"op": symbol, "of": encode(getattr(value, "args", None) or (value.a, value.b), names)}  # type: ignore[attr-defined]
@@ -166,16 +161,11 @@ def _decode(data: Any, names: dict[str, Any], sizes: dict[str, Any]) -> Any:
         return {key: _decode(item, names, sizes) for key, item in data["dict"]}
     if "lambda" in data:
         own = {name: E.Var(name) for name in data["lambda"]}
-        return IndexMap(
-            tuple(own.values()), tuple(map(ops.as_expr, _decode(data["gives"], names | own, sizes)))
-        )
+        results = _decode(data["gives"], names | own, sizes)
+        return IndexMap(tuple(own.values()), tuple(map(ops.as_expr, results)))
     if "op" in data:
-        operands = _decode(data["of"], names, sizes)
-        return (
-            call(data["op"], *operands)
-            if data["op"] in _BITS
-            else ops.binary(_OPERATORS[data["op"]], *operands)
-        )
+        op, operands = data["op"], _decode(data["of"], names, sizes)
+        return call(op, *operands) if op in _BITS else ops.binary(_OPERATORS[op], *operands)
     return sizes[data["size"]] if "size" in data else names[data["name"]]
 
 
@@ -184,24 +174,16 @@ def _python(data: Any) -> str:
         return f"[{', '.join(map(_python, data))}]"
     if isinstance(data, float) and data - data != 0:
         return f'float("{data}")'
+    if isinstance(data, str) and data.isprintable():
+        return json.dumps(data, ensure_ascii=False)
     if not isinstance(data, dict):
-        return (
-            json.dumps(data, ensure_ascii=False)
-            if isinstance(data, str) and data.isprintable()
-            else repr(data)
-        )
+        return repr(data)
     if "dict" in data:
         return "{" + ", ".join(f"{_python(key)}: {_python(item)}" for key, item in data["dict"]) + "}"
     if "lambda" in data:
         return f"lambda {', '.join(data['lambda'])}: {_python(data['gives'])}"
     if "op" in data:
-        a, b = (
-            f"({_python(part)})" if isinstance(part, dict) and "op" in part else _python(part)
-            for part in data["of"]
-        )
-        return (
-            f"tir.{data['op']}({a}, {b})"
-            if data["op"] in ("min", "max")
-            else f"{a} {_BITS.get(data['op'], data['op'])} {b}"
-        )
+        op = data["op"]
+        a, b = (f"({_python(x)})" if isinstance(x, dict) and "op" in x else _python(x) for x in data["of"])
+        return f"tir.{op}({a}, {b})" if op in ("min", "max") else f"{a} {_BITS.get(op, op)} {b}"
     return f"sch.get_size({_python(data['size'])})" if "size" in data else str(data["name"])

@@ -59,11 +59,9 @@ class ComputeOp(Operation):
         if not outputs:
             self.give([(tuple(a.range.stop for a in axis), value.dtype) for value in body])
 
-    def redefined(self, body: Sequence[PrimExpr], axis: Sequence[IterVar] | None = None) -> ComputeOp:
+    def redefined(self, body: Sequence[PrimExpr]) -> ComputeOp:
         """Another formula for the same tensors."""
-        return ComputeOp(
-            self.name, self.axis if axis is None else axis, body, self.tag, self.attrs, self.outputs
-        )
+        return ComputeOp(self.name, self.axis, body, self.tag, self.attrs, self.outputs)
 
     @functools.cached_property
     def input_tensors(self) -> list[Tensor]:
@@ -142,10 +140,7 @@ def _traced(fcompute: Callable[..., Any], axes: list[IterVar], default: DType = 
     with tracing(default_float):
         values = as_list(fcompute(*(axis.var for axis in axes)))
         body = [value() if isinstance(value, Tensor) else ops.as_expr(value) for value in values]
-    if FLOAT32 in uses and FLOAT64 in [
-        *(v.dtype for v in body),
-        *(t.dtype for t in tensors_read(tuple(body))),
-    ]:
+    if FLOAT32 in uses and FLOAT64 in [v.dtype for v in body] + [t.dtype for t in tensors_read(tuple(body))]:
         return _traced(fcompute, axes, FLOAT64)
     return body
 
@@ -202,9 +197,8 @@ def scan(
 
     Each may be a list, for several states. `inputs` is a hint that nothing needs.
     """
-    first, later, states = (
-        tensor_list(part, "the parts of a scan") for part in (init, update, state_placeholder)
-    )
+    parts = (init, update, state_placeholder)
+    first, later, states = (tensor_list(part, "the parts of a scan") for part in parts)
     if not 0 < len(first) == len(later) == len(states) == len(set(states)):
         raise ProgramError(f"`{name}` needs one init, one update and one placeholder for each state")
     for start, step, state in zip(first, later, states, strict=True):
@@ -288,6 +282,5 @@ def extern_primfunc(input_tensors: Sequence[Tensor], primfunc: PrimFunc, **optio
     if len(primfunc.buffers) <= count:
         raise TypeMismatchError(f"`{primfunc.name}` has no buffer left for an output after {count} inputs")
     buffers = {"in_buffers": primfunc.buffers[:count], "out_buffers": primfunc.buffers[count:]}
-    return extern(
-        None, input_tensors, lambda *_: primfunc.body, **{"name": primfunc.name, **buffers, **options}
-    )
+    options = {"name": primfunc.name, **buffers, **options}
+    return extern(None, input_tensors, lambda *_: primfunc.body, **options)

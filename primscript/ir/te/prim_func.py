@@ -8,10 +8,12 @@ B = compute((n,), lambda i: A[i] + 1, "B")   ->   for i in range(n):
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from primscript.ir.analysis.regions import with_regions
+from primscript.ir.analysis.symbols import fresh_copy
 from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.arith import Analyzer, simplify
 from primscript.ir.core import ops
@@ -21,7 +23,7 @@ from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, Role, find, replace, rewrite, substitute, walk
+from primscript.ir.core.node import Node, children, find, replace, rewrite, substitute
 from primscript.ir.te.operations import ComputeOp, ExternOp, ScanOp, check_like, compute
 from primscript.ir.te.recurrence import steps_of, time_bindings
 from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_defined, producers_first
@@ -38,6 +40,21 @@ def _shape_checks(roots: list[Operation]) -> list[S.Stmt]:
     return [S.AssertStmt(*assertion) for op in producers_first(roots) for assertion in op.assertions]
 
 
+def block_namer() -> Callable[[str], str]:
+    """A function that keeps the names of one kernel's blocks distinct: `B`, `B_1`, `B_2`..."""
+    taken, counts = {"root"}, collections.Counter[str]()
+
+    def unique(name: str) -> str:
+        chosen = name
+        while chosen in taken:
+            counts[name] += 1
+            chosen = f"{name}_{counts[name]}"
+        taken.add(chosen)
+        return chosen
+
+    return unique
+
+
 class KernelWriter:
     """`current`, `scopes` and `binds` carry what a legacy schedule has changed."""
 
@@ -52,7 +69,7 @@ class KernelWriter:
         self.index_dtype = index_dtype
         self.buffers: dict[Tensor, Buffer] = {}
         self.allocations: list[S.Stmt] = []
-        self.block_names: dict[str, int] = {}
+        self.block_name = block_namer()
         # What a legacy schedule needs in order to find its stages.
         self.blocks: dict[Operation, str] = {}
         self.looped: dict[Operation, list[IterVar]] = {}
@@ -70,9 +87,8 @@ class KernelWriter:
                 body += self.scan(op, scans[op], *copies[op])
             elif op not in repeated:
                 body += self.statements(op, args)
-        func = PrimFunc(
-            params, S.seq(*_shape_checks(roots), *self.allocations, *body), attrs={"tir.noalias": True}
-        )
+        body = [*_shape_checks(roots), *self.allocations, *body]
+        func = PrimFunc(params, S.seq(*body), attrs={"tir.noalias": True})
         verify_well_formed(func)
         return func
 
@@ -104,14 +120,6 @@ class KernelWriter:
     def index(self, value: PrimExpr) -> PrimExpr:
         return ops.cast(value, self.index_dtype) if self.index_dtype else value
 
-    def block_name(self, name: str) -> str:
-        unique = name
-        while unique in self.block_names or unique == "root":
-            self.block_names[name] = self.block_names.get(name, 0) + 1
-            unique = f"{name}_{self.block_names[name]}"
-        self.block_names.setdefault(unique, 0)
-        return unique
-
     def statements(self, op: Operation, args: Sequence[Tensor | Var]) -> Iterator[S.Stmt]:
         if isinstance(op, ComputeOp):
             yield self.compute(op, {})
@@ -137,14 +145,11 @@ class KernelWriter:
         outside: dict[Var, PrimExpr] = {}
         loops, axes = [], []
         for axis in (*op.axis, *op.reduce_axis):
-            start, stop = (
-                self.index(self.convert(end, outside, op)) for end in (axis.range.start, axis.range.stop)
-            )
+            start, stop = (self.index(self.convert(end, outside, op)) for end in children(axis.range))
             if time is not None and axis in fixed:
                 value = fixed[axis]
-                start, stop = (
-                    simplify(substitute(value, {time.loop_var: end})) for end in (time.start, time.stop)
-                )
+                ends = time.start, time.stop
+                start, stop = (simplify(substitute(value, {time.loop_var: end})) for end in ends)
             else:
                 value = Var(axis.var.name, stop.dtype)
                 loops.append(S.For(value, start, stop, S.seq()))
@@ -156,11 +161,8 @@ class KernelWriter:
         if len(op.outputs) == 1 or op.reduction is not None or self.current is not as_defined:
             return S.nest(loops, self.block(op, op.name, axes, body))
         # Independent outputs get a block each, except in a legacy schedule, whose stage moves as one.
-        blocks = []
-        for tensor, store in zip(op.outputs, S.statements(body), strict=True):
-            fresh = {axis.var: replace(axis.var) for axis in axes}
-            blocks.append(substitute(self.block(op, tensor.name, axes, store), fresh))
-        return S.nest(loops, S.seq(*blocks))
+        stores = zip(op.outputs, S.statements(body), strict=True)
+        return S.nest(loops, S.seq(*(fresh_copy(self.block(op, out.name, axes, s)) for out, s in stores)))
 
     def block(self, op: Operation, name: str, axes: Sequence[S.Axis], body: S.Stmt) -> S.Block:
         self.blocks[op] = self.block_name(name)
@@ -178,32 +180,13 @@ class KernelWriter:
         if op.reduction is None:
             return store(convert(op.body))
         first, terms = convert(op.reduction.start()), convert(op.reduction.terms())
-        combined = convert(op.reduction.combiner.combine([BufferLoad(out, at) for out in outputs], terms))
-        if len(outputs) == 1:
-            return S.seq(S.Init(store(first)), store(combined))
-        # Every new value is worked out before any old one is overwritten.
-        lets = [S.Bind(Var(f"v_{out.name}", out.dtype), v) for out, v in zip(outputs, combined, strict=True)]
-        return S.seq(S.Init(store(first)), *lets, store([let.var for let in lets]))
+        places = [BufferLoad(out, at) for out in outputs]
+        combined = convert(op.reduction.combiner.combine(places, terms))
+        return S.seq(S.Init(store(first)), S.store_all(places, combined))
 
     def extern(self, op: ExternOp) -> S.Stmt:
-        body = self.renewed(self.convert(op.body, {}, op))
+        body = fresh_copy(self.convert(op.body, {}, op), self.block_name)
         return body if S.find_statements(body, S.Block) else self.block(op, op.name, (), body)
-
-    def renewed(self, body: S.Stmt) -> S.Stmt:
-        """A copy that shares no variable, buffer or block with another use of the same statements."""
-        symbols = {
-            getattr(item, field)
-            for item in walk(body)
-            for field, role in item.plan.roles
-            if role is Role.DEFINITION
-        }
-
-        def rule(item: Node) -> Node | None:
-            if isinstance(item, S.Block):
-                return replace(item, name_hint=self.block_name(item.name_hint), token=object())
-            return replace(item) if item in symbols else None
-
-        return rewrite(body, rule)
 
     def share_state(self, op: ScanOp) -> tuple[list[ComputeOp], list[ComputeOp]]:
         """Put a scan's init and update in its output's buffer. Those that have their own are copied there."""
@@ -215,9 +198,8 @@ class KernelWriter:
             for part, made in zip(parts, copies, strict=True):
                 alone = isinstance(part.op, ComputeOp) and part not in self.buffers
                 # An update that ignores the state would be computed whole, over the first rows too.
-                if not alone or (
-                    made is copies[1] and self.current(part.op) not in steps_of(op, self.current)
-                ):
+                is_update = made is copies[1]
+                if not alone or (is_update and self.current(part.op) not in steps_of(op, self.current)):
                     part = compute(part.shape, part, f"{part.name}_copy")
                     made.append(part.op)
                 self.buffers[part] = self.buffer(output)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from primscript.ir.arith import Analyzer
+from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import substitute
+from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
+from primscript.ir.core.node import find, substitute
 from primscript.ir.te.operations import ComputeOp, ScanOp
-from primscript.ir.te.tensor import IterVar, Operation, Tensor, loads, producers_first
+from primscript.ir.te.tensor import IterVar, Operation, Tensor, producers_first
 
 
 def steps_of(scan: ScanOp, current: Callable[[Operation], Operation]) -> list[Operation]:
@@ -30,7 +31,7 @@ def time_bindings(
 ) -> dict[ComputeOp, dict[IterVar, PrimExpr]]:
     """For each step, the axis that stands for time and its value. The readers of a step decide both."""
     bindings: dict[ComputeOp, dict[IterVar, PrimExpr]] = {}
-    reads: dict[Tensor, list[tuple[PrimExpr, ...]]] = {}
+    reads: dict[Buffer, list[tuple[PrimExpr, ...]]] = {}
     for op in reversed(steps):
         if not isinstance(op, ComputeOp):
             raise ProgramError(
@@ -43,8 +44,7 @@ def time_bindings(
         else:
             bindings[op] = _row(op, wanted, time)
         values = {axis.var: value.astype(axis.dtype) for axis, value in bindings[op].items()}
-        for load in loads(op.body):
-            assert isinstance(load.buffer, Tensor)
+        for load in find(op.body, BufferLoad):
             reads.setdefault(load.buffer, []).append(tuple(substitute(i, values) for i in load.indices))
     for state in scan.state_placeholder:
         _check_order(state.name, reads.get(state, []), time, -1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,9 +30,8 @@ class CommReducer:
         if not isinstance(axis, IterVar | list | tuple):
             if axis is None:
                 raise TypeMismatchError(f"`{self.name}` needs an `axis` from te.reduce_axis, or two values")
-            return functools.reduce(
-                self.fcombine, [v for v in (expr, axis, where, init, *more) if v is not None]
-            )
+            values = [value for value in (expr, axis, where, init, *more) if value is not None]
+            return functools.reduce(self.fcombine, values)
         axes = tuple(as_list(axis))
         if not all(isinstance(a, IterVar) and a.kind == "reduce" for a in axes) or len(set(axes)) < len(axes):
             raise ProgramError(f"`{self.name}` takes distinct axes from te.reduce_axis, not {axis!r}")
@@ -111,15 +109,7 @@ def comm_reducer(
     return CommReducer(fcombine, fidentity, name)
 
 
-def lowest(dtype: DType) -> PrimExpr:
-    return ops.const(-math.inf, dtype) if dtype.is_float else ops.min_value(dtype)
-
-
-def highest(dtype: DType) -> PrimExpr:
-    return ops.const(math.inf, dtype) if dtype.is_float else ops.max_value(dtype)
-
-
 sum = CommReducer(ops.add, lambda dtype: ops.const(0, dtype), "sum")
 prod = CommReducer(ops.mul, lambda dtype: ops.const(1, dtype), "prod")
-min = CommReducer(ops.minimum, highest, "min")
-max = CommReducer(ops.maximum, lowest, "max")
+min = CommReducer(ops.minimum, lambda dtype: ops.extreme(1, dtype), "min")
+max = CommReducer(ops.maximum, lambda dtype: ops.extreme(-1, dtype), "max")

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from primscript.ir.analysis.symbols import symbols
 from primscript.ir.analysis.verify import THREADS
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer, Range
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
-from primscript.ir.core.node import ignored, node, walk
+from primscript.ir.core.node import ignored, node
 from primscript.ir.core.operators import Operand
 
 
@@ -183,14 +184,8 @@ class TensorSlice(Operand):
         return self.tensor(*self.indices)
 
 
-def loads(root: object) -> list[BufferLoad]:
-    """The reads of tensors under `root`."""
-    return [item for item in walk(root) if isinstance(item, BufferLoad) and isinstance(item.buffer, Tensor)]
-
-
 def tensors_read(root: object) -> list[Tensor]:
-    buffers = (getattr(item, "buffer", None) for item in walk(root) if item.plan.references)
-    return list(dict.fromkeys(buffer for buffer in buffers if isinstance(buffer, Tensor)))
+    return [symbol for symbol in symbols(root) if isinstance(symbol, Tensor)]
 
 
 def as_list(value: Any) -> list[Any]:

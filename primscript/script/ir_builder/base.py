@@ -66,8 +66,8 @@ class IRBuilder:
     def name_many(s: Sequence[str], vs: Sequence[V]) -> list[V]:
         return [IRBuilder.name(name, value) for name, value in zip(s, vs, strict=True)]
 
-    def innermost(self, kind: type[F]) -> F | None:
-        return next((frame for frame in reversed(self.frames) if isinstance(frame, kind)), None)
+    def innermost(self, *kinds: type[F]) -> F | None:
+        return next((frame for frame in reversed(self.frames) if isinstance(frame, kinds)), None)
 
     def take_comments(self) -> Comments | None:
         if not (self.comments or self.comment_beside):
@@ -75,6 +75,15 @@ class IRBuilder:
         taken = Comments(tuple(self.comments), self.comment_beside)
         self.comments, self.comment_beside = [], ""
         return taken
+
+
+def enclosing(kind: type[F], complaint: str, directly: bool = False) -> F:
+    """The innermost open frame of a kind, for a call that needs one."""
+    builder = IRBuilder.current()
+    frame = builder.innermost(kind)
+    if frame is None or (directly and frame is not builder.frames[-1]):
+        raise ProgramError(complaint)
+    return frame
 
 
 class Frame:

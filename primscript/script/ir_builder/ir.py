@@ -7,7 +7,7 @@ from typing import Any
 
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.module import BaseFunc, IRModule
-from primscript.script.ir_builder.base import Frame, IRBuilder
+from primscript.script.ir_builder.base import Frame, IRBuilder, enclosing
 
 __all__ = ["ir_module", "module_attrs"]
 
@@ -37,7 +37,4 @@ def ir_module() -> ModuleFrame:
 
 def module_attrs(attrs: Mapping[str, Any]) -> None:
     """Add attributes to the open module."""
-    module = IRBuilder.current().innermost(ModuleFrame)
-    if module is None:
-        raise ProgramError("module_attrs belongs inside a module")
-    module.attrs.update(attrs)
+    enclosing(ModuleFrame, "module_attrs belongs inside a module").attrs.update(attrs)

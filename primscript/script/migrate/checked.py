@@ -15,7 +15,7 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import Error, LimitError, ScriptError
 from primscript.script import running
 from primscript.script.migrate.imports import Imports, with_preamble
-from primscript.script.migrate.spellings import Current, Typed
+from primscript.script.migrate.spellings import Current, Typed, mentioned
 from primscript.script.parser.source import SourceFile, bound_names, check_depth, first_line, is_decorated
 
 Unit = ast.FunctionDef | ast.ClassDef
@@ -70,17 +70,13 @@ def _units(file: SourceFile) -> list[Unit]:
     return found
 
 
-def _mentioned(item: ast.AST) -> set[str]:
-    return {part.id for part in ast.walk(item) if isinstance(part, ast.Name)}
-
-
 def _program(file: SourceFile, unit: Unit) -> Any:
     """Parse one program, running only the statements that define the names that it needs."""
     around = file.enclosing[unit]
     arguments = bound_names(*(function.args for function in around))
-    needed, chosen = _mentioned(unit), list[ast.stmt]([unit])
+    needed, chosen = mentioned(unit), list[ast.stmt]([unit])
     if isinstance(unit, ast.FunctionDef):
-        needed -= bound_names(*unit.body) - _mentioned(unit.args)
+        needed -= bound_names(*unit.body) - mentioned(unit.args)
     if hidden := needed & arguments - bound_names(*(a for a in ast.walk(unit) if isinstance(a, ast.arg))):
         raise ScriptError(f"it depends on the argument `{min(hidden)}`")
     earlier = [s for scope in (file.tree, *around) for s in scope.body if (s.end_lineno or 0) < unit.lineno]
@@ -89,7 +85,7 @@ def _program(file: SourceFile, unit: Unit) -> Any:
             statement = _narrowed(statement, needed)
         if needed & bound_names(statement):
             chosen.insert(0, statement)
-            needed |= _mentioned(statement)
+            needed |= mentioned(statement)
     # Cut from its function, a nested program must not look for that function's variables.
     alone = copy.copy(file)
     alone.enclosing = {
@@ -161,15 +157,12 @@ def _typed(module: cst.Module, file: SourceFile, chosen: set[int], t: str, i: st
             dims.add(match[1])
             declaration = cst.parse_statement(f"class {match[1]}({t}.Dim): ...")
             body[position] = declaration.with_changes(leading_lines=line.leading_lines)
-    has_short_literal = "Literal as L" in module.code or "L" not in bound | _mentioned(file.tree)
+    has_short_literal = "Literal as L" in module.code or "L" not in bound | mentioned(file.tree)
     changer = Typed(t, i, dims, bound - dims, "L" if has_short_literal else "Literal")
     module = module.with_changes(body=body).visit(_InUnits(changer, chosen))
-    imports = [
-        f"from typing import {name}" for name in sorted(changer.imports) if name.split()[-1] not in bound
-    ]
-    return with_preamble(
-        module, imports, [f"class {name}({t}.Dim): ..." for name in sorted(changer.dims - dims)]
-    )
+    needed = [name for name in sorted(changer.imports) if name.split()[-1] not in bound]
+    declarations = [f"class {name}({t}.Dim): ..." for name in sorted(changer.dims - dims)]
+    return with_preamble(module, [f"from typing import {name}" for name in needed], declarations)
 
 
 def _is_only_a_size(file: SourceFile, name: str) -> bool:

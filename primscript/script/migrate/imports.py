@@ -97,16 +97,14 @@ def with_preamble(module: cst.Module, imports: list[str], declarations: list[str
     while first < len(body) and _is_standard_import(module, body[first]):
         first += 1
     # Declarations need `T`, so they follow the last import that precedes any definition.
-    stop = next(
-        (at for at, line in enumerate(body) if isinstance(line, cst.FunctionDef | cst.ClassDef)), len(body)
-    )
+    definitions = (at for at, line in enumerate(body) if isinstance(line, cst.FunctionDef | cst.ClassDef))
+    stop = next(definitions, len(body))
     last = max((at + 1 for at in range(first, stop) if _is_import(body[at])), default=first)
     blank = [cst.EmptyLine()] * 2
     body[last:last] = [cst.parse_statement(line).with_changes(leading_lines=blank) for line in declarations]
     added = [cst.parse_statement(line) for line in imports]
-    if (
-        added and start == first < len(body) and _is_import(body[first])
-    ):  # they take its place under the docstring
+    if added and start == first < len(body) and _is_import(body[first]):
+        # They take its place under the docstring.
         added[0] = added[0].with_changes(leading_lines=body[first].leading_lines)
         body[first] = body[first].with_changes(leading_lines=[cst.EmptyLine()])
     body[first:first] = added

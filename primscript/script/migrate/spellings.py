@@ -27,11 +27,8 @@ class Current(cst.CSTTransformer):
         self.t, self.i = t, i
 
     def is_t(self, node: cst.CSTNode, *names: str) -> bool:
-        return (
-            isinstance(node, cst.Attribute)
-            and m.matches(node.value, m.Name(self.t))
-            and node.attr.value in names
-        )
+        is_member = isinstance(node, cst.Attribute) and node.attr.value in names
+        return is_member and m.matches(node, m.Attribute(m.Name(self.t)))
 
     def leave_Attribute(self, original_node: cst.Attribute, updated_node: cst.Attribute) -> cst.Attribute:
         if not self.is_t(updated_node, *RENAMED):
@@ -58,9 +55,8 @@ class Current(cst.CSTTransformer):
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.BaseExpression:
         args = updated_node.args
         if self.is_t(updated_node.func, "var") and len(args) == 1 and _string(args[0].value) in SCALARS:
-            return updated_node.with_changes(
-                func=cst.parse_expression(f"{self.t}.{_string(args[0].value)}"), args=[]
-            )
+            scalar = cst.parse_expression(f"{self.t}.{_string(args[0].value)}")
+            return updated_node.with_changes(func=scalar, args=[])
         return updated_node
 
     def leave_Decorator(self, original_node: cst.Decorator, updated_node: cst.Decorator) -> cst.Decorator:
@@ -96,9 +92,8 @@ class Typed(Current):
         typed = self.buffer_type(call.args) if self.is_t(call.func, "Buffer") else None
         if typed is None:
             return updated_node
-        return updated_node.with_changes(
-            annotation=given.with_changes(annotation=cst.parse_expression(typed))
-        )
+        annotation = given.with_changes(annotation=cst.parse_expression(typed))
+        return updated_node.with_changes(annotation=annotation)
 
     def buffer_type(self, args: Sequence[cst.Arg]) -> str | None:
         places = ("shape", "dtype", "data")
@@ -114,10 +109,8 @@ class Typed(Current):
         else:
             return None  # a name may hold a shape of any rank
         texts = [(isinstance(part, cst.BaseExpression) and _string(part)) or _code(part) for part in parts]
-        named = {
-            n for part, text in zip(parts, texts, strict=True) if text != _code(part) for n in _names(text)
-        }
-        named.discard("T")
+        quoted = (text for part, text in zip(parts, texts, strict=True) if text != _code(part))
+        named = {name for text in quoted for name in mentioned(ast.parse(text.strip()))} - {"T"}
         if any(isinstance(part, cst.StarredElement) for part in parts) or named & (self.others | self.taken):
             return None
         self.dims |= named
@@ -137,11 +130,8 @@ class Typed(Current):
     ) -> cst.FunctionDef:
         decorators = [getattr(part.decorator, "func", part.decorator) for part in updated_node.decorators]
         gives_value = m.findall(updated_node, m.Return(value=m.DoNotCare()) | m.Attribute(attr=m.Name("ret")))
-        if (
-            updated_node.returns
-            or gives_value
-            or not any(self.is_t(part, "prim_func") for part in decorators)
-        ):
+        is_kernel = any(self.is_t(part, "prim_func") for part in decorators)
+        if updated_node.returns or gives_value or not is_kernel:
             return updated_node
         return updated_node.with_changes(returns=cst.Annotation(cst.Name("None")))
 
@@ -151,5 +141,5 @@ class Typed(Current):
         return updated_node.with_changes(bases=[cst.Arg(cst.parse_expression(f"{self.i}.Module"))])
 
 
-def _names(text: str) -> set[str]:
-    return {part.id for part in ast.walk(ast.parse(text.strip())) if isinstance(part, ast.Name)}
+def mentioned(item: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(item) if isinstance(part, ast.Name)}

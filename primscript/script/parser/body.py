@@ -111,10 +111,7 @@ class BodyParser(LineParser):
             return
         before = self.evaluate.emitted()
         buffer, indices = self.place(target)
-        self.store(target, buffer, indices, self.as_before(value, before))
-
-    def as_before(self, value: Any, position: int) -> Any:
-        return value if self.evaluate.emitted() == position else self.evaluate.held(value, position)
+        self.store(target, buffer, indices, self.evaluate.held(value, before))
 
     def place(self, target: cst.BaseExpression) -> tuple[Buffer, tuple[Any, ...]]:
         if not isinstance(target, cst.Subscript):
@@ -138,7 +135,7 @@ class BodyParser(LineParser):
             if isinstance(old, list) and operation == "Add":
                 self.evaluate.call(old.extend, [change], {})
             else:
-                self.assign(node.target, combine(operation, self.as_before(old, before), change))
+                self.assign(node.target, combine(operation, self.evaluate.held(old, before), change))
             return
         buffer, indices = self.place(node.target)
         indices = tuple(frozen(index) if has_effects(index) else index for index in indices)
@@ -146,7 +143,7 @@ class BodyParser(LineParser):
         if isinstance(old, E.BufferLoad):
             set_field(old, "span", self.evaluate.span.narrow(syntax.Text(node.target)))
         change = self.evaluate(node.value)
-        indices, old = self.as_before((indices, old), before)
+        indices, old = self.evaluate.held((indices, old), before)
         self.store(node.target, buffer, indices, combine(operation, old, change))
 
     def AnnAssign(self, node: cst.AnnAssign, tree: ast.stmt) -> None:

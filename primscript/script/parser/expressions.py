@@ -239,9 +239,7 @@ class Evaluator:
         left = yield node.left
         before = self.emitted()
         right = yield node.right
-        if self.emitted() != before:
-            left = self.held(left, before)
-        return combine(type(node.operator).__name__, left, right)
+        return combine(type(node.operator).__name__, self.held(left, before), right)
 
     def UnaryOperation(self, node: cst.UnaryOperation) -> Steps:
         value = yield node.expression
@@ -292,7 +290,7 @@ class Evaluator:
 
     def inside(self, names: dict[str, Any]) -> Evaluator:
         inner = copy.copy(self)
-        inner.names = _Layered(names, self.names)
+        inner.names = ChainMap(names, self.names)  # type: ignore[arg-type]
         return inner
 
     def Lambda(self, node: cst.Lambda) -> Steps:
@@ -326,15 +324,6 @@ class Evaluator:
         return {inner(node.key): inner(node.value) for inner in self.iterations(node.for_in)}
 
 
-class _Layered(ChainMap[str, Any]):
-    def __init__(self, own: dict[str, Any], outer: Mapping[str, Any]) -> None:
-        super().__init__(own)
-        self.outer = outer
-
-    def __missing__(self, name: str) -> Any:
-        return self.outer[name]
-
-
 def unpack(target: cst.BaseExpression, value: Any) -> Iterator[tuple[cst.BaseExpression, Any]]:
     """Each single target of an assignment, with its part of the value."""
     if not isinstance(target, cst.Tuple | cst.List):
@@ -354,9 +343,9 @@ def unpack(target: cst.BaseExpression, value: Any) -> Iterator[tuple[cst.BaseExp
         yield from unpack(element.value, part)
 
 
-def target_name(target: cst.BaseExpression) -> str:
+def target_name(target: cst.BaseExpression, complaint: str = "only a name can be assigned here") -> str:
     if not isinstance(target, cst.Name):
-        raise ScriptError("only a name can be assigned here")
+        raise ScriptError(complaint)
     return identifier(target)
 
 

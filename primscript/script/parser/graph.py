@@ -12,12 +12,11 @@ import libcst as cst
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.errors import ScriptError
+from primscript.ir.core.errors import ScriptError, reported_at
 from primscript.ir.core.node import find
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.compare import erase
-from primscript.ir.graph.verify import reported_at
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.ir import ir_module
 from primscript.script.ir_builder.relax import ir as frames
@@ -47,9 +46,8 @@ def declare(definition: Definition, members: Members) -> Member:
     signature = Signature(definition, members)
     params = tuple(info for _, info in _parameters(signature))
     returns = _returns(signature)
-    declared = I.FuncStructInfo(
-        params, erase(returns or I.OBJECT, I.bound_sizes(params)), definition.options["pure"]
-    )
+    result = erase(returns or I.OBJECT, I.bound_sizes(params))
+    declared = I.FuncStructInfo(params, result, definition.options["pure"])
     return Member(definition.name, declared, returns is None, functools.partial(_build, definition, members))
 
 
@@ -65,9 +63,8 @@ def _parameters(signature: Signature) -> Iterator[tuple[str, I.StructInfo]]:
             info = I.as_info(annotation)
         # A number annotated as `n: T.int64` is a size, which shapes and attributes can use.
         if isinstance(annotation, ScalarType | type) and isinstance(info, I.PrimStructInfo):
-            info = I.PrimStructInfo(
-                value=ops.size_symbol(name) if info.dtype == INT64 else E.Var(name, info.dtype)
-            )
+            size = ops.size_symbol(name) if info.dtype == INT64 else E.Var(name, info.dtype)
+            info = I.PrimStructInfo(value=size)
         signature.earlier[name] = _meaning(G.Var(name, info))
         yield name, info
 
@@ -114,8 +111,8 @@ def _parse_into(builder: IRBuilder, definition: Definition, members: Members | N
         params = [frames.arg(name, info) for name, info in _parameters(signature)]
         frames.func_ret_struct_info(_returns(signature) or I.OBJECT)
         sizes = {size.name: size for size in find((*params, frame.draft.returns), E.Var)}
-        scope = Scope(Outside([own_names(members), *definition.variables(), sizes]), Lookahead(tree).locals)
-        scope.values_by_name.update({param.name: _meaning(param) for param in params})
+        scope = Scope(Outside(own_names(members), *definition.variables(), sizes), Lookahead(tree))
+        scope.update({param.name: _meaning(param) for param in params})
         result = GraphBodyParser(definition.file, tree, scope).function_body(signature.node.body, tree.body)
         if result is None and frame.draft.returns is not I.NOTHING:
             raise ScriptError("a graph function must end with a `return`")

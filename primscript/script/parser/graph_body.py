@@ -30,16 +30,19 @@ from primscript.script.parser.expressions import (
     Steps,
     identifier,
     is_runtime,
+    target_name,
     unpack,
     unpack_names,
 )
 from primscript.script.parser.lines import LineParser
+from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.names import look_outside
 from primscript.script.parser.source import SourceFile
 from primscript.script.parser.syntax import Line
 
 _RESULT = "return"  # the name that a `return` assigns
 _COMPARISONS = {"Equal": "equal", "NotEqual": "not_equal"}
+_ONLY_NAMES = "a graph function can assign only to names; its tensors never change"
 
 
 class Member:
@@ -105,34 +108,24 @@ def _as_global(value: Any) -> Any:
     return value.reference() if isinstance(value, Member) else value
 
 
-class Scope(Mapping[str, Any]):
+class Scope(dict[str, Any]):
     """What each name means at the statement being parsed."""
 
-    def __init__(self, outside: Mapping[str, Any], assigned: set[str]) -> None:
-        self.outside, self.assigned = outside, assigned
-        self.values_by_name: dict[str, Any] = {}
+    def __init__(self, outside: Mapping[str, Any], lookahead: Lookahead) -> None:
+        self.outside, self.lookahead = outside, lookahead
 
-    def __getitem__(self, name: str) -> Any:
-        if name in self.values_by_name:
-            return self.values_by_name[name]
-        if name in self.assigned:
+    def __missing__(self, name: str) -> Any:
+        if name in self.lookahead.locals:
             raise UnknownNameError(
                 f"`{name}` is used before it is assigned, or is assigned in only one branch"
             )
         return look_outside(name, self.outside, self)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.values_by_name)
-
-    def __len__(self) -> int:
-        return len(self.values_by_name)
-
 
 class GraphBodyParser(LineParser):
     def __init__(self, file: SourceFile, function: ast.FunctionDef, scope: Scope) -> None:
         super().__init__(file, GraphEvaluator(scope, file.span(function, header_only=True)))
-        self.function, self.scope, self.names = function, scope, scope.values_by_name
-        self.blocks = frames.open_function().blocks
+        self.names, self.blocks = scope, frames.open_function().blocks
         self.lines: Iterator[Line] = iter(())  # what is left of the innermost body
         self.loops: list[ast.For] = []
         self.declared: dict[str, I.StructInfo | None] = {}
@@ -191,7 +184,7 @@ class GraphBodyParser(LineParser):
         self.assign(node.target, combine(self.evaluate(node.target), self.evaluate(node.value)))
 
     def AnnAssign(self, node: cst.AnnAssign, tree: ast.stmt) -> None:
-        name, annotation = _name(node.target), self.evaluate(node.annotation.annotation)
+        name, annotation = target_name(node.target, _ONLY_NAMES), self.evaluate(node.annotation.annotation)
         # `Any` is for type checkers, and leaves the value as it is inferred.
         info = None if annotation is Any else I.as_info(annotation)
         if node.value is None:
@@ -202,7 +195,7 @@ class GraphBodyParser(LineParser):
     def assign(self, target: cst.BaseExpression, value: Any) -> None:
         whole = value if isinstance(target, cst.Name) else self.without_casts(value)
         for node, part in unpack(target, whole):
-            self.bind(_name(node), part)
+            self.bind(target_name(node, _ONLY_NAMES), part)
 
     def without_casts(self, value: Any) -> Any:
         return frames.emit(value) if isinstance(value, Cast) else value
@@ -309,25 +302,9 @@ class GraphBodyParser(LineParser):
         changed = [name for name in first if name in second and not _same(first[name], second[name])]
         # Inside a loop, an earlier line runs again afterwards.
         start = self.loops[0].lineno if self.loops else (tree.end_lineno or 0) + 1
-        read = [name for name in changed if self.last_reads.get(name, 0) >= start]
+        read = [name for name in changed if self.names.lookahead.is_read_from(name, start)]
         made = [name for name in changed if name not in before and isinstance(first[name], G.Expr)]
         return read or made[-1:]  # an `if` whose value nothing reads still prints with one
-
-    @functools.cached_property
-    def last_reads(self) -> dict[str, int]:
-        parts = [part for part in ast.walk(self.function) if isinstance(part, ast.Name | ast.AugAssign)]
-        reads = [
-            (part.lineno, getattr(part, "target", part))
-            for part in parts
-            if not isinstance(getattr(part, "ctx", None), ast.Store)
-        ]
-        return {getattr(part, "id", ""): line for line, part in sorted(reads, key=lambda read: read[0])}
-
-
-def _name(target: cst.BaseExpression) -> str:
-    if not isinstance(target, cst.Name):
-        raise ScriptError("a graph function can assign only to names; its tensors never change")
-    return identifier(target)
 
 
 def _is_graph_value(value: Any) -> bool:

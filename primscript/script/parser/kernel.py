@@ -10,7 +10,7 @@ import libcst as cst
 
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import HANDLE, VOID, DType
+from primscript.ir.core.dtype import VOID, DType
 from primscript.ir.core.errors import ScriptError
 from primscript.ir.core.expr import Var
 from primscript.ir.core.module import PrimFunc
@@ -51,10 +51,9 @@ def _return_type(signature: Signature) -> DType:
 
 
 def declare(definition: Definition, members: Members) -> function.KernelSignature:
-    with IRBuilder(), function.prim_func(check_well_formed=False) as frame:
+    with IRBuilder() as builder, function.prim_func(check_well_formed=False) as frame:
         _take_signature(Signature(definition, members), frame)
-        params = tuple((p.name, HANDLE if isinstance(p, Buffer) else p.dtype) for p in frame.params)
-    return function.KernelSignature(definition.name, params, frame.ret_type)
+    return function.KernelSignature.of(definition.name, builder.get())
 
 
 def _take_signature(signature: Signature, frame: function.FunctionFrame) -> None:
@@ -81,7 +80,7 @@ def parse(definition: Definition, members: Members | None) -> PrimFunc:
 def _build(definition: Definition, members: Members | None, widths: Widths) -> PrimFunc:
     signature, tree, options = Signature(definition, members), definition.tree, definition.options
     sizes: dict[str, Any] = {}
-    outside = Outside([own_names(members), *definition.variables(), sizes])
+    outside = Outside(own_names(members), *definition.variables(), sizes)
     names = Names(outside, Lookahead(tree, outside.is_symbol), widths)
     with IRBuilder() as builder:
         signature.take_comments(builder)

@@ -6,6 +6,8 @@ import ast
 import functools
 from collections.abc import Callable, Iterator
 
+from primscript.script.parser.source import bound_names
+
 # Calls whose result is a new symbol, so that assigning it defines a name and changes no value.
 _DEFINERS = frozenset(
     ("spatial", "reduce", "scan", "opaque", "remap", "S", "R", "launch_thread", "env_thread")
@@ -13,33 +15,22 @@ _DEFINERS = frozenset(
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
-def _bound(target: ast.expr | None) -> Iterator[str]:
-    if isinstance(target, ast.Name):
-        yield target.id
-    elif isinstance(target, ast.Starred):
-        yield from _bound(target.value)
-    elif isinstance(target, ast.Tuple | ast.List):
-        for element in target.elts:
-            yield from _bound(element)
-
-
-def _targets(stmt: ast.stmt) -> Iterator[str]:
+def _targets(stmt: ast.stmt) -> set[str]:
     """The names that a statement's own line binds."""
     if isinstance(stmt, ast.FunctionDef):
-        yield stmt.name
+        return {stmt.name}
     if isinstance(stmt, ast.With):
         targets = [item.optional_vars for item in stmt.items]
     else:
         targets = getattr(stmt, "targets", None) or [getattr(stmt, "target", None)]
-    for target in targets:
-        yield from _bound(target)
+    return bound_names(*filter(None, targets))
 
 
 def _assigned(stmt: ast.stmt) -> set[str]:
     if not isinstance(stmt, ast.Assign | ast.AugAssign | ast.AnnAssign):
         return set()
     defines = isinstance(stmt.value, ast.Call) and getattr(stmt.value.func, "attr", "") in _DEFINERS
-    return set() if defines else set(_targets(stmt))
+    return set() if defines else _targets(stmt)
 
 
 def _below(stmt: ast.stmt) -> Iterator[ast.stmt]:
@@ -114,6 +105,10 @@ class Lookahead:
             else:
                 names |= _assigned(stmt)
         return names
+
+    def is_read_from(self, name: str, start: int) -> bool:
+        """Whether that line or a later one reads the name."""
+        return any(line >= start and not stored for line, stored in self._mentions.get(name, ()))
 
     def _is_read_next(self, name: str, after: int) -> bool:
         return next((not stored for line, stored in self._mentions[name] if line > after), False)

@@ -84,7 +84,7 @@ class Macro:
         arguments = self._arguments(args, options)
         kernel = builder.innermost(FunctionFrame)
         caller = kernel.names if kernel else None
-        outside = self.surroundings() if self.surroundings else Outside([]) if caller is None else caller
+        outside = self.surroundings() if self.surroundings else Outside() if caller is None else caller
         names = Names(outside, self.lookahead, Widths() if caller is None else caller.widths)
         span, start = builder.span, len(frame.statements)
         result = _MacroBody(self.file, self.tree, names).expand(self.node, self.tree, arguments)
@@ -124,7 +124,7 @@ def _pass_by_value(frame: BodyFrame, start: int, arguments: dict[str, Any]) -> N
 
 def parse(definition: Definition, members: Members | None) -> Macro:
     file, tree, function = definition.file, definition.tree, definition.function
-    surroundings = (lambda: Outside(definition.variables())) if definition.options["hygienic"] else None
+    surroundings = (lambda: Outside(*definition.variables())) if definition.options["hygienic"] else None
     made = Macro(file, tree, syntax.parse_function(file, tree), inspect.signature(function), surroundings)
     functools.update_wrapper(made, function)
     return made

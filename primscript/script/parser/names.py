@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,32 +29,21 @@ from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.widths import Widths
 
 
-class Outside(Mapping[str, Any]):
+class Outside(ChainMap[str, Any]):
     """The names around a function. A missing one raises an error for the user."""
 
-    def __init__(self, layers: Iterable[Mapping[str, Any]]) -> None:
-        self.layers = list(layers)
-
     def __getitem__(self, name: str) -> Any:
-        for layer in self.layers:
-            if name in layer:
-                if layer[name] is UNBOUND:
-                    raise UnknownNameError(
-                        f"`{name}` belongs to an enclosing function, and has no value here"
-                    )
-                return layer[name]
+        if (value := super().__getitem__(name)) is UNBOUND:
+            raise UnknownNameError(f"`{name}` belongs to an enclosing function, and has no value here")
+        return value
+
+    def __missing__(self, name: str) -> Any:
         raise UnknownNameError(f"`{name}` is not defined{suggest(name, self)}")
 
     def is_symbol(self, name: str) -> bool:
         """Whether the name stands for a value that only a call supplies, as a `T.Dim` does."""
-        value = next((layer[name] for layer in self.layers if name in layer), None)
+        value = next((layer[name] for layer in self.maps if name in layer), None)
         return isinstance(value, Operand) and not isinstance(value, E.IntImm | E.FloatImm)
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for layer in self.layers for name in layer)
-
-    def __len__(self) -> int:
-        return sum(map(len, self.layers))
 
 
 def look_outside(name: str, outside: Mapping[str, Any], own: Iterable[str]) -> Any:

@@ -32,9 +32,7 @@ _MUTATORS = {
     *("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort"),
     *("update", "setdefault", "popitem", "add", "discard"),
 }
-
-
-_CONTROL = (LoopFrame, WhileFrame, BranchFrame)
+_CONTROL: tuple[type[BodyFrame], ...] = (LoopFrame, WhileFrame, BranchFrame)
 
 
 def _must_run_once(item: object) -> bool:
@@ -45,11 +43,11 @@ def _must_run_once(item: object) -> bool:
 class KernelEvaluator(Evaluator):
     def __init__(self, names: Names, span: Span) -> None:
         super().__init__(names, span, lambda: len(self._statements()))
-        self.scopes, self.frames = names, IRBuilder.current().frames
+        self.scopes, self.builder = names, IRBuilder.current()
         self.effects: list[Any] = []  # the calls made so far that must not run twice
 
     def _statements(self) -> list[S.Stmt]:
-        return getattr(self.frames[-1], "statements", [])
+        return getattr(self.builder.frames[-1], "statements", [])
 
     def __call__(self, node: cst.CSTNode) -> Any:
         known = len(self.effects)
@@ -60,7 +58,8 @@ class KernelEvaluator(Evaluator):
 
     def held(self, value: Any, since: int) -> Any:
         statements = self._statements()
-        added = statements[since:]
+        if not (added := statements[since:]):
+            return value
         del statements[since:]
         value = frozen(value)
         statements += added
@@ -84,24 +83,20 @@ class KernelEvaluator(Evaluator):
         if function is CONSTRUCTORS["Cast"]:
             self.scopes.widths.written_casts.add(result)
         again = functools.partial(super().call, function, args, options)
-        repeats = self.control_frame(LoopFrame, WhileFrame) and self.emitted() == before
+        repeats = self.builder.innermost(LoopFrame, WhileFrame) and self.emitted() == before
         if repeats and not any(map(self.is_made_here, inputs)) and varies(function, result, again):
             raise ScriptError(
                 "this call gives another value each time, but Python makes it only once, while the "
                 "kernel is parsed; call it ahead of the loop, or pass the values in a buffer"
             )
-        if (frame := self.control_frame(*_CONTROL)) and not ops.is_operand(result) and result is not None:
+        if (frame := self.builder.innermost(*_CONTROL)) and not ops.is_operand(result) and result is not None:
             frame.made[id(result)] = result
         return result
 
     def is_made_here(self, value: Any) -> bool:
         """Whether a call in the innermost loop or branch gave this object, so that each pass has its own."""
-        frame = self.control_frame(*_CONTROL)
+        frame = self.builder.innermost(*_CONTROL)
         return frame is None or id(value) in frame.made
-
-    def control_frame(self, *kinds: type[BodyFrame]) -> BodyFrame | None:
-        """The innermost open frame of these kinds."""
-        return next((frame for frame in reversed(self.frames) if isinstance(frame, kinds)), None)
 
     def check_can_consume(self, value: Any) -> None:
         if isinstance(value, Iterator) and not self.is_made_here(value):

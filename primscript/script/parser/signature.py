@@ -29,7 +29,7 @@ class Signature:
         self.earlier: dict[str, Any] = {}
         self.sizes: dict[str, Var] = {}  # TVM prints a size as "n" where it first stands, and then as n
         layers = [self.earlier, own_names(members), definition.enclosing, *definition.variables(), self.sizes]
-        self.evaluate = Evaluator(Outside(layers), self.span)
+        self.evaluate = Evaluator(Outside(*layers), self.span)
 
     def annotation(self, key: str, node: cst.Annotation | None) -> Any:
         """Python's own value for an annotation if it has one, since it saw every enclosing variable."""

@@ -187,10 +187,8 @@ def read_file(name: str, lines: tuple[str, ...]) -> SourceFile:
 
 def _lines_of(function: FunctionType) -> list[str]:
     name, module = function.__code__.co_filename, function.__globals__
-    if (
-        isinstance(loader := module.get("__loader__"), zipimport.zipimporter)
-        and module.get("__file__") == name
-    ):
+    loader = module.get("__loader__")
+    if isinstance(loader, zipimport.zipimporter) and module.get("__file__") == name:
         # `linecache` would split these lines at form feeds too.
         return io.StringIO(loader.get_source(module["__spec__"].name), newline=None).readlines()
     linecache.checkcache(name)
@@ -232,11 +230,8 @@ def _loaded_source(function: FunctionType) -> SourceFile:
         return read_file(code.co_filename, _first_read[id(code)])
     lines = tuple(_lines_of(function))
     # Notebooks, and import hooks such as pytest's, compile the same text to other code.
-    if (
-        lines
-        and type(module.get("__loader__")) is SourceFileLoader
-        and module.get("__file__") == code.co_filename
-    ):
+    is_plain = type(module.get("__loader__")) is SourceFileLoader
+    if lines and is_plain and module.get("__file__") == code.co_filename:
         try:
             is_same = _defines(read_file(code.co_filename, lines), function)
         except (ScriptError, SyntaxError):

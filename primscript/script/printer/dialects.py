@@ -41,9 +41,8 @@ class _TypedExpressions(ExpressionPrinter):
     # Linters would have these two simplified, which makes another program.
 
     def Not(self, item: E.Not) -> Steps:
-        return (
-            self.joined("T.Not({})", item.a) if isinstance(item.a, E.EQ | E.NE | E.Not) else super().Not(item)
-        )
+        is_simplified = isinstance(item.a, E.EQ | E.NE | E.Not)
+        return self.joined("T.Not({})", item.a) if is_simplified else super().Not(item)
 
     def And(self, item: E.And) -> Steps:
         parts: list[E.PrimExpr] = [item]

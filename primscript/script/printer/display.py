@@ -24,8 +24,8 @@ def difference(before: object, after: object, dialect: str = "classic") -> str:
     return "".join(difflib.unified_diff(old, new, "before", "after"))
 
 
-def show_difference(before: object, after: object, dialect: str = "classic") -> None:
-    _show(difference(before, after, dialect) or "(no change)\n", "diff")
+def show_difference(before: object, after: object) -> None:
+    _show(difference(before, after) or "(no change)\n", "diff")
 
 
 def _show(text: str, language: str) -> None:

@@ -133,9 +133,8 @@ class ExpressionPrinter:
         if isinstance(item, tuple):
             return item if isinstance(item, Code) else self.joined("[{}]", *item)
         if isinstance(item, dict):
-            return Code(
-                "{" + ", ".join(f"{self.key(key)}: {self(value)}" for key, value in item.items()) + "}"
-            )
+            entries = ", ".join(f"{self.key(key)}: {self(value)}" for key, value in item.items())
+            return Code(f"{{{entries}}}")
         if isinstance(item, DType):
             return Code(self.dtype(item))
         if isinstance(item, Target):
@@ -157,9 +156,8 @@ class ExpressionPrinter:
     def Lambda(self, item: Lambda) -> Code:
         with self.page.scope():
             params = ", ".join(self.page.define(var, var.name) for var in item.params)
-            return Code(
-                f"lambda {params}: {self(item.results[0] if len(item.results) == 1 else item.results)}"
-            )
+            results = self(item.results[0] if len(item.results) == 1 else item.results)
+            return Code(f"lambda {params}: {results}")
 
     def IndexMapNote(self, item: IndexMapNote) -> Code:
         options = [f"inverse_index_map={self(item.inverse)}"] if item.inverse else []

@@ -122,14 +122,12 @@ class GraphPrinter:
         text = self.text(value)
         if isinstance(binding, G.MatchCast):
             text = f"R.match_cast({text}, {self.text(binding.struct_info)})"
+        is_inferred = structural_equal(var.struct_info, value.struct_info)
         # The call spells out the info of these.
-        is_spelled = isinstance(binding, G.MatchCast) or (
-            bool(getattr(value, "sinfo_args", ())) and structural_equal(var.struct_info, value.struct_info)
-        )
-        is_statement = (
-            not name and var not in self.read and isinstance(binding, G.VarBinding) and has_effects(value)
-        )
-        if is_statement and structural_equal(var.struct_info, value.struct_info):
+        is_declared = isinstance(value, G.Call) and value.sinfo_args and is_inferred
+        is_spelled = is_declared or isinstance(binding, G.MatchCast)
+        is_unused = not name and var not in self.read and isinstance(binding, G.VarBinding)
+        if is_unused and has_effects(value) and is_inferred:
             self.line(binding, text)
             return
         target = name or self.define(var)

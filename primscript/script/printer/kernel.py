@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from primscript.ir.analysis.symbols import symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
@@ -25,15 +26,13 @@ def _is_range(loop: S.For) -> bool:
     return loop.kind == S.ForKind.SERIAL and not loop.annotations and loop.loop_var.dtype.bits >= 32
 
 
-def _is_plain(loop: S.For) -> bool:
-    return _is_range(loop) and E.int_value(loop.start) == 0
+def _is_plain(stmt: S.Stmt) -> bool:
+    return isinstance(stmt, S.For) and _is_range(stmt) and E.int_value(stmt.start) == 0
 
 
 def _nesting(stmt: S.Stmt) -> int:
     """How deep Python's blocks nest if only plain loops share a T.grid."""
-    joins = (
-        isinstance(stmt, S.For) and _is_plain(stmt) and isinstance(stmt.body, S.For) and _is_plain(stmt.body)
-    )
+    joins = _is_plain(stmt) and _is_plain(S.bodies(stmt)[0])
     own = not joins and not isinstance(stmt, S.SeqStmt | S.IfThenElse)
     return max((own + _nesting(body) for body in S.bodies(stmt)), default=0)
 
@@ -64,9 +63,8 @@ class KernelPrinter:
         if page.undefined:  # only an ill-formed kernel has any, and its print must declare them
             del page.lines[start:]
             buffers = [symbol for symbol in page.undefined if isinstance(symbol, Buffer)]
-            free = [
-                var for var in find(tuple(page.undefined), E.Var) if var not in {*func.params, *func.sizes}
-            ]
+            bound = {*func.params, *func.sizes}
+            free = [var for var in find(tuple(page.undefined), E.Var) if var not in bound]
             self.definition(func, name, [*free, *buffers])
 
     def definition(self, func: PrimFunc, name: str, free: list[E.Var | Buffer]) -> None:
@@ -143,9 +141,7 @@ class KernelPrinter:
         return ", ".join([self.shape(buffer.shape), self.text.dtype(buffer.dtype), *given])
 
     def fragment(self, body: S.Stmt) -> None:
-        self.store_counts = collections.Counter(
-            store.buffer for store in S.find_statements(body, S.BufferStore)
-        )
+        self.store_counts = collections.Counter(s.buffer for s in S.find_statements(body, S.BufferStore))
         self.joins_all_loops = _nesting(body) > self.python_nesting
         self.body(body)
 
@@ -173,9 +169,7 @@ class KernelPrinter:
         commented = store.comments and (store.comments.above or store.comments.beside)
         if not local.is_scalar or store.buffer is not local or self.store_counts[local] < 2 or commented:
             return False
-        return store.predicate is None and all(
-            getattr(part, "buffer", None) is not local for part in walk(store.value)
-        )
+        return store.predicate is None and local not in symbols(store.value)
 
     def nested(self, stmt: Any, header: str, body: S.Stmt) -> None:
         with self.page.block(self.page.mark(stmt, stmt, header), stmt.comments), self.page.scope():
@@ -226,10 +220,8 @@ class KernelPrinter:
         self.line(stmt, f"{self.define(stmt.buffer)} = T.match_buffer({source}, {layout})")
 
     def Evaluate(self, stmt: S.Evaluate) -> None:
-        text = self.text(stmt.value)
-        self.line(
-            stmt, text if stmt.value.dtype == "void" and is_effect(stmt.value) else f"T.evaluate({text})"
-        )
+        text, is_statement = self.text(stmt.value), stmt.value.dtype == "void" and is_effect(stmt.value)
+        self.line(stmt, text if is_statement else f"T.evaluate({text})")
 
     def AssertStmt(self, stmt: S.AssertStmt) -> None:
         message = f", {quote(stmt.message)}" if stmt.message else ""
@@ -281,9 +273,7 @@ class KernelPrinter:
             return False
         outer = {loop.loop_var for loop in nest}
         bounds = walk((inner.start, inner.stop))
-        independent = not any(
-            isinstance(part, E.BufferLoad | E.Call | E.FuncCall) or part in outer for part in bounds
-        )
+        independent = not any(isinstance(x, E.BufferLoad | E.Call | E.FuncCall) or x in outer for x in bounds)
         return independent and (isinstance(inner.body, S.For) or not S.find_statements(inner.body, S.Break))
 
     def grid_part(self, loop: S.For) -> str:
@@ -301,17 +291,14 @@ class KernelPrinter:
         return f"T.{LOOP_CALLS[loop.kind]}({', '.join(arguments)})"
 
     def Block(self, stmt: S.Block) -> None:
-        page = self.page
-        with (
-            page.block(page.mark(stmt, stmt, f"with T.sblock({quote(stmt.name_hint)})"), stmt.comments),
-            page.scope(),
-        ):
+        page, header = self.page, f"with T.sblock({quote(stmt.name_hint)})"
+        with page.block(page.mark(stmt, stmt, header), stmt.comments), page.scope():
             for line in self.axes(stmt.axes):
                 page.write(line)
             if stmt.predicate is not None:
                 page.write(f"T.where({self.text(stmt.predicate)})")
             # A region may use the block's own views and lets, so then it comes after them.
-            late = not all(page.knows(symbol) for symbol in _symbols((stmt.reads, stmt.writes)))
+            late = not all(page.knows(symbol) for symbol in symbols((stmt.reads, stmt.writes)))
             if not late:
                 self.regions(stmt)
             if stmt.annotations:
@@ -345,9 +332,3 @@ class KernelPrinter:
         if loop is None or axis.kind not in ("spatial", "reduce"):
             return False
         return structural_equal((loop.start, loop.stop), (axis.start, axis.stop))
-
-
-def _symbols(root: object) -> Iterator[object]:
-    for part in walk(root):
-        if isinstance(part, E.Var) or hasattr(part, "buffer"):
-            yield getattr(part, "buffer", part)

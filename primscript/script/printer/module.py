@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from primscript.ir.core.errors import ProgramError, suggest
-from primscript.ir.core.module import BaseFunc, IRModule, PrimFunc
+from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.stmt import Stmt
 from primscript.script.printer.dialects import DIALECTS
 from primscript.script.printer.expressions import ExpressionPrinter
@@ -24,28 +24,22 @@ def _print(item: object, dialect: str, page: Page) -> str:
     page.dialect = dialect
     if isinstance(item, IRModule):
         _print_module(item, dialect, page)
-    elif isinstance(item, BaseFunc):
-        _print_function(item, dialect, page)
-    elif isinstance(item, Stmt):
-        DIALECTS[dialect](page).fragment(item)
-    elif type(item).__module__.startswith("primscript.ir.graph."):
-        _print_graph(item, dialect, page)
     else:
-        page.write(ExpressionPrinter(page)(item))
+        _print_part(item, dialect, page)
     return page.text()
 
 
-def _print_function(function: BaseFunc, dialect: str, page: Page) -> None:
-    if isinstance(function, PrimFunc):
-        DIALECTS[dialect](page).function(function)
+def _print_part(item: Any, dialect: str, page: Page) -> None:
+    if isinstance(item, PrimFunc):
+        DIALECTS[dialect](page).function(item)
+    elif isinstance(item, Stmt):
+        DIALECTS[dialect](page).fragment(item)
+    elif type(item).__module__.startswith("primscript.ir.graph."):
+        from primscript.script.printer.graph_dialects import GRAPH_DIALECTS  # kernels alone do not load it
+
+        GRAPH_DIALECTS[dialect](page).fragment(item)
     else:
-        _print_graph(function, dialect, page)
-
-
-def _print_graph(item: Any, dialect: str, page: Page) -> None:
-    from primscript.script.printer.graph_dialects import GRAPH_DIALECTS  # kernels alone do not load graphs
-
-    GRAPH_DIALECTS[dialect](page).fragment(item)
+        page.write(ExpressionPrinter(page)(item))
 
 
 def _print_module(module: IRModule, dialect: str, page: Page) -> None:
@@ -62,7 +56,7 @@ def _print_module(module: IRModule, dialect: str, page: Page) -> None:
         for function in module.functions.values():
             if len(page.lines) > start:
                 page.write("")
-            _print_function(function, dialect, page)
+            _print_part(function, dialect, page)
 
 
 def print_marked(item: object, path: tuple[object, ...]) -> str:
@@ -71,10 +65,8 @@ def print_marked(item: object, path: tuple[object, ...]) -> str:
     owners = [p for p in path if isinstance(p, IRModule) or (hasattr(p, "span") and hasattr(p, "comments"))]
     owner = owners[-1] if owners else None
     inner = [part for part in path[-3:] if not any(part is other for other in owners)]
-    for marked in [
-        *((part, owner) for part in reversed(inner)),
-        *((part, part) for part in reversed(owners)),
-    ]:
+    candidates = [(part, part) for part in owners] + [(part, owner) for part in inner]
+    for marked in reversed(candidates):
         if MARK_START in (text := _print(item, "classic", Page(marked))):
             return "".join(map(_underlined, text.splitlines(keepends=True)))
     return print_script(item)

@@ -48,10 +48,11 @@ _LIKELY_DTYPES = ("float32", "float64", "int32", "int64", "bool")
 _LIKELY_RANKS = 6
 
 
-def operator(name: str = "", prefix: str = "") -> Callable[[Formula], Formula]:
+def operator(name: str = "", prefix: str = "", doc: str | None = None) -> Callable[[Formula], Formula]:
     """Declare an operator. The function stays as it is, for other definitions to build on."""
 
     def declare(formula: Formula) -> Formula:
+        formula.__doc__ = doc or formula.__doc__
         _Operator(prefix + (name or formula.__name__), formula)
         return formula
 
@@ -78,11 +79,7 @@ class _Operator:
             raise TypeMismatchError(f"R.{self.name} takes ({', '.join(self.kinds)}): {error}") from None
         bound.apply_defaults()
         given = bound.arguments
-        attrs = {
-            key: _attribute(value, self.kinds[key])
-            for key, value in given.items()
-            if key not in self.operands
-        }
+        attrs = {key: _attribute(given[key], self.kinds[key]) for key in given if key not in self.operands}
         present = [key for key in self.operands if given[key] is not None or "None" not in self.kinds[key]]
         values = [key for key in present if key not in ("condition", "indices")]
         dtypes = dict.fromkeys(values, _dtype_for_numbers([given[key] for key in values], attrs))

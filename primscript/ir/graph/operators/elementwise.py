@@ -19,21 +19,17 @@ def _kept(result: Any, like: Any) -> Any:
 
 
 def _binary(name: str) -> None:
+    @operator(name, doc=BINARY[name].__doc__)
     def formula(x1: Element, x2: Element) -> Any:
         left, right = same_dtype(x1, x2)
         return _kept(BINARY[name](left, right), left)
 
-    formula.__doc__ = BINARY[name].__doc__
-    operator(name)(formula)
-
 
 def _unary(name: str) -> None:
+    @operator(name, doc=UNARY[name].__doc__)
     def formula(x: Tensor) -> Any:
         needs_floats = name in INTRINSICS and INTRINSICS[name].takes == "float"
         return _kept(UNARY[name](floats(x) if needs_floats else x), x)
-
-    formula.__doc__ = UNARY[name].__doc__
-    operator(name)(formula)
 
 
 for _name in BINARY:

@@ -31,28 +31,18 @@ def full_like(x: Tensor, fill_value: Element, dtype: DType = None) -> Any:
     return full(x.shape, fill_value, dtype or x.dtype)
 
 
-@operator()
-def zeros(shape: Shape, dtype: DType = "float32") -> Tensor:
-    """Zeros."""
-    return topi.full(shape, dtype, 0)
+def _filled(name: str, value: int) -> None:
+    @operator(name, doc=f"{name.title()}.")
+    def filled(shape: Shape, dtype: DType = "float32") -> Tensor:
+        return topi.full(shape, dtype, value)
+
+    @operator(f"{name}_like", doc=f"{name.title()} in the shape of `x`.")
+    def like(x: Tensor, dtype: DType = None) -> Tensor:
+        return topi.full(x.shape, dtype or x.dtype, value)
 
 
-@operator()
-def zeros_like(x: Tensor, dtype: DType = None) -> Tensor:
-    """Zeros in the shape of `x`."""
-    return topi.full(x.shape, dtype or x.dtype, 0)
-
-
-@operator()
-def ones(shape: Shape, dtype: DType = "float32") -> Tensor:
-    """Ones."""
-    return topi.full(shape, dtype, 1)
-
-
-@operator()
-def ones_like(x: Tensor, dtype: DType = None) -> Tensor:
-    """Ones in the shape of `x`."""
-    return topi.full(x.shape, dtype or x.dtype, 1)
+_filled("zeros", 0)
+_filled("ones", 1)
 
 
 @operator()

@@ -51,22 +51,14 @@ def selu(data: Tensor) -> Any:
     )
 
 
-@nn
-def gelu(data: Tensor) -> Tensor:
-    """x times the standard normal distribution function of x."""
-    return topi.nn.gelu(floats(data))
+def _activation(function: Callable[[Tensor], Tensor]) -> None:
+    @operator(f"nn.{function.__name__}", doc=function.__doc__)
+    def formula(data: Tensor) -> Tensor:
+        return function(floats(data))
 
 
-@nn
-def gelu_tanh(data: Tensor) -> Tensor:
-    """The approximation of `gelu` by tanh, as in GPT-2."""
-    return topi.nn.gelu_tanh(floats(data))
-
-
-@nn
-def silu(data: Tensor) -> Tensor:
-    """x * sigmoid(x)."""
-    return topi.nn.silu(floats(data))
+for _function in (topi.nn.gelu, topi.nn.gelu_tanh, topi.nn.silu):
+    _activation(_function)
 
 
 @nn

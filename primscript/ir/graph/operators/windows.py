@@ -58,10 +58,8 @@ def _convolution(space: str) -> None:
         dtype = out_dtype or same_dtype(data, weight)[0].dtype
         kernel = _in_layout(weight, kernel_layout, f"IO{space}")
         geometry = strides, padding, output_padding, dilation, groups, data_layout
-        result = converted(
-            convolution.conv_transpose(data, kernel, *geometry, accumulator_dtype(dtype)), dtype
-        )
-        return _in_layout(result, data_layout, out_layout)
+        result = convolution.conv_transpose(data, kernel, *geometry, accumulator_dtype(dtype))
+        return _in_layout(converted(result, dtype), data_layout, out_layout)
 
 
 def _pool(space: str, kind: str) -> None:

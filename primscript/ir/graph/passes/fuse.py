@@ -10,16 +10,18 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from primscript.ir.analysis.symbols import fresh_copy
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.errors import reported_at
 from primscript.ir.core.intrinsics import has_effects as calls_out
 from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import Node, find, replace, rewrite, walk
+from primscript.ir.core.node import find, replace, rewrite, walk
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.calls import call_tir
 from primscript.ir.graph.info import TensorStructInfo
@@ -27,8 +29,9 @@ from primscript.ir.graph.kernel_call import KernelCall
 from primscript.ir.graph.kernels import Functions, with_scalars
 from primscript.ir.graph.passes.dead_code import remove_uncalled
 from primscript.ir.graph.passes.rewriting import map_blocks, map_graphs
-from primscript.ir.graph.verify import has_effects, reported_at, uses
+from primscript.ir.graph.verify import has_effects, uses
 from primscript.ir.passes.specialize import refold
+from primscript.ir.te.prim_func import block_namer
 
 _MOST_CALLS = 24
 _MOST_INPUTS = 6  # WebGPU promises only eight buffers for a kernel
@@ -145,10 +148,8 @@ def _reads_in_place(step: _Step, var: G.Var) -> bool:
 
 def _inputs(steps: list[_Step]) -> list[G.Expr]:
     made = {step.binding.var for step in steps}
-    args = (arg for step in steps for arg in step.call.inputs)
-    return list(
-        dict.fromkeys(a for a in args if a not in made and isinstance(a.struct_info, TensorStructInfo))
-    )
+    args = dict.fromkeys(arg for step in steps for arg in step.call.inputs)
+    return [arg for arg in args if arg not in made and isinstance(arg.struct_info, TensorStructInfo)]
 
 
 def _joined(steps: list[_Step], functions: Functions) -> G.Call:
@@ -160,33 +161,21 @@ def _joined(steps: list[_Step], functions: Functions) -> G.Call:
     buffers = {arg: buffer(getattr(arg, "name", "constant"), arg.struct_info) for arg in inputs}
     made = [buffer(step.binding.var.name, step.call.info) for step in steps]
     buffers.update(zip((step.binding.var for step in steps), made, strict=True))
-    block_names: collections.Counter[str] = collections.Counter()
-    stmts = [stmt for step in steps for stmt in S.statements(_instance(step, buffers, block_names))]
+    namer = block_namer()
+    stmts = [stmt for step in steps for stmt in S.statements(_instance(step, buffers, namer))]
     stmts.sort(key=lambda stmt: not isinstance(stmt, S.Allocate))
     body = S.seq(*map(S.Allocate, made[:-1]), *stmts)
     params = (*(buffers[arg] for arg in inputs), made[-1])
-    kernel, scalars = with_scalars(
-        PrimFunc(params, body, attrs={"tir.noalias": True}, private=True), len(inputs)
-    )
+    kernel = PrimFunc(params, body, attrs={"tir.noalias": True}, private=True)
+    kernel, scalars = with_scalars(kernel, len(inputs))
     names = [step.call.kernel.name.rstrip("0123456789") for step in steps]
     name = "_".join(["fused", *names[:4], *["etc"] * (len(names) > 4)])
     return call_tir(functions.add(kernel, name), [*inputs, *scalars], steps[-1].call.info)
 
 
-def _instance(step: _Step, buffers: dict[G.Expr, Buffer], names: collections.Counter[str]) -> S.Stmt:
+def _instance(step: _Step, buffers: dict[G.Expr, Buffer], namer: Callable[[str], str]) -> S.Stmt:
     """The kernel's body on the group's buffers, with loops, blocks and buffers of its own."""
     call = step.call
     pairs = zip(call.kernel.params, (*call.inputs, step.binding.var), strict=False)
     mapping = {param: buffers[arg] for param, arg in pairs if isinstance(param, Buffer)}
-
-    def renew(item: Node) -> Node | None:
-        if isinstance(item, S.Block):
-            name = item.name_hint
-            while names[name]:
-                names[item.name_hint] += 1
-                name = f"{item.name_hint}_{names[item.name_hint] - 1}"
-            names[name] += 1
-            return replace(item, name_hint=name, token=object())
-        return replace(item) if item.is_symbol else refold(item)
-
-    return rewrite(call.kernel.body, renew, {**mapping, **(call.sizes_found or {})})
+    return fresh_copy(rewrite(call.kernel.body, refold, {**mapping, **(call.sizes_found or {})}), namer)

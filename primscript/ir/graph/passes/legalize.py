@@ -12,7 +12,7 @@ from typing import Any
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
-from primscript.ir.core.errors import ProgramError
+from primscript.ir.core.errors import ProgramError, reported_at
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import find, replace
 from primscript.ir.graph import expr as G
@@ -20,8 +20,7 @@ from primscript.ir.graph.info import PrimStructInfo
 from primscript.ir.graph.kernels import Functions, call_te
 from primscript.ir.graph.operators.define import completed, is_complete, operand_kinds
 from primscript.ir.graph.passes.rewriting import map_blocks, map_graphs
-from primscript.ir.graph.verify import reported_at
-from primscript.ir.te.ops.shapes import UNPROVED
+from primscript.ir.te.ops.shapes import unproved_extents
 
 
 def legalize_ops(module: IRModule, skip_ops: Collection[str] = ()) -> IRModule:
@@ -49,25 +48,13 @@ def _legalized(block: G.BindingBlock, functions: Functions, skipped: Collection[
                 args.append(arg)
             sized = replace(call, args=tuple(args))
             if call.op.name not in skipped:
-                sized, pairs = _with_conditions(sized, functions)
+                with unproved_extents() as pairs:
+                    sized = as_kernel_call(sized, functions)
                 if pairs:
                     wanted, found = (G.ShapeExpr(side) for side in zip(*pairs, strict=True))
                     var = kind(f"{call.op.make.__name__}_extents", wanted.struct_info)
                     yield G.MatchCast(var, found, wanted.struct_info, span=binding.span)
             yield replace(binding, value=sized)
-
-
-def _with_conditions(
-    call: G.Call, functions: Functions
-) -> tuple[G.Call, list[tuple[E.PrimExpr, E.PrimExpr]]]:
-    """The kernel's call, and the extents that must be equal for it to be right."""
-    pairs: list[tuple[E.PrimExpr, E.PrimExpr]] = []
-    token = UNPROVED.set(pairs)
-    try:
-        lowered = as_kernel_call(call, functions)
-    finally:
-        UNPROVED.reset(token)
-    return lowered, pairs
 
 
 def _with_sizes(arg: G.Expr, kind: type[G.Var], op: G.Op, user: G.Binding) -> G.MatchCast:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
+from primscript.ir.core.errors import reported_at
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.graph import expr as G
@@ -26,7 +27,7 @@ from primscript.ir.graph.kernel_call import KernelCall
 from primscript.ir.graph.kernels import Functions
 from primscript.ir.graph.operators.layout import VIEWS
 from primscript.ir.graph.passes.rewriting import map_branches, map_graphs
-from primscript.ir.graph.verify import reported_at, uses
+from primscript.ir.graph.verify import uses
 
 
 @dataclass(eq=False)

@@ -77,9 +77,8 @@ def _whole_copies(stages: list[Stage], definitions: dict[Operation, Operation]) 
     for stage in stages:
         op = definitions[stage.origin_op]
         if stage.attach and isinstance(op, ComputeOp) and not read.isdisjoint(op.outputs):
-            copies |= dict(
-                zip(map(id, op.outputs), ComputeOp(op.name, op.axis, op.body).outputs, strict=True)
-            )
+            whole = ComputeOp(op.name, op.axis, op.body)
+            copies.update(zip(map(id, op.outputs), whole.outputs, strict=True))
     return copies
 
 
@@ -94,9 +93,8 @@ def _scope(stage: Stage) -> str:
         seen.add(inner)
         outer = inner.leaf_iter_vars[: inner.position(axis, "compute_at") + 1]
         around += [inner.kinds.get(leaf.var, "").partition(".")[0] for leaf in outer]
-    return stage.scope or (
-        "local" if "threadIdx" in around else "shared" if "blockIdx" in around else "global"
-    )
+    nearest = "local" if "threadIdx" in around else "shared" if "blockIdx" in around else "global"
+    return stage.scope or nearest
 
 
 class _Realizer:
@@ -151,9 +149,8 @@ class _Realizer:
         loops = self.loops[stage]
         for step in stage.steps:
             if isinstance(step, Split):
-                loops[step.outer], loops[step.inner] = self.sch.split(
-                    self.loop(stage, step.parent), list(step.factors)
-                )
+                parent = self.loop(stage, step.parent)
+                loops[step.outer], loops[step.inner] = self.sch.split(parent, list(step.factors))
             elif isinstance(step, Fuse):
                 loops[step.fused] = self.sch.fuse(self.loop(stage, step.outer), self.loop(stage, step.inner))
             else:

@@ -102,9 +102,7 @@ class Schedule:
         owner, op = self._computed(tensor, "cache_write")
         if owner.steps or owner.kinds or owner.pragmas or owner.intrinsic:
             raise ScheduleError(f"cache_write: call it before you change the loops of `{op.name}`")
-        cache = ComputeOp(
-            f"{op.name}.{scope}", [replace(axis) for axis in op.axis], op.body, op.tag, op.attrs
-        )
+        cache = ComputeOp(f"{op.name}.{scope}", list(map(replace, op.axis)), op.body, op.tag, op.attrs)
         owner.restart(op.redefined([output(*op.axis) for output in cache.outputs]))
         self._add(cache, scope)
         return _like(tensor, cache)
@@ -132,9 +130,8 @@ class Schedule:
         partial = ComputeOp(f"{op.name}.rf", axes, body.parts())
         k = make_axis(f"{leaf.var.name}.v", factored.range, "reduce")
         parts = tuple(output(*op.axis[:at], k, *op.axis[at:]) for output in partial.outputs)
-        owner.restart(
-            op.redefined(Reduce(op.reduction.combiner, parts, op.reduction.init, (k,), None, 0).parts())
-        )
+        total = Reduce(op.reduction.combiner, parts, op.reduction.init, (k,), None, 0)
+        owner.restart(op.redefined(total.parts()))
         self._add(partial, "")
         return _like(tensor, partial)
 
@@ -164,9 +161,8 @@ def _unwind(owner: Stage) -> tuple[dict[Var, IterVar], dict[Var, PrimExpr], list
     guards = []
     for step in reversed(steps):
         if isinstance(step, Fuse):
-            values[step.outer], values[step.inner] = (
-                divide(values[step.fused], extents[step.inner]) for divide in (ops.floordiv, ops.floormod)
-            )
+            fused, width = values[step.fused], extents[step.inner]
+            values[step.outer], values[step.inner] = fused // width, fused % width
             continue
         values[step.parent] = values[step.outer] * extents[step.inner] + values[step.inner]
         if int_value(tidy(extents[step.outer] * extents[step.inner] - extents[step.parent])) != 0:

@@ -81,9 +81,8 @@ class Stage:
         outer, inner = (_derived(leaf, f"{leaf.var.name}.{part}") for part in ("outer", "inner"))
         at = self.position(leaf, "split")
         self.leaf_iter_vars[at : at + 1] = outer, inner
-        self.steps.append(
-            Split(leaf.var, outer.var, inner.var, (size, None) if factor is None else (None, size))
-        )
+        factors = (size, None) if factor is None else (None, size)
+        self.steps.append(Split(leaf.var, outer.var, inner.var, factors))
         return outer, inner
 
     def fuse(self, *args: IterVar) -> IterVar:
@@ -124,10 +123,8 @@ class Stage:
         self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
         """Split two axes, and give the new ones in their new order: both outer, then both inner."""
-        (x_outer, x_inner), (y_outer, y_inner) = (
-            self.split(x_parent, x_factor),
-            self.split(y_parent, y_factor),
-        )
+        x_outer, x_inner = self.split(x_parent, x_factor)
+        y_outer, y_inner = self.split(y_parent, y_factor)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
@@ -160,9 +157,8 @@ class Stage:
         if pragma_type in ("unroll", "vectorize"):
             return self._mark(var, pragma_type)
         self.position(var, "pragma")
-        self.pragmas.setdefault(var.var, {})[f"pragma_{pragma_type}"] = (
-            1 if pragma_value is None else pragma_value
-        )
+        value = 1 if pragma_value is None else pragma_value
+        self.pragmas.setdefault(var.var, {})[f"pragma_{pragma_type}"] = value
 
     def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
         """Replace the loops from this axis inwards by what `te.decl_tensor_intrin` gave."""

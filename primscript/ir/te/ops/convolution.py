@@ -39,27 +39,17 @@ def conv(
     if groups < 1 or not divides(groups, kernel["O"]):
         raise ProgramError(f"{kernel['O']} output channels do not make {groups} equal groups")
     channels = tidy(ops.ceildiv(agreed(given["C"], kernel["I"] * groups, inp, filt), groups))
-    sliding = dict(
-        zip(
-            space,
-            windows(inp, data_layout, [kernel[c] for c in space], stride, dilation, padding),
-            strict=True,
-        )
-    )
-    source = padded(inp, list(sliding.values()))
-    over = {
-        c: reduce_axis((0, channels if c == "C" else kernel[c]), _REDUCE_LOOPS[c])
-        for c in data_layout
-        if c != "N"
-    }
+    moves = windows(inp, data_layout, [kernel[c] for c in space], stride, dilation, padding)
+    sliding, source = dict(zip(space, moves, strict=True)), padded(inp, moves)
+    sizes = kernel | {"C": channels}
+    over = {c: reduce_axis((0, sizes[c]), _REDUCE_LOOPS[c]) for c in data_layout if c != "N"}
     dtype = out_dtype or inp.dtype
 
     def element(*indices: PrimExpr) -> Any:
         at = dict(zip(data_layout, indices, strict=True))
         first = at["C"] // tidy(kernel["O"] // groups) * channels if groups > 1 else 0
-        data_at = {"N": at["N"], "C": first + over["C"]} | {
-            c: window.index(at[c], over[c]) for c, window in sliding.items()
-        }
+        data_at = {c: window.index(at[c], over[c]) for c, window in sliding.items()}
+        data_at |= {"N": at["N"], "C": first + over["C"]}
         kernel_at = {"O": at["C"], "I": over["C"], **over}
         value, weight = source(*map(data_at.get, data_layout)), filt(*map(kernel_at.get, kernel_layout))
         return reducers.sum(value.astype(dtype) * weight.astype(dtype), axis=list(over.values()))
@@ -177,16 +167,13 @@ def conv_transpose(
     if any(isinstance(step, IntImm) and step.value < 1 for step in ops.shape(steps.values())):
         raise ProgramError(f"strides are at least 1, not {strides}")
     dilated = dilate(data, [steps.get(axis, 1) for axis in range(data.ndim)], name="data_dilate")
-    spans = [
-        (size - 1) * gap for size, gap in zip(window, each(dilation, len(axes), "dilation"), strict=True)
-    ]
+    gaps = each(dilation, len(axes), "dilation")
+    spans = [(size - 1) * gap for size, gap in zip(window, gaps, strict=True)]
     extras = [0] * len(axes) + each(output_padding, len(axes), "output_padding")
     sides = zip(spans * 2, get_pad_tuple(padding, window), extras, strict=True)
     border = [tidy(span - width + extra) for span, width, extra in sides]
-    kernel_layout = "OI" + "DHW"[-len(axes) :]
-    return conv(
-        dilated, _flipped(weight, groups), 1, border, dilation, groups, layout, kernel_layout, out_dtype
-    )
+    kernel, kernel_layout = _flipped(weight, groups), "OI" + "DHW"[-len(axes) :]
+    return conv(dilated, kernel, 1, border, dilation, groups, layout, kernel_layout, out_dtype)
 
 
 def _flipped(weight: Tensor, groups: int) -> Tensor:

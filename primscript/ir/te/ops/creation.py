@@ -38,11 +38,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: object = "float32
     else:
         count = ops.index(max(math.ceil((stop - start) / step), 0))
     whole = not any(ops.as_expr(value).dtype.is_float for value in (start, step))
-    return stage(
-        "T_arange",
-        [count],
-        lambda ax0: ops.cast(ops.cast(ax0, INT64 if whole else dtype) * step + start, dtype),
-    )
+    working = INT64 if whole else dtype
+    return stage("T_arange", [count], lambda ax0: ops.cast(ops.cast(ax0, working) * step + start, dtype))
 
 
 def eye(n: Any, m: Any = None, k: Any = 0, dtype: object = "float32") -> Tensor:

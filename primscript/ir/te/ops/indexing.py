@@ -126,9 +126,8 @@ def take(a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, 
         moved = {"clip": ops.minimum(ops.maximum(index, 0), extent - 1), "wrap": index % extent}
         value = a(*at[:along], moved.get(mode, index), *at[after:])
         if mode == "nan":
-            return ops.if_then_else(
-                ops.all_of(index >= 0, index < extent), value, ops.const(math.nan, a.dtype)
-            )
+            inside = ops.all_of(index >= 0, index < extent)
+            return ops.if_then_else(inside, value, ops.const(math.nan, a.dtype))
         return value
 
     return stage("T_take", replaced(a.shape, along, *picks), element)

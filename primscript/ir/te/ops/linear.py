@@ -114,9 +114,8 @@ def _labels(subscripts: str, operands: tuple[Tensor, ...]) -> tuple[list[list[st
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     parts = given.split(",")
     mismatch = ProgramError(f"{subscripts!r} does not describe the shapes {[x.shape for x in operands]}")
-    if len(parts) != len(operands) or not all(
-        re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", p) for p in (*parts, result)
-    ):
+    pattern = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+    if len(parts) != len(operands) or not all(map(pattern.fullmatch, (*parts, result))):
         raise mismatch
 
     def expand(part: str, hidden: int) -> list[str]:
@@ -128,8 +127,7 @@ def _labels(subscripts: str, operands: tuple[Tensor, ...]) -> tuple[list[list[st
     once = "".join(sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1))
     wanted = expand(result if arrow else f"...{once}", max(counts))
     known = {label for labels in inputs for label in labels}
-    if [len(labels) for labels in inputs] != [x.ndim for x in operands] or len(known & set(wanted)) < len(
-        wanted
-    ):
+    ranks_fit = [len(labels) for labels in inputs] == [x.ndim for x in operands]
+    if not ranks_fit or len(known & set(wanted)) < len(wanted):
         raise mismatch
     return inputs, wanted

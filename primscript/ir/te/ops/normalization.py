@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from primscript.ir.core import ops
@@ -42,13 +42,17 @@ def _float_axes(data: Tensor, axis: Any) -> list[int]:
     return axes_of(axis, data.ndim)
 
 
+def _shifted(x: Tensor, axes: list[int]) -> Callable[..., PrimExpr]:
+    """Each element less the greatest along the axes, so that its exponential cannot overflow."""
+    top = reduce("T_softmax_maxelem", reducers.max, x.shape, axes, x)
+    return lambda *at: widen(x(*at)) - top(*_others(at, axes))
+
+
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along `axis`."""
     axes = _float_axes(x, axis)
-    top = reduce("T_softmax_maxelem", reducers.max, x.shape, axes, x)
-    exp = stage(
-        "T_softmax_exp", x.shape, lambda *at: call("exp", widen(x(*at)) - top(*_others(at, axes))), "i"
-    )
+    shifted = _shifted(x, axes)
+    exp = stage("T_softmax_exp", x.shape, lambda *at: call("exp", shifted(*at)), "i")
     total = reduce("T_softmax_expsum", reducers.sum, x.shape, axes, exp)
     return stage(
         "T_softmax_norm", x.shape, lambda *at: (exp(*at) / total(*_others(at, axes))).astype(x.dtype), "i"
@@ -58,18 +62,13 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     axes = _float_axes(x, axis)
-    top = reduce("T_softmax_maxelem", reducers.max, x.shape, axes, x)
-
-    def shifted(*at: PrimExpr) -> Any:
-        return widen(x(*at)) - top(*_others(at, axes))
-
+    shifted = _shifted(x, axes)
     total = reduce("compute", reducers.sum, x.shape, axes, lambda *at: call("exp", shifted(*at)))
-    return stage(
-        "compute",
-        x.shape,
-        lambda *at: (shifted(*at) - call("log", total(*_others(at, axes)))).astype(x.dtype),
-        "i",
-    )
+
+    def element(*at: PrimExpr) -> PrimExpr:
+        return (shifted(*at) - call("log", total(*_others(at, axes)))).astype(x.dtype)
+
+    return stage("compute", x.shape, element, "i")
 
 
 def _moments(data: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
@@ -158,9 +157,8 @@ def group_norm(
     over = [channel + 1, *(axis + (axis > channel) for axis in _float_axes(data, axes))]
     scale, shift = (None if weight is None else reshape(weight, groups) for weight in (gamma, beta))
     grouped = reshape(data, replaced(data.shape, channel, *groups))
-    return reshape(
-        _standardize("T_group_norm", grouped, over, scale, shift, [channel, channel + 1], epsilon), data.shape
-    )
+    result = _standardize("T_group_norm", grouped, over, scale, shift, [channel, channel + 1], epsilon)
+    return reshape(result, data.shape)
 
 
 @checking_extents

@@ -39,13 +39,17 @@ def _pool(
     return stage(f"{name}_avg", shape, lambda *at: ops.truncdiv(sums(*at), count(*at)).astype(data.dtype))
 
 
+def _neutral(data: Tensor, pool_type: str) -> Any:
+    """What a window reads outside the data."""
+    return ops.extreme(-1, data.dtype) if pool_type == "max" else 0
+
+
 def _rounded_up(window: Window) -> Window:
     """With room for a last, partial window, if that starts before the data ends."""
     count = ops.ceildiv(window.extent + window.before + window.after - window.reach, window.stride) + 1
     count = ops.minimum(count, ops.ceildiv(window.extent + window.before, window.stride))
-    return replace(
-        window, after=tidy(window.index(count - 1, 0) + window.reach - window.extent - window.before)
-    )
+    end = window.index(count - 1, 0) + window.reach
+    return replace(window, after=tidy(end - window.extent - window.before))
 
 
 def _taps(window: Window, position: PrimExpr, with_padding: bool) -> PrimExpr:
@@ -71,11 +75,8 @@ def _sliding(default_layout: str) -> Callable[..., Tensor]:
         """The "max" or "avg" of each window. `ceil_mode` keeps a last window that is partly outside."""
         given = windows(data, layout, kernel, stride, dilation, padding)
         moves = {move.axis: _rounded_up(move) if ceil_mode else move for move in given}
-        border = any(
-            int_value(ops.index(width)) != 0 for m in moves.values() for width in (m.before, m.after)
-        )
-        outside = reducers.lowest(data.dtype) if pool_type == "max" else 0
-        source = padded(data, list(moves.values()), outside) if border else data
+        border = any(int_value(ops.index(w)) != 0 for m in moves.values() for w in (m.before, m.after))
+        source = padded(data, list(moves.values()), _neutral(data, pool_type)) if border else data
         over = {axis: reduce_axis((0, move.size), f"rv{at}") for at, (axis, move) in enumerate(moves.items())}
 
         def window(*at: PrimExpr) -> Any:
@@ -117,9 +118,7 @@ def adaptive_pool(data: Tensor, output_size: Any, pool_type: str, layout: str = 
         over = {d: reduce_axis((0, longest[d]), f"rv{number}") for number, d in enumerate(axes)}
         value: PrimExpr = data(*(bounds(d, i)[0] + over[d] if d in over else i for d, i in enumerate(at)))
         if inside := [over[d] < bounds(d, at[d])[1] for d in axes if d not in even]:
-            value = ops.if_then_else(
-                ops.all_of(*inside), value, reducers.lowest(data.dtype) if pool_type == "max" else 0
-            )
+            value = ops.if_then_else(ops.all_of(*inside), value, _neutral(data, pool_type))
         return value, list(over.values())
 
     shape = [sizes.get(d, extent) for d, extent in enumerate(data.shape)]

@@ -76,9 +76,7 @@ def _position_reducer(greatest: bool, last: bool) -> CommReducer:
         return ops.select(wins, i, j), (ops.maximum if greatest else ops.minimum)(a, b)
 
     def identity(index: DType, value: DType) -> tuple[Any, PrimExpr]:
-        return -1 if last else ops.max_value(index), (reducers.lowest if greatest else reducers.highest)(
-            value
-        )
+        return -1 if last else ops.max_value(index), ops.extreme(-1 if greatest else 1, value)
 
     return CommReducer(combine, identity, "argmax" if greatest else "argmin")
 
@@ -119,10 +117,7 @@ def _running(
         (source,), (out,) = ins, outs
         loops = [S.loop(Var(f"ax{at}", n.dtype), n, S.seq()) for at, n in enumerate(out.shape)]
         serial = loops.pop(along)
-        axes = [
-            S.Axis(Var(f"v_{o.loop_var.name}", o.stop.dtype), "spatial", o.start, o.stop, o.loop_var)
-            for o in loops
-        ]
+        axes = [S.axis_over(loop, "spatial", "v_") for loop in loops]
         step = serial.loop_var
         here = [*axes[:along], step, *axes[along:]]
         before = replaced(here, along, step - 1)
@@ -131,9 +126,8 @@ def _running(
         store = S.BufferStore(out, ops.if_then_else(step > 0, later, first), out[here].indices)
         return S.nest(loops, with_regions(S.Block(name, tuple(axes), None, S.nest([serial], store))))
 
-    result: Tensor = extern(
-        [data.shape], [data], body, name, dtype or (INT32 if data.dtype.is_bool else data.dtype)
-    )
+    dtype = dtype or (INT32 if data.dtype.is_bool else data.dtype)
+    result: Tensor = extern([data.shape], [data], body, name, dtype)
     return result
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
@@ -19,16 +20,14 @@ from primscript.ir.te.tensor import Tensor, as_list
 P = ParamSpec("P")
 R = TypeVar("R")
 Shape = tuple[PrimExpr, ...]
-# While set, this collects the extents that only a call can tell to be equal.
-UNPROVED: ContextVar[list[tuple[PrimExpr, PrimExpr]] | None] = ContextVar("unproved", default=None)
+_unproved: ContextVar[list[tuple[PrimExpr, PrimExpr]] | None] = ContextVar("unproved", default=None)
 
 
 def stage(name: str, shape: Iterable[Any], element: Callable[..., Any], index: str = "ax") -> Tensor:
     """A compute with one output, whose loops are `ax0`, `ax1`..."""
     extents = tuple(shape)
-    made: Tensor = compute(
-        extents, element, name, varargs_names=[f"{index}{at}" for at in range(len(extents))]
-    )
+    loops = [f"{index}{at}" for at in range(len(extents))]
+    made: Tensor = compute(extents, element, name, varargs_names=loops)
     return made
 
 
@@ -85,7 +84,7 @@ def agreed(a: PrimExpr, b: PrimExpr, *owners: Any) -> PrimExpr:
     if gap:
         shapes = " and ".join(str(getattr(owner, "shape", owner)) for owner in owners)
         raise TypeMismatchError(f"the shapes {shapes} do not fit together: {a} is not {b}")
-    pairs = UNPROVED.get()
+    pairs = _unproved.get()
     if gap is None and pairs is not None and not any(structural_equal((a, b), pair) for pair in pairs):
         pairs.append((a, b))
     return a if gap == 0 else tidy(ops.maximum(a, b))
@@ -99,19 +98,26 @@ def divides(count: Any, extent: PrimExpr) -> bool:
     return not int_value(rest)
 
 
+@contextlib.contextmanager
+def unproved_extents() -> Iterator[list[tuple[PrimExpr, PrimExpr]]]:
+    """Collect the pairs of extents that `agreed` cannot prove equal."""
+    pairs: list[tuple[PrimExpr, PrimExpr]] = []
+    token = _unproved.set(pairs)
+    try:
+        yield pairs
+    finally:
+        _unproved.reset(token)
+
+
 def checking_extents(operator: Callable[P, R]) -> Callable[P, R]:
     """For an operator that no bounds check protects: its kernel asserts what `agreed` cannot prove."""
 
     @functools.wraps(operator)
     def checked(*args: P.args, **options: P.kwargs) -> R:
-        if UNPROVED.get() is not None:  # a graph, or the operator around this one, will check them
+        if _unproved.get() is not None:  # a graph, or the operator around this one, will check them
             return operator(*args, **options)
-        pairs: list[tuple[PrimExpr, PrimExpr]] = []
-        token = UNPROVED.set(pairs)
-        try:
+        with unproved_extents() as pairs:
             result = operator(*args, **options)
-        finally:
-            UNPROVED.reset(token)
         for tensor in as_list(result):
             about = f"the shapes given to `{tensor.op.name}` do not fit together"
             tensor.op.assertions += [(ops.eq(a, b), f"{about}: {a} is not {b}") for a, b in pairs]

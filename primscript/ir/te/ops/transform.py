@@ -133,15 +133,11 @@ def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     parts = tensor_list(a_tuple, "the parts to concatenate")
     axis = axis_of(axis, parts[0].ndim if parts else 1)
     shape = _common_shape(parts, axis)
-    starts = [
-        tidy(start)
-        for start in itertools.accumulate((p.shape[axis] for p in parts[:-1]), ops.add, initial=ops.index(0))
-    ]
+    lengths = [part.shape[axis] for part in parts[:-1]]
+    starts = list(map(tidy, itertools.accumulate(lengths, ops.add, initial=ops.index(0))))
 
     def element(*at: PrimExpr) -> PrimExpr:
-        values = [
-            part(*replaced(at, axis, at[axis] - start)) for part, start in zip(parts, starts, strict=True)
-        ]
+        values = [x(*replaced(at, axis, at[axis] - start)) for x, start in zip(parts, starts, strict=True)]
         return _choose(at[axis], starts, values)
 
     return stage("T_concat", map(tidy, shape), element)
@@ -172,9 +168,7 @@ def tile(a: Tensor, reps: Any) -> Tensor:
     counts = ops.shape(reps)
     extra = max(len(counts) - a.ndim, 0)
     factors = [ops.index(1)] * (a.ndim - len(counts)) + list(counts)
-    shape = [
-        tidy(extent * factor) for extent, factor in zip([1] * extra + list(a.shape), factors, strict=True)
-    ]
+    shape = list(map(tidy, map(ops.mul, [1] * extra + list(a.shape), factors)))
 
     def element(*at: PrimExpr) -> PrimExpr:
         triples = zip(at[extra:], a.shape, factors[extra:], strict=True)
@@ -195,10 +189,9 @@ def trilu(data: Tensor, k: Any, upper: bool) -> Tensor:
     """The upper or lower triangle of the last two dimensions, from the `k`th diagonal. The rest is 0."""
     axis_of(-2, data.ndim)
     offset = k() if isinstance(k, Tensor) else k
-    compare = ops.ge if upper else ops.le
-    return stage(
-        "trilu",
-        data.shape,
-        lambda *at: ops.select(compare(at[-1], at[-2] + offset), data(*at), ops.const(0, data.dtype)),
-        "i",
-    )
+    compare, zero = ops.ge if upper else ops.le, ops.const(0, data.dtype)
+
+    def element(*at: PrimExpr) -> PrimExpr:
+        return ops.select(compare(at[-1], at[-2] + offset), data(*at), zero)
+
+    return stage("trilu", data.shape, element, "i")

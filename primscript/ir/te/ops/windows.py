@@ -13,6 +13,10 @@ from primscript.ir.te.ops.shapes import each, stage, tidy, with_rank
 from primscript.ir.te.tensor import Tensor
 
 
+def _or_fill(tests: list[PrimExpr], value: PrimExpr, fill: Any) -> PrimExpr:
+    return ops.if_then_else(ops.all_of(*tests), value, ops.cast(fill, value.dtype)) if tests else value
+
+
 def pad(
     data: Tensor,
     pad_before: Sequence[Any],
@@ -32,14 +36,10 @@ def pad(
         for index, extent, low, high in zip(at, data.shape, before, after, strict=True):
             inside += [index >= low] if int_value(low) != 0 else []
             inside += [index < tidy(extent + low)] if int_value(high) != 0 else []
-        value = data(*map(ops.sub, at, before))
-        return (
-            ops.if_then_else(ops.all_of(*inside), value, ops.cast(pad_value, data.dtype)) if inside else value
-        )
+        return _or_fill(inside, data(*map(ops.sub, at, before)), pad_value)
 
-    return stage(
-        name, [tidy(sum(parts)) for parts in zip(data.shape, before, after, strict=True)], element, "i"
-    )
+    shape = [tidy(sum(parts)) for parts in zip(data.shape, before, after, strict=True)]
+    return stage(name, shape, element, "i")
 
 
 def dilate(
@@ -49,19 +49,11 @@ def dilate(
     steps = ops.shape(each(strides, data.ndim, "strides"))
 
     def element(*at: PrimExpr) -> PrimExpr:
-        kept = [
-            ops.eq(index % step, 0) for index, step in zip(at, steps, strict=True) if int_value(step) != 1
-        ]
-        value = data(*map(ops.floordiv, at, steps))
-        return (
-            ops.if_then_else(ops.all_of(*kept), value, ops.cast(dilation_value, data.dtype))
-            if kept
-            else value
-        )
+        kept = [ops.eq(i % step, 0) for i, step in zip(at, steps, strict=True) if int_value(step) != 1]
+        return _or_fill(kept, data(*map(ops.floordiv, at, steps)), dilation_value)
 
-    return stage(
-        name, [tidy((n - 1) * step + 1) for n, step in zip(data.shape, steps, strict=True)], element, "i"
-    )
+    shape = [tidy((n - 1) * step + 1) for n, step in zip(data.shape, steps, strict=True)]
+    return stage(name, shape, element, "i")
 
 
 def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from primscript.ir.core.node import replace
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.builder import BlockBuilder
 from primscript.ir.graph.info import as_info
-from primscript.script.ir_builder.base import Frame, IRBuilder
+from primscript.script.ir_builder.base import Frame, enclosing
 from primscript.script.ir_builder.ir import ModuleFrame, deliver
 from primscript.script.ir_builder.relax.values import Cast
 
@@ -70,10 +70,7 @@ class FunctionFrame(Frame):
 
 
 def open_function() -> FunctionFrame:
-    frame = IRBuilder.current().innermost(FunctionFrame)
-    if frame is None:
-        raise ProgramError("this call belongs inside a graph function")
-    return frame
+    return enclosing(FunctionFrame, "this call belongs inside a graph function")
 
 
 def function(is_pure: bool = True, is_private: bool = False) -> FunctionFrame:
@@ -165,9 +162,7 @@ def dataflow() -> DataflowFrame:
 
 def output(*vars: Any) -> None:
     """Let these variables of the open dataflow block be seen after it."""
-    frame = IRBuilder.current().innermost(DataflowFrame)
-    if frame is None:
-        raise ProgramError("R.output belongs under `with R.dataflow():`")
+    frame = enclosing(DataflowFrame, "R.output belongs under `with R.dataflow():`")
     for var in vars:
         if not isinstance(var, G.Var):
             raise ProgramError("R.output takes variables; assign this value to a name first")

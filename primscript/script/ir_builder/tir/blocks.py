@@ -12,7 +12,7 @@ from primscript.ir.core.buffer import BufferRegion, Range, region_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import replace, substitute, walk
-from primscript.script.ir_builder.base import IRBuilder
+from primscript.script.ir_builder.base import IRBuilder, enclosing
 from primscript.script.ir_builder.tir.frames import BodyFrame, SimpleFrame
 from primscript.script.ir_builder.tir.loops import LoopFrame
 from primscript.script.ir_builder.tir.statements import condition_of
@@ -31,26 +31,20 @@ class BlockFrame(BodyFrame):
 
     def outside(self, value: PrimExpr) -> PrimExpr:
         """An axis's value or the predicate, in terms of what is in scope outside the block."""
-        for stmt in reversed(self.statements):
-            if isinstance(stmt, S.Bind):
-                value = substitute(value, {stmt.var: stmt.value})
+        value = self.without_lets(value)
         # An axis is rarely written in terms of another, so look before rebuilding.
         if self.axes and not {own.var for own in self.axes}.isdisjoint(walk(value)):
             value = substitute(value, {own.var: own.value for own in self.axes})
         return value
 
     def build(self, body: S.Stmt) -> S.Stmt:
-        block = S.Block(
-            self.name, tuple(self.axes), self.predicate, body, annotations=S.make_attrs(self.attrs)
-        )
+        attrs = S.make_attrs(self.attrs)
+        block = S.Block(self.name, tuple(self.axes), self.predicate, body, annotations=attrs)
         return replace(block if len(self.regions) == 2 else with_regions(block), **self.regions)
 
 
 def _open_block(call: str) -> BlockFrame:
-    frames = IRBuilder.current().frames
-    if not frames or not isinstance(frames[-1], BlockFrame):
-        raise ProgramError(f"{call} must stand directly inside `with T.sblock(...):`")
-    return frames[-1]
+    return enclosing(BlockFrame, f"{call} must stand directly inside `with T.sblock(...):`", directly=True)
 
 
 def sblock(name: str = "", no_realize: bool = False) -> BlockFrame:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from primscript.ir.analysis.access import matched_indices
+from primscript.ir.analysis.symbols import defined
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer, make_buffer, region_of
@@ -16,7 +17,6 @@ from primscript.ir.core.dtype import HANDLE, INT32, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, suggest
 from primscript.ir.core.expr import Address, Var, int_value
 from primscript.ir.core.functions import argument
-from primscript.ir.core.node import substitute
 from primscript.script.ir_builder.tir.frames import earlier_statements, emit
 from primscript.script.ir_builder.tir.function import open_function
 from primscript.script.ir_builder.tir.layouts import TileLayout
@@ -75,9 +75,7 @@ def alloc_buffer(
 
 
 def ensure_allocated(buffer: Buffer) -> None:
-    declaring = (S.Allocate, S.DeclBuffer, S.MatchBuffer)
-    declared = (stmt.buffer for stmt in earlier_statements() if isinstance(stmt, declaring))
-    if buffer not in {*open_function().params, *declared}:
+    if buffer not in {*open_function().params, *map(defined, earlier_statements())}:
         emit(S.Allocate, buffer)
 
 
@@ -140,11 +138,8 @@ def match_buffer(
 def _covers(match: S.MatchBuffer) -> bool:
     """Whether no constant extent of the view differs from its region's."""
     ends = matched_indices(match, [extent - 1 for extent in match.buffer.shape])
-    gaps = (
-        ops.distance(*ops.unify(end, part.stop))
-        for end, part in zip(ends, match.source.ranges(), strict=True)
-    )
-    return all(int_value(gap) in (None, 1) for gap in gaps)
+    pairs = zip(ends, match.source.ranges(), strict=True)
+    return all(int_value(ops.distance(*ops.unify(end, part.stop))) in (None, 1) for end, part in pairs)
 
 
 def _match_parameter(handle: Var, buffer: Buffer) -> Buffer:
@@ -153,9 +148,6 @@ def _match_parameter(handle: Var, buffer: Buffer) -> Buffer:
     if position is None or handle.dtype != HANDLE:
         raise ProgramError(f"`{handle.name}` is not a T.handle parameter, or is matched already")
     # A parameter's shape is outside the body, so it cannot refer to the body's lets.
-    for stmt in reversed(function.statements):
-        if isinstance(stmt, S.Bind):
-            buffer = substitute(buffer, {stmt.var: stmt.value})
-    function.params[position] = buffer
+    buffer = function.params[position] = function.without_lets(buffer)
     function.replacements[handle] = buffer.data
     return buffer

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.node import set_field
+from primscript.ir.core.node import N, set_field, substitute
 from primscript.ir.core.span import Comments
-from primscript.ir.core.stmt import Stmt, seq
+from primscript.ir.core.stmt import Bind, Stmt, seq
 from primscript.script.ir_builder.base import Frame, IRBuilder
 
 
@@ -22,6 +22,13 @@ class BodyFrame(Frame):
 
     def build(self, body: Stmt) -> Stmt:
         raise NotImplementedError
+
+    def without_lets(self, item: N) -> N:
+        """With the values of this frame's lets in place of their variables."""
+        for stmt in reversed(self.statements):
+            if isinstance(stmt, Bind):
+                item = substitute(item, {stmt.var: stmt.value})
+        return item
 
     def take_body(self) -> Stmt:
         """The statements so far, with any comments that no statement followed."""

@@ -10,14 +10,14 @@ from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer, BufferRegion, Range
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, HANDLE, VOID, DType, dtype_of
-from primscript.ir.core.errors import ProgramError, TypeMismatchError
+from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import FuncCall, PrimExpr, Var
 from primscript.ir.core.functions import argument
 from primscript.ir.core.module import GlobalVar, PrimFunc
 from primscript.ir.core.node import replace, substitute
 from primscript.ir.core.stmt import MatchBuffer, make_attrs
 from primscript.ir.core.tracing import tracing
-from primscript.script.ir_builder.base import IRBuilder
+from primscript.script.ir_builder.base import IRBuilder, enclosing
 from primscript.script.ir_builder.ir import deliver
 from primscript.script.ir_builder.tir.frames import BodyFrame, emit
 
@@ -71,10 +71,7 @@ class FunctionFrame(BodyFrame):
 
 
 def open_function() -> FunctionFrame:
-    frame = IRBuilder.current().innermost(FunctionFrame)
-    if frame is None:
-        raise ProgramError("this call belongs inside a kernel")
-    return frame
+    return enclosing(FunctionFrame, "this call belongs inside a kernel")
 
 
 def prim_func(

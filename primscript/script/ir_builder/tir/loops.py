@@ -99,9 +99,7 @@ def _loop(
 def _bounds(start: Any, stop: Any) -> tuple[PrimExpr, PrimExpr]:
     """Both in one dtype, in which a negative bound stays negative."""
     bounds = ops.index(start), ops.index(stop)
-    if all(
-        bound.dtype.kind == "uint" or (isinstance(bound, IntImm) and bound.value >= 0) for bound in bounds
-    ):
+    if all(end.dtype.kind == "uint" or (isinstance(end, IntImm) and end.value >= 0) for end in bounds):
         return ops.unify(*bounds)
     common = ops.common_dtype(bounds[0].dtype, bounds[1].dtype)
     # No loop lives to count so far, so a uint64 bound may be cut down to an int64.

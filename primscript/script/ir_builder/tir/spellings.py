@@ -83,9 +83,8 @@ def Range(begin: Any, end: Any) -> buffer.Range:
 
 def BufferLoad(buffer: buffer.Buffer, indices: Sequence[Any], predicate: Any = None) -> E.BufferLoad:
     """`buffer[indices]`. Lanes where `predicate` fails read as 0."""
-    return E.BufferLoad(
-        buffer, tuple(map(ops.index, indices)), None if predicate is None else ops.truth(predicate)
-    )
+    mask = None if predicate is None else ops.truth(predicate)
+    return E.BufferLoad(buffer, tuple(map(ops.index, indices)), mask)
 
 
 def Call(dtype: object, op: str, args: Sequence[Any]) -> E.PrimExpr:
@@ -139,12 +138,9 @@ def static_assert(condition: Any, message: str = "") -> None:
         raise ScriptError(f"this assertion is false{': ' if message else ''}{message}")
 
 
-def let(var: E.Var, value: Any, body: Any = None) -> E.PrimExpr:
+def let(var: E.Var, value: Any, body: Any = None) -> Any:
     """`with T.let(x, value):` binds `x`. With a `body` it is an expression."""
-    result: E.PrimExpr = (
-        statements.bind(value, var=var) if body is None else CONSTRUCTORS["Let"](body, {var: value})
-    )
-    return result
+    return statements.bind(value, var=var) if body is None else CONSTRUCTORS["Let"](body, {var: value})
 
 
 def sliced(start: Any, stop: Any, step: Any) -> Any:

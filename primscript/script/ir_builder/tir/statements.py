@@ -12,7 +12,7 @@ from primscript.ir.core.dtype import VOID, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import Call, PrimExpr, Var
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.script.ir_builder.base import Frame, IRBuilder
+from primscript.script.ir_builder.base import Frame, IRBuilder, enclosing
 from primscript.script.ir_builder.tir.frames import BodyFrame, append, emit
 from primscript.script.ir_builder.tir.function import named_dtype, open_function
 
@@ -159,10 +159,8 @@ class IfFrame(Frame):
     def finish(self) -> None:
         if not self.branches:
             raise ProgramError("T.If needs a `with T.Then():` inside it")
-        append(
-            self.builder,
-            S.IfThenElse(tuple(self.branches), self.otherwise, span=self.span, comments=self.comments),
-        )
+        stmt = S.IfThenElse(tuple(self.branches), self.otherwise, span=self.span, comments=self.comments)
+        append(self.builder, stmt)
 
 
 class BranchFrame(BodyFrame):
@@ -186,10 +184,7 @@ class BranchFrame(BodyFrame):
 
 
 def _open_if() -> IfFrame:
-    frames = IRBuilder.current().frames
-    if not frames or not isinstance(frames[-1], IfFrame):
-        raise ProgramError("T.Then and T.Else must stand directly inside `with T.If(...):`")
-    return frames[-1]
+    return enclosing(IfFrame, "T.Then and T.Else must stand directly inside `with T.If(...):`", directly=True)
 
 
 def If(condition: Any) -> IfFrame:
