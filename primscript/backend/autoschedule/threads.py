@@ -54,6 +54,7 @@ def threaded(loop: S.For, scope: Scope) -> S.Stmt | None:
     let = S.Bind(size, ops.cast(ops.maximum(even, max(least, math.ceil(4 * copied / each))), size.dtype))
     sizes.suppose(size, scope.typical(let.value))
     tasks, share = strip_mined(loop, size, scope)
+    tasks = replace(tasks, stop=ops.minimum(tasks.stop, parts))  # which it is, but too subtly to prove
     return S.seq(let, in_parts(loop, every, tasks, share, parts))
 
 
@@ -66,7 +67,9 @@ def strip_mined(loop: S.For, size: E.PrimExpr, scope: Scope) -> tuple[S.For, S.F
     """The header of a parallel loop over strips of `size` iterations, and the loop over one strip."""
     dtype, count = loop.loop_var.dtype, scope.known.iterations(loop)
     strip, size = E.Var(f"{loop.loop_var.name}_0", dtype), ops.cast(size, dtype)
-    strips = S.loop(strip, scope.known.simplify((count - 1) // size + 1), S.seq(), S.ForKind.PARALLEL)
+    # The analyzer knows the second form better, but it would wrap for an empty unsigned loop.
+    extent = ops.ceildiv(count, size) if dtype.kind == "uint" else (count - 1) // size + 1
+    strips = S.loop(strip, scope.known.simplify(extent), S.seq(), S.ForKind.PARALLEL)
     known, first = scope.known.enter(strips), loop.start + strip * size
     stop = known.simplify(first + ops.minimum(size, loop.stop - first))
     return replace(strips, span=loop.span), replace(

@@ -29,6 +29,7 @@ class Request:
     def lowered(self) -> IRModule:
         # Imported here, so that a warm start loads none of the compiler.
         from primscript.backend.driver.scheduling import prepared, scheduled
+        from primscript.backend.lower.checks import is_proved_safe
         from primscript.backend.lower.pipeline import lower_module
 
         written = prepared(self.program, self.record)
@@ -36,7 +37,8 @@ class Request:
             return lower_module(written, self.record, self.checked)
         module = scheduled(written, self.target)
         try:
-            return lower_module(module, self.record, self.checked)
+            proved = not self.record.is_gpu and is_proved_safe(written)
+            return lower_module(module, self.record, self.checked, proved)
         except Exception as error:
             failure = error
         # A mistake of the user's is raised again here, in the names that they wrote.

@@ -5,24 +5,36 @@ from __future__ import annotations
 from primscript.ir.analysis.races import find_races
 from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.core.errors import Error
+from primscript.ir.core.expr import Call
 from primscript.ir.core.module import IRModule, PrimFunc
+from primscript.ir.core.node import find
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.check_bounds import BoundsChecker
 from primscript.ir.passes.guard_overflow import guard_overflow
 from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.name_loads import name_loads
 from primscript.ir.passes.place_buffers import place_buffers
+from primscript.ir.passes.propagate_locals import propagate_locals
 
 
-def check_kernel(func: PrimFunc, checked: bool) -> PrimFunc:
+def check_kernel(func: PrimFunc, checked: bool, proved: bool = False) -> PrimFunc:
     """Refuse a provable fault and, if `checked`, guard the accesses that are not proved safe.
 
     The kernel has no blocks, and its buffers are placed but not yet flat.
     """
-    checker = BoundsChecker(name_loads(func) if checked else func, guarding=checked)
+    checker = BoundsChecker(name_loads(func) if checked and not proved else func, checked, proved)
     for fault in _faults(checker):
         raise fault
     return guard_overflow(checker.result)
+
+
+def is_proved_safe(module: IRModule) -> bool:
+    """Whether the kernels have no fault and need no check. A schedule keeps that, but may hide the proof."""
+    for func in bind_calls(module).kernels().values():
+        checker = BoundsChecker(place_buffers(propagate_locals(lower_blocks(func))), guarding=True)
+        if _faults(checker) or any(call.op == "check_index" for call in find((func, checker.result), Call)):
+            return False
+    return True
 
 
 def find_faults(module: IRModule) -> list[Error]:

@@ -38,10 +38,14 @@ from primscript.ir.passes.unroll import unroll
 from primscript.ir.passes.vectorize import vectorize
 
 
-def lower_module(module: IRModule, record: Record, checked: bool) -> IRModule:
-    """For a GPU, whose calls are inlined already, each kernel becomes a host function and its launches."""
+def lower_module(module: IRModule, record: Record, checked: bool, proved: bool = False) -> IRModule:
+    """For a GPU, whose calls are inlined already, each kernel becomes a host function and its launches.
+
+    A module is `proved` if it is a schedule of one that needed no checks.
+    """
     if record.limits is None:
-        return bind_calls(module).map_kernels(lambda f: _flattened(_as_loops(f, record, checked), record))
+        loops = bind_calls(module).map_kernels(lambda func: _as_loops(func, record))
+        return loops.map_kernels(lambda func: _flattened(check_kernel(func, checked, proved), record))
     lowered = replace(module, functions={})
     for func in module.kernels().values():
         launching = _as_launches(func, record.limits)
@@ -53,7 +57,7 @@ def lower_module(module: IRModule, record: Record, checked: bool) -> IRModule:
     return lowered
 
 
-def _as_loops(func: PrimFunc, record: Record, checked: bool) -> PrimFunc:
+def _as_loops(func: PrimFunc, record: Record) -> PrimFunc:
     for loop in find_statements(func.body, For):
         if loop.thread:
             raise TargetError(
@@ -63,8 +67,7 @@ def _as_loops(func: PrimFunc, record: Record, checked: bool) -> PrimFunc:
         func = keep_serial(func, record.vectors)
     func = lower_blocks(func)
     func = propagate_locals(func)
-    func = place_buffers(func)
-    return check_kernel(func, checked)
+    return place_buffers(func)
 
 
 def _as_launches(func: PrimFunc, limits: Limits) -> PrimFunc:

@@ -42,10 +42,13 @@ def _is_check(item: object) -> bool:
 
 
 class BoundsChecker:
-    """Walks a kernel that has no blocks. Without `guarding` it only looks, and drops run-time checks."""
+    """Walks a kernel that has no blocks. Without `guarding` it only looks, and drops run-time checks.
 
-    def __init__(self, func: PrimFunc, guarding: bool) -> None:
-        self.guarding, self.entry = guarding, Analyzer.of(func)
+    If its accesses are `proved` already, only its allocations are guarded.
+    """
+
+    def __init__(self, func: PrimFunc, guarding: bool, proved: bool = False) -> None:
+        self.guarding, self.proved, self.entry = guarding, proved, Analyzer.of(func)
         self.sizes = {var for var in (*func.params, *func.sizes) if isinstance(var, E.Var)}
         self.depths: dict[E.Var | Buffer, int] = dict.fromkeys(self.sizes, 0)
         self.accesses: list[Access] = []
@@ -162,6 +165,8 @@ class BoundsChecker:
     # Expressions
 
     def expression(self, root: Node, at: Context) -> Any:
+        if self.proved:
+            return root
         done: dict[tuple[int, int], tuple[Any, Context]] = {}
 
         def step(task: Task) -> Steps:
@@ -219,7 +224,7 @@ class BoundsChecker:
         mask: E.PrimExpr | None = None,
     ) -> E.PrimExpr:
         """`index`, in a check if it needs one. It is the limit's, with the loads in it guarded."""
-        goals = bounds.unproved(at.known, limit)
+        goals = [] if self.proved else bounds.unproved(at.known, limit)
         if goals == []:
             return index
         if fault := bounds.violation(self.entry, self.sizes, at, limit):
