@@ -24,7 +24,7 @@ from primscript.ir.passes.vectorize import has_vector_form
 from primscript.ir.passes.vectorize.variance import Variance
 
 THREAD_CYCLES = 12_000  # a few microseconds, which is what waking threads costs
-_OPERATION, _DIVISION, _FUNCTION = 0.4, 4.5, 16.0
+_OPERATION, _CONVERSION, _DIVISION, _FUNCTION = 0.4, 2.0, 4.5, 16.0
 _LATENCY = 4.0  # of a float addition
 _NEW_LINE = 3.0  # for an access that moves to another cache line
 _WHILE_TRIPS = 32
@@ -81,6 +81,8 @@ def _arithmetic(roots: object) -> float:
     def cost(item: object) -> float:
         if is_costly(item):
             return _DIVISION if isinstance(item, E.Div) or getattr(item, "op", "") == "sqrt" else _FUNCTION
+        if isinstance(item, E.Cast) and item.dtype.is_int and item.value.dtype.is_float:
+            return _CONVERSION
         if isinstance(item, E.BufferLoad):
             return _OPERATION * (not item.buffer.is_scalar)
         return _OPERATION * isinstance(item, E.Binary | E.Call | E.Select | E.Cast)

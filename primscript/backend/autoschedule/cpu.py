@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from primscript.backend.autoschedule import costs, notes
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.privatize import accumulators, in_lanes
+from primscript.backend.autoschedule.recurrences import in_wavefront, staged
 from primscript.backend.autoschedule.regular import as_regular, schedule_regular
 from primscript.backend.autoschedule.restructure import best_order, distributed, split_at_pivot, written_out
 from primscript.backend.autoschedule.row_tiles import in_row_tiles
@@ -147,6 +148,8 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
     if loop.kind == S.ForKind.PARALLEL:
         return _inside(loop, scope)
     loop = best_order(replace(loop, body=written_out(loop.body)), scope)
+    if isinstance(loop.body, S.For) and (pieces := split_at_pivot(loop.body, scope.enter(loop))):
+        loop = replace(loop, body=pieces)  # first, so that the estimate sees its vectors
     found, name = scope.iterations(loop), loop.loop_var.name
     if accumulators(found) is None and (pieces := distributed(loop, scope) or split_at_pivot(loop, scope)):
         return _body(pieces, scope)
@@ -159,6 +162,10 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
             notes.refused(loop, f"loop `{name}` stays serial: {found.why_ordered()}")
     if costs.plan(loop, scope).vectorizes:
         return _vectorized(loop, scope)
+    if not S.find_statements(loop.body, S.For) and (stages := staged(loop, scope)):
+        return stages
+    if (wavefront := in_wavefront(loop, scope)) is not None:
+        return wavefront
     if notes.is_listening() and not S.find_statements(loop.body, S.For):
         reason = (
             costs.why_scalar(loop, scope)
@@ -207,6 +214,6 @@ def _vectorized(loop: S.For, scope: Scope) -> S.Stmt:
         return replace(loop, kind=S.ForKind.VECTORIZED, body=S.map_statements(loop.body, unrolled))
     # Several registers of partial results hide the latency of each, if the loop is long enough to fill them.
     chains = next(
-        n for n in (4, 2, 1) if n == 1 or (n * len(every) <= 4 and scope.trips(loop) >= 16 * n * lanes)
+        n for n in (4, 2, 1) if n == 1 or (n * len(every) <= 4 and scope.trips(loop) >= 8 * n * lanes)
     )
     return in_lanes(loop, every, lanes * chains, scope.known)

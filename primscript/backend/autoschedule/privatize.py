@@ -255,7 +255,9 @@ def in_lanes(loop: S.For, every: Sequence[Accumulator], width: int, known: Analy
     return S.seq(S.when(length >= width, vectors), None if E.int_value(count % width) == 0 else rest)
 
 
-def in_parts(loop: S.For, every: Sequence[Accumulator], parts: S.For, share: S.For, most: int) -> S.Stmt:
+def in_parts(
+    loop: S.For, every: Sequence[Accumulator], parts: S.For, share: Sequence[S.For], most: int
+) -> S.Stmt:
     """Each of the parallel `parts`, at `most` so many, runs the loop over its `share` of the iterations."""
     own, kept, part = Copies(every), Copies(every, ops.index(most)), parts.loop_var
 
@@ -263,7 +265,7 @@ def in_parts(loop: S.For, every: Sequence[Accumulator], parts: S.For, share: S.F
         copy = S.seq(*(_store(kept.at(part)(cell), own.at()(cell)) for cell in each.cells))
         return fresh_copy(S.nest(each.axes if isinstance(each, Total) else (), copy))
 
-    work = replace(share, body=own.redirected(loop))
+    work = S.nest(share, own.redirected(loop))
     return S.seq(
         kept.allocations,
         replace(parts, body=S.seq(own.allocations, own.starts(), work, *map(keep, every))),

@@ -11,8 +11,10 @@ from primscript.backend.autoschedule.memory import scratch_excess
 from primscript.backend.autoschedule.restructure import SHORT
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.steps import attempt, kernel_of
+from primscript.backend.autoschedule.strides import stride
 from primscript.backend.autoschedule.tiling import Tiler
-from primscript.ir.analysis.symbols import definitions, perfect_nest, symbols
+from primscript.ir.analysis.contraction import contraction_of
+from primscript.ir.analysis.symbols import definitions, loaded, perfect_nest, stored, symbols
 from primscript.ir.arith.analyzer import INHERITED
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -21,6 +23,8 @@ from primscript.ir.core.module import PrimFunc
 from primscript.ir.schedule import Schedule
 from primscript.ir.schedule.infer_blocks import as_nests, without_blocks
 from primscript.ir.schedule.single_writer import standard_nest
+
+_WINDOW = 64  # terms of a stencil
 
 
 def as_regular(stmt: S.Stmt, scope: Scope) -> S.Stmt | None:
@@ -38,11 +42,29 @@ def as_regular(stmt: S.Stmt, scope: Scope) -> S.Stmt | None:
     if is_innermost:
         return nests if len(blocks) == 1 and not sums[0] else None
     terms = [math.prod(E.int_value(axis.stop) or SHORT + 1 for axis in axes) for axes in sums if axes]
-    if terms and max(terms) <= SHORT:
+    if terms and (max(terms) <= SHORT or _is_better_whole(stmt, blocks, scope)):
         return None
     # Statements that share an innermost loop share its loads, and its locals stay in registers.
     band = perfect_nest(stmt)
     return None if len(blocks) > 1 and not terms and not S.find_statements(band[-1].body, S.For) else nests
+
+
+def _is_better_whole(loop: S.For, blocks: Sequence[S.Block], scope: Scope) -> bool:
+    """Whether the general steps suit its sums better than the block rules, which take them one by one."""
+    sums = [block for block in blocks if any(axis.kind == "reduce" for axis in block.axes)]
+    if any(map(contraction_of, sums)):
+        return False
+    inner = [each for each in S.find_statements(loop, S.For) if not S.find_statements(each.body, S.For)]
+    shares_loads = any(len(stored(each.body) & loaded(each.body)) > 1 for each in inner)
+    accesses = scope.iterations(loop).footprint.accesses
+    windows = [[E.int_value(axis.stop) for axis in b.axes if axis.kind == "reduce"] for b in sums]
+    if all(math.prod(size or _WINDOW + 1 for size in window) <= _WINDOW for window in windows):
+        has_border = any(index.height for access in accesses for index in access.polys or ())
+        is_narrow = all(access.buffer.dtype.bits < 32 for access in accesses if not access.buffer.is_scalar)
+        return shares_loads or has_border or is_narrow
+    return shares_loads and all(
+        abs(stride(access, each.loop_var)) <= 1 for access in accesses for each in inner
+    )
 
 
 def schedule_regular(written: Sequence[S.Stmt], nests: Sequence[S.Stmt], scope: Scope) -> S.Stmt | None:

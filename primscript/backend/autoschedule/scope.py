@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from primscript.backend.autoschedule import sizes
 from primscript.backend.autoschedule.choices import Choices
@@ -29,6 +29,7 @@ class Scope:
     threads: int
     depth: int = 0  # how many loops are around it
     is_tile: bool = False  # its rows are a tile already
+    loaded: set[E.Var] = field(default_factory=set, compare=False)  # lets whose values come from data
 
     def enter(self, loop: S.For) -> Scope:
         sizes.suppose(loop.loop_var, self.typical(loop.start) + self.trips(loop) // 2)
@@ -42,6 +43,7 @@ class Scope:
         self.known.bind(let.var, let.value)
         if let.var.dtype.is_int and let.var.dtype.lanes == 1:
             is_opaque = let.var in self.known.poly(let.var).vars
+            self.loaded.update([let.var] if is_opaque else [])
             sizes.suppose(
                 let.var, _DATA_SIZE * (let.var.name != "start") if is_opaque else self.typical(let.value)
             )

@@ -16,14 +16,18 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find, replace
 
 _TASKS = 8  # for each thread, so that uneven ones even out
+_GUESS_SPREAD = 8  # how much longer than its estimate a loop may be whose bounds come from data
 _WHOLE_VECTORS = 32  # iterations, of which a task takes a multiple where the loop becomes lanes
 _WIDEST_STRIP = 1024  # iterations, whose data then stays in the first cache while outer loops run
 
 
 def is_worth_threads(loop: S.For, scope: Scope) -> bool:
     """An outermost loop of unknown length is: its tasks have a least size, so a short one is one task."""
-    is_unknown = scope.depth == 0 and not sizes.is_supposed(scope.known.poly(loop.extent))
-    return scope.threads > 1 and (is_unknown or costs.cycles(loop, scope) >= costs.THREAD_CYCLES)
+    extent = scope.known.poly(loop.extent)
+    if scope.threads == 1 or (scope.depth == 0 and not sizes.is_supposed(extent)):
+        return scope.threads > 1
+    is_guessed = not extent.vars.isdisjoint(scope.loaded)
+    return costs.cycles(loop, scope) * (_GUESS_SPREAD if is_guessed else 1) >= costs.THREAD_CYCLES
 
 
 def threaded(loop: S.For, scope: Scope) -> S.Stmt | None:
@@ -32,7 +36,8 @@ def threaded(loop: S.For, scope: Scope) -> S.Stmt | None:
     each = max(costs.cycles(loop, scope) / max(scope.trips(loop), 1), 0.1)
     least = math.ceil(costs.THREAD_CYCLES / 4 / each)
     if costs.plan(loop, scope).vectorizes:
-        least = -(-least // _WHOLE_VECTORS) * _WHOLE_VECTORS
+        unit = costs.lanes(loop, scope) if least == 1 and scope.trips(loop) < 256 else _WHOLE_VECTORS
+        least = -(-least // unit) * unit
     if found.are_independent:
         notes.chose(loop, f"loop `{name}` is shared among threads")
         if least == 1:
@@ -49,13 +54,14 @@ def threaded(loop: S.For, scope: Scope) -> S.Stmt | None:
     if copied * parts * 8 > each * scope.trips(loop) and sizes.is_supposed(scope.known.poly(loop.extent)):
         return None
     notes.chose(loop, f"loop `{name}` is shared among threads, each with accumulators of its own")
-    size = E.Var("share", loop.loop_var.dtype)
-    even = ops.ceildiv(scope.known.iterations(loop), parts)
-    let = S.Bind(size, ops.cast(ops.maximum(even, max(least, math.ceil(4 * copied / each))), size.dtype))
-    sizes.suppose(size, scope.typical(let.value))
-    tasks, share = strip_mined(loop, size, scope)
-    tasks = replace(tasks, stop=ops.minimum(tasks.stop, parts))  # which it is, but too subtly to prove
-    return S.seq(let, in_parts(loop, every, tasks, share, parts))
+    strips, share = strip_mined(loop, ops.index(max(least, math.ceil(4 * copied / each))), scope)
+    part, count = E.Var(f"{name}_part", strips.loop_var.dtype), strips.stop
+    tasks = replace(strips, loop_var=part, stop=scope.known.simplify(ops.minimum(count, parts)))
+    length = scope.known.simplify(ops.ceildiv(count, parts))
+    own = replace(
+        strips, start=part * length, stop=ops.minimum((part + 1) * length, count), kind=S.ForKind.SERIAL
+    )
+    return in_parts(loop, every, tasks, [own, share], parts)
 
 
 def _task_size(loop: S.For, scope: Scope, least: int) -> E.PrimExpr:

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from primscript.backend.autoschedule import products
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.nest import Nest
-from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate
+from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate, is_supposed
 from primscript.backend.autoschedule.steps import attempt
 from primscript.backend.autoschedule.units import Unit
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.backend.targets.instructions import Instruction
 from primscript.ir.analysis.access import Access
+from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core.node import find
 from primscript.ir.schedule import LoopRV, Schedule
@@ -27,6 +28,7 @@ _CHUNK = 8192  # elements of one long row that make a task
 _UNROLLED_STEPS = 9  # of a window
 _SHARED_TAPS = 3  # of a long filter, which each hold a register
 _SERIAL_LANES = 16  # are summed one by one; more are first folded into one vector
+_CLASS_SPREAD = 8  # how far below its typical value a size may be
 _BAND_TILES = 64  # of a transpose, whose half-written lines then stay cached
 
 
@@ -53,8 +55,8 @@ class Tiler:
         return E.int_value(self.sch.get(loop).extent)
 
     def size(self, loop: LoopRV) -> int:
-        extent = self.extent(loop)
-        return SYMBOLIC_SIZE if extent is None else max(extent, 1)
+        typical = estimate(Analyzer().poly(self.sch.get(loop).extent))
+        return typical if typical > 0 else 1 if self.extent(loop) is not None else SYMBOLIC_SIZE
 
     def share(self, loops: list[LoopRV], work: int) -> None:
         """Hand the leading loops to the threads, as many as make enough tasks."""
@@ -67,8 +69,13 @@ class Tiler:
             self.sch.parallel(self.sch.fuse(*loops[:count]) if count > 1 else loops[0])
 
     def count(self, loops: list[LoopRV]) -> int:
-        """How many iterations there surely are: a symbolic loop may have just one."""
-        return math.prod(self.extent(loop) or 1 for loop in loops)
+        """How many iterations can be relied on: a size that the call does not tell may be just one."""
+
+        def least(loop: LoopRV) -> int:
+            is_told = is_supposed(Analyzer().poly(self.sch.get(loop).extent))
+            return self.extent(loop) or max(self.size(loop) // _CLASS_SPREAD * is_told, 1)
+
+        return math.prod(map(least, loops))
 
     def arranged(self, nest: Nest, loops: Loops, *last: E.Var | None) -> list[LoopRV]:
         """The loops of the axes that are not reduced, in the output's order, without the `last` ones."""
@@ -312,7 +319,7 @@ class Tiler:
 
     def unroll_window(self, steps: list[LoopRV], most: int = _UNROLLED_STEPS) -> None:
         for at in reversed(range(len(steps))):
-            if math.prod(map(self.size, steps[at:])) <= most:
+            if math.prod(self.extent(step) or most + 1 for step in steps[at:]) <= most:
                 self.sch.unroll(steps[at])
 
     def streams_rows(self, nest: Nest) -> bool:

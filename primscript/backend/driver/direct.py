@@ -47,7 +47,8 @@ class _Caller:
     """The compiled forms of one kernel: its versions for the CPU, and a module for each other device."""
 
     def __init__(self, kernel: PrimFunc) -> None:
-        self.kernel, self.versions = kernel, Versions(kernel, cache.signature(kernel))
+        self.kernel = kernel
+        self.versions = Versions(kernel, cache.signature(kernel), _target_for(kernel, CPU))
         self.is_interpreted = _settings.interpreting()
         self.modules: dict[object, Callable[..., Any]] = {}
         self.chain: dict[Version, NativeKernel] = {}

@@ -59,7 +59,7 @@ def explain(program: Any, target: TargetLike = "llvm", *, args: Sequence[Any] | 
 
 def _kernel(module: IRModule, name: str, target: Target, args: Sequence[Any] | None) -> Iterator[str]:
     written, version = replace(module[name], private=False), Version()
-    versions = Versions(written, Signature(written, module))
+    versions = Versions(written, Signature(written, module), target)
     if args is not None and Request(module, target).record.device == "cpu":
         version = versions.choose(as_arguments(args, ()))
     yield f"`{name}` on {target}" + (f", {versions.describe(version)}" if args is not None else "")

@@ -1,4 +1,7 @@
-"""Versions of a kernel, each compiled for what a call knows: its sizes, strides and repeated arrays."""
+"""Versions of a kernel, each compiled for what a call knows: its sizes, strides and repeated arrays.
+
+Most programs call a kernel at one shape, so a size is a constant until a call changes it.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from primscript.backend.autoschedule import records
 from primscript.backend.autoschedule.sizes import TYPICAL_SIZES
 from primscript.backend.runtime.arguments import SAME_ARRAYS, OverlapError, Signature
 from primscript.backend.runtime.shapes import evaluate
@@ -19,9 +23,12 @@ from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, substitute, walk
+from primscript.ir.core.target import Target
 
 MOST_VERSIONS = 12  # of one kernel; after those, one general version serves all other calls
 _FEW_ITERATIONS = 256  # take less time as written than a schedule spends on setting up
+_MOST_CHANGES = 2  # calls that change some size, after which no size is taken to stay
+_NARROW_CONSTANT = 64  # arithmetic on a larger int32 size may need the check that only a symbol gets
 _LARGEST = 2**63 - 1
 _ARITHMETIC = (E.IntImm, E.Cast, E.Add, E.Sub, E.Mul, E.FloorDiv, E.Min, E.Max)
 Condition = tuple[E.PrimExpr, int, int]  # a value, and the least and greatest that it may be
@@ -33,7 +40,7 @@ class SizeClass(NamedTuple):
     typical: int
 
 
-_ANY = SizeClass(0, _LARGEST, 500)
+_ANY = SizeClass(-_LARGEST - 1, _LARGEST, 500)
 _CLASSES = (
     *(SizeClass(size, size, size) for size in range(5)),
     SizeClass(5, 8, 8),
@@ -54,12 +61,16 @@ class Version(NamedTuple):
 
 
 class Versions:
-    def __init__(self, kernel: PrimFunc, signature: Signature) -> None:
-        self.kernel, self.signature = kernel, signature
+    def __init__(self, kernel: PrimFunc, signature: Signature, target: Target) -> None:
+        self.kernel, self.signature, self.target = kernel, signature, target
         extents = set(find(tuple(buffer.shape for buffer in kernel.buffers), E.Var))
         self.sizes = [var for var in find(tuple(kernel.buffers), E.Var) if var not in set(signature.offsets)]
         self.strides = set(self.sizes) - extents
         self.iterations = _iterations(kernel.body, set(self.sizes), {}) if self.sizes else None
+        self.counts = _loop_counts(kernel) - set(self.sizes)
+        self.sizes += [param for param in kernel.params if isinstance(param, E.Var) and param in self.counts]
+        self.unchanged: dict[E.Var, int] | None = None  # the sizes that every call so far has agreed on
+        self.changes = 0
 
     def choose(self, args: Sequence[Any]) -> Version:
         """The version for some arguments. Wrong ones raise their error here."""
@@ -74,11 +85,28 @@ class Versions:
             self.signature.assuming_apart(same).check_apart(values)
         except OverlapError:  # a schedule reorders accesses on the belief that buffers do not overlap
             return Version(scheduled=False)
-        return Version(tuple(self._class_of(var, known[var]) for var in self.sizes), same)
+        if not self.sizes or records.lookup(self.kernel, self.target):  # a record is for the general version
+            return Version(same=same)
+        constants = self._constants({var: int(known[var]) for var in self.sizes})
+        return Version(tuple(self._class_of(var, known[var], constants) for var in self.sizes), same)
 
-    def _class_of(self, var: E.Var, value: int) -> SizeClass:
+    def _constants(self, values: dict[E.Var, int]) -> dict[E.Var, int]:
+        if self.unchanged is None:
+            self.unchanged = {
+                var: value for var, value in values.items() if var.dtype == INT64 or value <= _NARROW_CONSTANT
+            }
+        kept = {var: value for var, value in self.unchanged.items() if values[var] == value}
+        self.changes += len(kept) < len(self.unchanged)
+        self.unchanged = kept if self.changes < _MOST_CHANGES else {}
+        return self.unchanged
+
+    def _class_of(self, var: E.Var, value: int, constants: dict[E.Var, int]) -> SizeClass:
+        if var in constants and value >= 0:
+            return SizeClass(constants[var], constants[var], constants[var])
+        if var in self.counts:
+            return _ANY
         if var in self.strides:
-            return _CLASSES[1] if value == 1 else _ANY._replace(least=2) if value else _ANY
+            return _CLASSES[1] if value == 1 else _ANY._replace(least=2) if value > 1 else _ANY
         return next((each for each in _CLASSES if each.least <= value <= each.most), _ANY)
 
     def _same_arrays(self, values: Sequence[Any]) -> tuple[tuple[int, int], ...]:
@@ -135,9 +163,15 @@ class Versions:
         params, facts = self.kernel.params, []
         for var, (least, most, _) in zip(self.sizes, version.sizes, strict=False):
             span = f"= {least}" if least == most else f"from {least}" + f" to {most}" * (most < _LARGEST)
-            facts.append(f"{var.name} {span}")
+            facts.append(f"{var.name} {span}" if least >= 0 else f"any {var.name}")
         facts += [f"`{params[a].name}` and `{params[b].name}` the same array" for a, b in version.same]
         return f"for {', '.join(facts)}" if facts else "the general one"
+
+
+def _loop_counts(kernel: PrimFunc) -> set[E.Var]:
+    """The signed integer parameters that bound a loop, such as a window's radius."""
+    bounds = tuple((loop.start, loop.stop) for loop in S.find_statements(kernel.body, S.For))
+    return {var for var in find(bounds, E.Var) if var.dtype.kind == "int"} & set(kernel.params)
 
 
 def _layout(buffer: Any) -> tuple[Any, ...]:

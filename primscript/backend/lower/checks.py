@@ -8,6 +8,7 @@ from primscript.ir.core.errors import Error
 from primscript.ir.core.expr import Call
 from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import find
+from primscript.ir.core.stmt import AssertStmt, For, find_statements
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.check_bounds import BoundsChecker
 from primscript.ir.passes.guard_overflow import guard_overflow
@@ -31,6 +32,9 @@ def check_kernel(func: PrimFunc, checked: bool, proved: bool = False) -> PrimFun
 def is_proved_safe(module: IRModule) -> bool:
     """Whether the kernels have no fault and need no check. A schedule keeps that, but may hide the proof."""
     for func in bind_calls(module).kernels().values():
+        # A schedule may move a load ahead of the assertion in a loop that its proof rests on.
+        if any(find_statements(loop, AssertStmt) for loop in find_statements(func.body, For)):
+            return False
         checker = BoundsChecker(place_buffers(propagate_locals(lower_blocks(func))), guarding=True)
         if _faults(checker) or any(call.op == "check_index" for call in find((func, checker.result), Call)):
             return False

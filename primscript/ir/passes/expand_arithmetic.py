@@ -182,7 +182,8 @@ def _extreme(item: E.Min | E.Max) -> PrimExpr:
     # The plain choice is one instruction, and already gives `b` when that is NaN.
     if _constant(a) is not None and not math.isnan(_constant(a)):
         return let(lambda x, y: E.Select(beats(x, y), x, y), a, b)
-    return let(lambda x, y: E.Select(call("isnan", y), y, E.Select(beats(y, x), y, x)), a, b)
+    # With `y` for the NaN, LLVM would merge the two choices into one that is no longer that instruction.
+    return let(lambda x, y: ops.select(call("isnan", y), math.nan, E.Select(beats(y, x), y, x)), a, b)
 
 
 def _float_division(item: E.Binary) -> PrimExpr | None:

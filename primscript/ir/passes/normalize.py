@@ -12,6 +12,8 @@ becomes a choice of values, and a sum into an element whose neighbours are read 
 
 from __future__ import annotations
 
+import itertools
+
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.dependence import Dependence
@@ -62,7 +64,27 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
         return _body(
             S.seq(*(S.Bind(names[key], bounds[key]) for key in names), replace(loop, **names)), known
         )
+    loop = _as_window(loop, known) or loop
     return _moved_out(replace(loop, body=_body(loop.body, known.enter(loop))), known)
+
+
+def _as_window(loop: S.For, known: Analyzer) -> S.For | None:
+    """`range(max(j - 2, 0), min(j + 3, n))` as five steps under a guard, which suits lanes along `j`."""
+    starts, stops = (
+        (bound.a, bound.b) if isinstance(bound, kind) else (bound,)
+        for bound, kind in ((loop.start, E.Max), (loop.stop, E.Min))
+    )
+    for start, stop in itertools.product(starts, stops) if len(starts + stops) > 2 else ():
+        length = (known.exact(stop) - known.exact(start)).constant
+        if length and 0 < length <= _WINDOW and E.int_value(start) is None and not loop.kind:
+            step = E.Var(loop.loop_var.name, loop.loop_var.dtype)
+            index = start + step
+            tests = [index >= x for x in starts if x is not start] + [
+                index < x for x in stops if x is not stop
+            ]
+            body = S.when(ops.all_of(*tests), substitute(loop.body, {loop.loop_var: index}))
+            return replace(S.loop(step, length, body), span=loop.span)
+    return None
 
 
 def _moved_out(loop: S.For, known: Analyzer) -> S.Stmt:
@@ -162,10 +184,24 @@ def _branches(stmt: S.IfThenElse, known: Analyzer) -> S.Stmt:
         inside = inside.assume(branch.condition, False)
     stmt = replace(stmt, branches=tuple(branches), else_case=stmt.else_case and _body(stmt.else_case, inside))
     if len(S.bodies(stmt)) > 1:
-        return stmt
+        return _as_one_store(stmt) or stmt
     if isinstance(inner := stmt.then_case, S.IfThenElse) and len(S.bodies(inner)) == 1:
         return S.when(ops.logical_and(stmt.condition, inner.condition), inner.then_case)
     return _as_choices(stmt, known) or stmt
+
+
+def _as_one_store(stmt: S.IfThenElse) -> S.Stmt | None:
+    """Arms that each store to the same element, as one store of a choice, which needs no mask."""
+    *arms, last = S.bodies(stmt)
+    stores = [arm for arm in (*arms, last) if isinstance(arm, S.BufferStore) and arm.predicate is None]
+    if stmt.else_case is None or len(stores) <= len(arms) or len(arms) > _WINDOW:
+        return None
+    result = stores.pop()
+    for branch, store in zip(reversed(stmt.branches), reversed(stores), strict=True):
+        if store.buffer is not result.buffer or not structural_equal(store.indices, result.indices):
+            return None
+        result = replace(store, value=ops.if_then_else(branch.condition, store.value, result.value))
+    return None if has_effects(stmt) or result.value.dtype.lanes > 1 else result
 
 
 def _as_choices(stmt: S.IfThenElse, known: Analyzer) -> S.Stmt | None:

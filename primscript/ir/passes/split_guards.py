@@ -189,15 +189,19 @@ def _in_three(loop: S.For, known: Analyzer, facts: list[Poly], straightens: bool
         if not _has_many_strips(loop, _MOST_LANES):
             return None
         if not all(known.nonnegative(_WIDEST_SCALAR_BORDER - width) for width in (first - start, stop - end)):
-            if first == start or end == stop:
-                return None
             border = loop
+            if len(used) == 1:
+                beyond = known.enter(loop).with_facts(-used[0] - 1)
+                border = replace(loop, body=Simplifier().statement(loop.body, beyond))
+            elif first == start or end == stop:
+                return None
     body = Simplifier().statement(loop.body, known.enter(loop).with_facts(*used))
     if loop.kind == S.ForKind.SERIAL and any(call.op == "check_index" for call in find(body, E.Call)):
         return None  # most likely the copy that names a bad index, which seldom runs
     first = known.apply("min", first, stop)
     a, b = (cut.to_expr(INT64) for cut in (first, known.apply("max", end, first)))
-    parts = replace(border, stop=a), replace(loop, start=a, stop=b, body=body), replace(border, start=b)
+    before, after = (None if first == start else replace(border, stop=a)), replace(border, start=b)
+    parts = before, replace(loop, start=a, stop=b, body=body), None if end == stop else after
     return Simplifier().statement(S.seq(*parts), known)
 
 
@@ -290,7 +294,8 @@ class _Versioner(Walker):
             for guard in access.context.guards:
                 if guard in found or any(guard in earlier for earlier in self.settled):
                     continue
-                if not lanes.isdisjoint(guard.vars) and guard.vars & access.moving <= lanes:
+                is_data = any(atom.op == "opaque" and not lanes.isdisjoint(atom.vars) for atom in guard.atoms)
+                if not lanes.isdisjoint(guard.vars) and guard.vars & access.moving <= lanes and not is_data:
                     span = sweep(known.enter_all(access.context.loops), guard, access.moving)
                     if (
                         span is not None

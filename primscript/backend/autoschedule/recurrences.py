@@ -1,0 +1,158 @@
+"""Loops whose iterations must run in order: take out the work that need not, or overlap several rows.
+
+for i in range(n):                    for each strip of i:
+    s = 0.9 * s + exp(X[i])     ->        for i in T.vectorized(strip): term[i] = exp(X[i])
+                                          for i in strip: s = 0.9 * s + term[i]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from primscript.backend.autoschedule import costs, notes
+from primscript.backend.autoschedule.privatize import accumulators
+from primscript.backend.autoschedule.scope import Scope
+from primscript.backend.autoschedule.threads import strip_mined
+from primscript.ir.analysis.dependence import Dependence, pairs, reverses
+from primscript.ir.analysis.symbols import (
+    contains,
+    definitions,
+    fresh_copy,
+    header,
+    jumps_out,
+    stored,
+    symbols,
+)
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.intrinsics import has_effects
+from primscript.ir.core.node import find, replace, rewrite, substitute, walk
+
+_STRIP = 256  # iterations, whose staged values stay in the first cache
+_GAIN = 0.8
+_ROWS, _LAG = 4, 4  # of a wavefront; the lag gives a row's stores time to reach the next row's loads
+_SHORT_BODY = 16  # cycles; the processor overlaps enough of a longer one by itself
+
+
+def staged(loop: S.For, scope: Scope) -> S.Stmt | None:
+    """With the values that no iteration waits for computed ahead, in vectors, if that is cheaper."""
+    if scope.iterations(loop).obstacle or jumps_out(loop.body) or has_effects(loop):
+        return None
+    if S.find_statements(loop, S.AssertStmt):  # it may be what keeps a later load in bounds
+        return None
+    body = _with_free_lets_written_out(loop)
+    parts = list(_free_parts(body, loop))
+    if not parts:
+        return None
+    strips, share = strip_mined(loop, ops.index(_STRIP), scope)
+    at = (loop.loop_var - share.start,)
+    places = [Buffer("staged", (ops.index(_STRIP),), part.dtype)[at] for part in parts]
+
+    def rule(item: object) -> E.PrimExpr | None:
+        return next(
+            (place for part, place in zip(parts, places, strict=True) if structural_equal(item, part)), None
+        )
+
+    stores = (S.BufferStore(place.buffer, part, at) for part, place in zip(parts, places, strict=True))
+    ahead, rest = fresh_copy(replace(share, body=S.seq(*stores))), replace(share, body=rewrite(body, rule))
+    inside = scope.enter(strips)
+    each = (costs.cycles(ahead, inside) + costs.cycles(rest, inside)) / max(inside.trips(share), 1)
+    if not costs.plan(ahead, inside).vectorizes or each * scope.trips(loop) >= _GAIN * costs.cycles(
+        loop, scope
+    ):
+        return None
+    notes.chose(
+        loop, f"loop `{loop.loop_var.name}` runs in order, but part of its work is done ahead in vectors"
+    )
+    buffers = (S.Allocate(place.buffer) for place in places)
+    return replace(
+        strips, kind=S.ForKind.SERIAL, body=S.seq(*buffers, replace(ahead, kind=S.ForKind.VECTORIZED), rest)
+    )
+
+
+def _with_free_lets_written_out(loop: S.For) -> S.Stmt:
+    lets: dict[E.Var, E.PrimExpr] = {}
+    bound, kept = definitions(loop.body) | stored(loop), []
+    for stmt in S.statements(loop.body):
+        if isinstance(stmt, S.Bind) and bound.isdisjoint(symbols(value := substitute(stmt.value, lets))):
+            lets[stmt.var] = value
+        else:
+            kept.append(stmt)
+    return substitute(S.seq(*kept), lets)
+
+
+def _free_parts(body: S.Stmt, loop: S.For) -> Iterator[E.PrimExpr]:
+    """The largest computed values that every iteration needs, and that no iteration can change."""
+    bound = definitions(body) | stored(loop)
+    seen: list[E.PrimExpr] = []
+
+    def is_free(item: object) -> bool:
+        return isinstance(item, E.PrimExpr) and bound.isdisjoint(symbols(item))
+
+    def is_open(item: object) -> bool:
+        return not is_free(item) and not isinstance(item, E.IfThenElseExpr | E.And | E.Or)
+
+    always = tuple(header(stmt)[:1] if S.bodies(stmt) else header(stmt) for stmt in S.statements(body))
+    for item in filter(is_free, walk(always, is_open)):
+        assert isinstance(item, E.PrimExpr)
+        is_data = item.dtype.is_float or find(item, E.BufferLoad)
+        is_computed = not isinstance(item, E.BufferLoad | E.Var) and item.dtype.lanes == 1
+        if (
+            is_data
+            and is_computed
+            and loop.loop_var in symbols(item)
+            and not any(structural_equal(item, x) for x in seen)
+        ):
+            seen.append(item)
+            yield item
+
+
+def in_wavefront(rows: S.For, scope: Scope) -> S.Stmt | None:
+    """A few rows at a time, each some steps behind the one above, so that their chains overlap.
+
+    This suits a table in which an entry needs its left and upper neighbours, as in an edit distance.
+    """
+    steps, inside = _with_free_lets_written_out(rows), scope.enter(rows)
+    if (
+        not isinstance(steps, S.For)
+        or steps.kind
+        or contains(steps.body, lambda s: isinstance(s, S.For | S.While))
+    ):
+        return None
+    found, var, row = inside.iterations(steps), steps.loop_var, E.Var("row", rows.loop_var.dtype)
+    if (
+        found.obstacle
+        or jumps_out(steps.body)
+        or accumulators(found) is not None
+        or rows.loop_var in symbols(header(steps))
+    ):
+        return None
+    is_long = inside.trips(steps) >= 8 * _ROWS * _LAG and scope.trips(rows) >= _ROWS
+    if (
+        not is_long
+        or costs.cycles(steps, inside) > _SHORT_BODY * inside.trips(steps)
+        or "uint" in (var.dtype.kind, row.dtype.kind)
+    ):
+        return None
+    strips, _ = strip_mined(rows, ops.index(_ROWS), scope)
+    whole = scope.known.simplify(scope.known.iterations(rows) // _ROWS)
+    strips = replace(strips, stop=whole, kind=S.ForKind.SERIAL)
+    time = S.For(E.Var(var.name, var.dtype), steps.start, steps.stop + (_ROWS - 1) * _LAG, S.seq())
+    place = time.loop_var - ops.cast(row, var.dtype) * _LAG
+    body = substitute(steps.body, {rows.loop_var: rows.start + strips.loop_var * _ROWS + row, var: place})
+    together = S.loop(row, _ROWS, S.when(ops.all_of(steps.start <= place, place < steps.stop), body))
+    if _would_reverse(S.nest([together, time], together.body), scope.enter(strips)):
+        return None
+    notes.chose(rows, f"loop `{rows.loop_var.name}` runs {_ROWS} rows at a time, as a wavefront")
+    tiles = S.nest([strips, replace(time, span=steps.span)], replace(together, kind=S.ForKind.UNROLLED))
+    return S.seq(tiles, fresh_copy(replace(rows, start=rows.start + whole * _ROWS)))
+
+
+def _would_reverse(nest: S.Stmt, scope: Scope) -> bool:
+    assert isinstance(nest, S.For) and isinstance(nest.body, S.For)
+    found, order = scope.iterations(nest).footprint, [nest.loop_var, nest.body.loop_var]
+    conflicts = (pair for buffer in found.writes for pair in pairs(found.by_buffer[buffer]))
+    return any(reverses(Dependence(scope.known, *pair), order, order[::-1]) for pair in conflicts)
