@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from primscript.ir.core import expr as E
@@ -14,6 +14,7 @@ from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.node import Node, children, post_order
 
 Range = tuple[int, int]  # both ends included
+Held = Mapping[object, Range]  # by some locals and lets
 
 # These take their extremes where their operands do.
 _MONOTONIC: dict[object, Callable[..., int]] = {
@@ -29,18 +30,20 @@ def fits(values: Range, dtype: str) -> bool:
     return all(map(dtype_of(dtype).holds, values))
 
 
-def value_range(expr: E.PrimExpr) -> Range:
-    unwrapped = unwrapped_range(expr)
+def value_range(expr: E.PrimExpr, held: Held | None = None) -> Range:
+    unwrapped = unwrapped_range(expr, held)
     return unwrapped if fits(unwrapped, expr.dtype) else expr.dtype.int_range
 
 
-def unwrapped_range(expr: E.PrimExpr) -> Range:
+def unwrapped_range(expr: E.PrimExpr, held: Held | None = None) -> Range:
     """The range of the last operation's result before it wraps to its dtype."""
     done: dict[Node, Range] = {}
     items: list[Any] = post_order(expr, lambda item: not isinstance(item, E.BufferLoad))
     for item in items:
         if isinstance(item, E.PrimExpr) and item.dtype.is_int:
-            last = _range(item, [done.get(child) for child in children(item)])
+            last = (held or {}).get(getattr(item, "buffer", item)) or _range(
+                item, [done.get(child) for child in children(item)]
+            )
             done[item] = last if fits(last, item.dtype) else item.dtype.int_range
     return last
 
@@ -61,6 +64,8 @@ def _range(expr: E.PrimExpr, operands: list[Any]) -> Range:
         ends = [a >> b for a in operands[0] for b in operands[1]]
     elif op == "bitwise_and" and (masks := [high for low, high in operands if low >= 0]):
         ends = [0, min(masks)]
+    elif op == "abs":
+        ends = [0, *map(abs, operands[0])]
     elif op is E.FloorDiv and operands[1][0] > 0:
         ends = [a // b for a in operands[0] for b in operands[1]]
     elif op is E.FloorMod and operands[1][0] > 0:

@@ -24,6 +24,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
@@ -61,11 +62,20 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
     if is_volatile((loop.start, loop.stop)):
         bounds = {"start": loop.start, "stop": loop.stop}
         names = {key: E.Var(key, bound.dtype) for key, bound in bounds.items() if is_volatile(bound)}
-        return _body(
-            S.seq(*(S.Bind(names[key], bounds[key]) for key in names), replace(loop, **names)), known
-        )
+        lets = (S.Bind(names[key], bounds[key]) for key in names)
+        return _body(S.seq(*lets, _widened(replace(loop, **names))), known)
     loop = _as_window(loop, known) or loop
     return _moved_out(replace(loop, body=_body(loop.body, known.enter(loop))), known)
+
+
+def _widened(loop: S.For) -> S.For:
+    """Counting in int64. A loaded bound may be any int32, so cutting its range into strips could wrap."""
+    narrow, wide = loop.loop_var, E.Var(loop.loop_var.name, INT64)
+    if narrow.dtype.bits == 64:
+        return loop
+    start, stop = ops.cast(loop.start, INT64), ops.cast(loop.stop, INT64)
+    body = substitute(loop.body, {narrow: ops.cast(wide, narrow.dtype)})
+    return replace(loop, loop_var=wide, start=start, stop=stop, body=body)
 
 
 def _as_window(loop: S.For, known: Analyzer) -> S.For | None:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from itertools import takewhile
 
-from primscript.ir.analysis.symbols import jumps_out
-from primscript.ir.arith import Analyzer
+from primscript.ir.analysis.symbols import fresh_copy, jumps_out, loaded, stored
+from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace
+from primscript.ir.core.node import find, replace, walk
 from primscript.ir.core.vectors import VectorUnit
 from primscript.ir.passes.fast_math import EXPANSIONS
 from primscript.ir.passes.simplify import Simplifier
 from primscript.ir.passes.vectorize.control import Lanes
 from primscript.ir.passes.vectorize.interleave import interleave
+from primscript.ir.passes.vectorize.narrow import narrow_locals
 from primscript.ir.passes.vectorize.values import NoVectorForm, has_loops, locals_of
 from primscript.ir.passes.walker import Walker
 
@@ -51,8 +52,10 @@ class _Loops(Walker):
             start, stop = (E.Var(name, loop.loop_var.dtype) for name in ("start", "stop"))
             fixed = self.statement(replace(loop, start=start, stop=stop), known)
             return S.seq(S.Bind(start, loop.start), S.Bind(stop, loop.stop), fixed)
-        if self.unit.masks and has_loops(loop.body):
-            return self.nest(loop, known, extent.constant)
+        if self.unit.masks:
+            loop = replace(loop, body=narrow_locals(loop.body))
+            if has_loops(loop.body):
+                return self.nest(loop, known, extent)
         if extent.constant is not None and extent.constant <= self.unit.most_lanes:
             return self.pieces(loop, known, extent.constant)
         return self.strips(loop, known, extent.constant, self.strip_lanes(loop, extent.constant))
@@ -86,16 +89,16 @@ class _Loops(Walker):
             return None
         return interleave(body, self.separate) if self.unit.masks else body
 
-    def nest(self, loop: S.For, known: Analyzer, extent: int | None) -> S.Stmt:
+    def nest(self, loop: S.For, known: Analyzer, extent: Poly) -> S.Stmt:
         """A loop around others, whose rounds wait for each other. The chains of a few registers overlap."""
         state = locals_of(loop.body)
         has_room = sum(E.int_value(local.size) or 1 for local in state) <= 2  # more would spill
         floats = [local for local in state if local.dtype.is_float]
         bits = max([32, *(local.dtype.bits for local in floats or state)])
         wanted = self.unit.bits * (2 if has_room else 1) // bits
-        lanes = self.widest(wanted if extent is None else min(wanted, extent))
+        lanes = self.widest(min(wanted, known.greatest(extent) or wanted))
         if extent == lanes:
-            return self.pieces(loop, known, extent)
+            return self.pieces(loop, known, lanes)
         # One masked tail is less code than several short ones.
         return self.strips(loop, known, None, lanes)
 
@@ -121,8 +124,33 @@ class _Loops(Walker):
             return replace(loop, kind=S.ForKind.SERIAL)
         rest = replace(loop, start=known.simplify(loop.start + count * lanes))
         if extent is not None:
-            return S.seq(replace(outer, body=main), self.pieces(rest, known, extent % lanes))
+            last = self.overlapping(loop, known, lanes) if (extent % lanes).bit_count() > 1 else None
+            return S.seq(replace(outer, body=main), last or self.pieces(rest, known, extent % lanes))
         if known.proves(rest.start >= rest.stop):
             return replace(outer, body=main)
-        tail = self.vector(rest, known, lanes, partial=True) or replace(rest, kind=S.ForKind.SERIAL)
+        tail = None if _masks_by_lane(main) else self.vector(rest, known, lanes, partial=True)
+        if tail is None:
+            is_long, tail = known.simplify(count > 0), replace(rest, kind=S.ForKind.SERIAL)
+            if last := self.overlapping(loop, known.assume(is_long), lanes):
+                tail = S.when(is_long, last, tail)
         return S.seq(replace(outer, body=main), S.when(known.simplify(rest.start < rest.stop), tail))
+
+    def overlapping(self, loop: S.For, known: Analyzer, lanes: int) -> S.Stmt | None:
+        """A whole vector that ends where the loop does, if running an iteration twice changes nothing."""
+        outputs = stored(loop).difference(locals_of(loop.body))
+        if not (self.separate and self.unit.masks and outputs.isdisjoint(loaded(loop))):
+            return None
+        return self.vector(fresh_copy(replace(loop, start=known.simplify(loop.stop - lanes))), known, lanes)
+
+
+def _masks_by_lane(body: S.Stmt) -> bool:
+    """Whether a mask would cost a branch for each lane, as it does for bytes and for scattered stores."""
+    own = locals_of(body)
+    for item in walk(body):
+        if isinstance(item, E.BufferLoad | S.BufferStore) and item.indices and item.buffer not in own:
+            (index,) = item.indices
+            is_dense = isinstance(index, E.Ramp) and E.int_value(index.stride) in (1, -1)
+            is_scatter = isinstance(item, S.BufferStore) and not is_dense
+            if index.dtype.lanes > 1 and (item.buffer.dtype.bits < 32 or is_scatter):
+                return True
+    return False

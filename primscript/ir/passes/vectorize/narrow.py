@@ -1,0 +1,62 @@
+"""Keep small integers in 16 bits, so that a register holds twice as many lanes.
+
+count: T.int32 = 0                          count: T.uint16 = 0
+for d in range(3):                   ->     for d in range(3):
+    count += T.int32(Image[j + d])              count = T.uint16(T.int32(count) + T.int32(Image[j + d]))
+
+LLVM then narrows the arithmetic between the casts.
+"""
+
+from __future__ import annotations
+
+from primscript.ir.analysis.symbols import stored
+from primscript.ir.arith.ranges import Range, fits, value_range
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.dtype import dtype_of
+from primscript.ir.core.node import Node, find, replace, rewrite
+
+_MOST_ROUNDS = 128  # of inner loops, which are followed one round at a time
+
+
+def narrow_locals(body: S.Stmt) -> S.Stmt:
+    allocated = (stmt.buffer for stmt in S.find_statements(body, S.Allocate))
+    wide = [local for local in allocated if local.is_scalar and local.dtype in ("int32", "int64")]
+    if not wide or find(body, E.Address) or all(load.dtype.bits > 8 for load in find(body, E.BufferLoad)):
+        return body
+    held: dict[object, Range] = dict.fromkeys(wide, (0, 0))
+    _follow(body, held, _MOST_ROUNDS)
+    narrow: dict[Buffer, Buffer] = {}
+    for local in wide:
+        if kind := next((kind for kind in ("uint16", "int16") if fits(held[local], kind)), None):
+            narrow[local] = replace(local, dtype=dtype_of(kind))
+
+    def rule(item: Node) -> Node | None:
+        if isinstance(item, S.Allocate) and item.buffer in narrow:
+            return replace(item, buffer=narrow[item.buffer])
+        if isinstance(item, S.BufferStore) and item.buffer in narrow:
+            return replace(
+                item, buffer=narrow[item.buffer], value=ops.cast(item.value, narrow[item.buffer].dtype)
+            )
+        if isinstance(item, E.BufferLoad) and item.buffer in narrow:
+            return ops.cast(narrow[item.buffer][()], item.dtype)
+        return None
+
+    return rewrite(body, rule)
+
+
+def _follow(stmt: S.Stmt, held: dict[object, Range], rounds: int) -> None:
+    """Widen the range of each local to take in all that the statement may store in it."""
+    if isinstance(stmt, S.Bind) and stmt.var.dtype.is_int:
+        held[stmt.var] = value_range(stmt.value, held)
+    elif isinstance(stmt, S.BufferStore) and stmt.buffer in held:
+        ends = *value_range(stmt.value, held), *held[stmt.buffer]
+        held[stmt.buffer] = min(ends), max(ends)
+    count = E.int_value(stmt.extent) if isinstance(stmt, S.For) else None if isinstance(stmt, S.While) else 1
+    if count is None or count > rounds:
+        held |= {local: local.dtype.int_range for local in stored(stmt) if local in held}
+        return
+    for body in list(S.bodies(stmt)) * count:
+        _follow(body, held, rounds // count)
