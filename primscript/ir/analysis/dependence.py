@@ -89,13 +89,14 @@ class Dependence:
     @functools.cached_property
     def _facts(self) -> list[Poly]:
         def copied(poly: Poly) -> Poly:
-            return _renamed(poly, self._copies)
+            """With no simplifying, since what is known of a variable is not known of its copy."""
+            return poly if poly.vars.isdisjoint(self._copies) else Analyzer().substitute(poly, self._copies)
 
         facts = [*_domain(self.first), *map(copied, _domain(self.second))]
         for ours, theirs in zip(self.first.polys or (), self.second.polys or (), strict=False):
             gap = ours - copied(theirs)
             facts += [] if ours.volatile or theirs.volatile else [gap, -gap]
-        atoms = dict.fromkeys(atom for fact in facts for atom in _atoms_under(fact))
+        atoms = dict.fromkeys(a for fact in facts for poly in (fact, *fact.operands()) for a in poly.atoms)
         facts += [fact for atom in atoms for fact in _meaning(self.known, atom)]
         return facts + [fact for fact in self.known.facts if atoms.keys() >= set(fact.atoms)]
 
@@ -107,18 +108,6 @@ def _domain(access: Access) -> list[Poly]:
         if (bounds := access.known.ranges.get(leaf(var))) is not None:
             facts += [Poly.of(var) - bounds[0], bounds[1] - Poly.of(var)]
     return facts
-
-
-def _renamed(poly: Poly, copies: Mapping[Var, Poly]) -> Poly:
-    """With no simplifying, since what is known of a variable is not known of its copy."""
-    return poly if poly.vars.isdisjoint(copies) else Analyzer().substitute(poly, copies)
-
-
-def _atoms_under(poly: Poly) -> Iterator[Atom]:
-    for atom in poly.atoms:
-        yield atom
-        for operand in (atom.a, atom.b) if atom.height else ():
-            yield from _atoms_under(operand)
 
 
 def _meaning(known: Analyzer, atom: Atom) -> list[Poly]:

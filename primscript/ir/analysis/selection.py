@@ -29,12 +29,7 @@ _CHOICES: dict[object, Callable[..., Any]] = {
     E.Max: np.maximum,
 }
 _TESTS: dict[object, Callable[..., Any]] = {
-    E.EQ: np.equal,
-    E.NE: np.not_equal,
-    E.LT: np.less,
-    E.LE: np.less_equal,
-    E.GT: np.greater,
-    E.GE: np.greater_equal,
+    **{kind: meaning for kind, meaning in ops.MEANINGS.items() if issubclass(kind, E.Compare)},
     E.And: np.logical_and,
     E.Or: np.logical_or,
     E.Not: np.logical_not,

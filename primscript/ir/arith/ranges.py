@@ -5,25 +5,18 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from primscript.ir.core import expr as E
+from primscript.ir.core import ops
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.node import Node, children, post_order
 
 Range = tuple[int, int]  # both ends included
 Held = Mapping[object, Range]  # by some locals and lets
 
-# These take their extremes where their operands do.
-_MONOTONIC: dict[object, Callable[..., int]] = {
-    E.Add: operator.add,
-    E.Sub: operator.sub,
-    E.Mul: operator.mul,
-    E.Min: min,
-    E.Max: max,
-}
+_MONOTONIC = (E.Add, E.Sub, E.Mul, E.Min, E.Max)  # these take their extremes where their operands do
 
 
 def fits(values: Range, dtype: str) -> bool:
@@ -58,8 +51,8 @@ def _range(expr: E.PrimExpr, operands: list[Any]) -> Range:
         return expr.dtype.int_range
     elif op is E.Cast:
         ends = operands[0]
-    elif op in _MONOTONIC:
-        ends = [_MONOTONIC[op](a, b) for a in operands[0] for b in operands[1]]
+    elif isinstance(expr, _MONOTONIC):
+        ends = [ops.MEANINGS[type(expr)](a, b) for a in operands[0] for b in operands[1]]
     elif op == "shift_right" and operands[1][0] >= 0:
         ends = [a >> b for a in operands[0] for b in operands[1]]
     elif op == "bitwise_and" and (masks := [high for low, high in operands if low >= 0]):

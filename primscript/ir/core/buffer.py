@@ -64,9 +64,7 @@ class Buffer(Node):
 
     def offset_of(self, indices: Sequence[PrimExpr]) -> PrimExpr:
         """How many elements after `data` the one at `indices` is, as an int64."""
-        steps = (
-            ops.cast(i, "int64") * stride for i, stride in zip(indices, self.element_strides(), strict=False)
-        )
+        steps = map(ops.mul, (ops.cast(index, "int64") for index in indices), self.element_strides())
         return sum(steps, ops.cast(self.elem_offset, "int64"))
 
     @property

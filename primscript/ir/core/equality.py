@@ -57,25 +57,15 @@ def _tokens(root: object, map_free_vars: bool, patience: float = math.inf) -> It
                     continue
                 numbers[id(value)] = next(count)
             steps += 1
-            if (
-                steps > patience
-                and isinstance(value, PrimExpr)
-                and not value.is_symbol
-                and met.setdefault(id(value), steps) < steps
-            ):
+            may_repeat = steps > patience and isinstance(value, PrimExpr) and not value.is_symbol
+            if may_repeat and met.setdefault(id(value), steps) < steps:
                 yield ("again", met[id(value)]), trail
                 continue
             yield type(value).__name__, trail
-            stack += [
-                (
-                    getattr(value, name),
-                    role is Role.DEFINITION or (defines and role is Role.CHILD),
-                    trail,
-                    numbers,
-                )
-                for name, role in reversed(value.plan.roles)
-                if role is not Role.IGNORED
-            ]
+            for name, role in reversed(value.plan.roles):
+                if role is not Role.IGNORED:
+                    is_definition = role is Role.DEFINITION or (defines and role is Role.CHILD)
+                    stack.append((getattr(value, name), is_definition, trail, numbers))
         elif isinstance(value, tuple | list):
             yield "(", trail
             stack.append((")", False, trail, numbers))
@@ -104,9 +94,8 @@ def _constant(value: Any) -> object:
 
 
 def _difference(a: object, b: object, map_free_vars: bool) -> tuple[Trail, Trail] | None:
-    pairs = itertools.zip_longest(
-        _tokens(a, map_free_vars), _tokens(b, map_free_vars), fillvalue=(None, None)
-    )
+    sides = (_tokens(side, map_free_vars) for side in (a, b))
+    pairs = itertools.zip_longest(*sides, fillvalue=(None, None))
     return next(((left[1], right[1]) for left, right in pairs if left[0] != right[0]), None)
 
 

@@ -106,6 +106,9 @@ INTRINSICS: dict[str, Intrinsic] = {
     "likely": Intrinsic("bits", 1, lambda x: x, "x, with a hint that it usually holds"),
 }
 
+# Those that Python spells with an operator.
+INFIX = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_left": "<<", "shift_right": ">>"}
+
 # Calls that the table does not describe, because their operands differ in type. True means pure.
 SPECIAL: dict[str, bool] = {
     "reinterpret": True,  # (value): the same bits as the call's dtype

@@ -88,7 +88,7 @@ class Root(Node):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Children come first and so are in pickle's memo, which keeps it from recursing.
-        return _restore, (type(self), None, post_order(self)[:-1], _arguments(self))
+        return _restore, (type(self), post_order(self)[:-1], _arguments(self))
 
 
 def _arguments(item: Node) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from typing import Any
 from primscript.ir.analysis.access import Access, footprint, hull
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import carried, distinct
-from primscript.ir.analysis.symbols import shares
+from primscript.ir.analysis.symbols import header, shares
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -94,9 +94,8 @@ class _Pass(Walker):
 
 def _own_buffers(stmt: S.Stmt) -> frozenset[Buffer]:
     """The buffers that a statement uses outside its bodies."""
-    items: Any = walk(stmt, lambda item: item is stmt or not isinstance(item, S.Stmt))
-    inner = {id(body) for body in S.bodies(stmt)}
-    return frozenset(item.buffer for item in items if item.plan.references and id(item) not in inner)
+    items: Any = (stmt, *walk(header(stmt)))
+    return frozenset(item.buffer for item in items if item.plan.references)
 
 
 class _Sinker(_Pass):

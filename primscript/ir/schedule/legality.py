@@ -8,7 +8,7 @@ from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import Conflict, Dependence, carried, pairs, reverses
 from primscript.ir.analysis.reduction import reduction_of
-from primscript.ir.analysis.symbols import jumps_out
+from primscript.ir.analysis.symbols import jumps_out, symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
@@ -26,15 +26,10 @@ def is_private(buffer: Buffer, loop: Site[S.For]) -> bool:
         allocated = allocated or (isinstance(site.stmt, S.Allocate) and site.stmt.buffer is buffer)
         if site is loop or isinstance(site.stmt, S.SeqStmt | S.Block):
             continue
-        if any(buffer in group for group in uses(site.stmt)) or buffer is _viewed(site.stmt):
+        is_view = isinstance(site.stmt, S.MatchBuffer | S.DeclBuffer)
+        if any(buffer in group for group in uses(site.stmt)) or (is_view and buffer in symbols(site.stmt)):
             return False
     return allocated and first_unwritten(loop.children[0].footprint.by_buffer.get(buffer, [])) is None
-
-
-def _viewed(stmt: S.Stmt) -> Buffer | None:
-    if isinstance(stmt, S.MatchBuffer):
-        return stmt.source.buffer
-    return getattr(stmt.data, "buffer", None) if isinstance(stmt, S.DeclBuffer) else None
 
 
 def _written(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.errors import Error, ScheduleError
-from primscript.ir.core.intrinsics import call
+from primscript.ir.core.intrinsics import INFIX, call
 from primscript.ir.schedule.handles import BlockRV, Handle
 from primscript.ir.schedule.index_map import IndexMap
 
@@ -22,7 +22,6 @@ FORMAT, VERSION = "primscript-trace", 1
 STEPS: dict[str, str | None] = {}  # the methods that a trace may call, each with its starred parameter
 _OPERATORS: dict[str, Any] = {kind.symbol: kind for kind in (E.Add, E.Sub, E.Mul, E.FloorDiv, E.FloorMod)}
 _OPERATORS |= {"min": E.Min, "max": E.Max}
-_BITS = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_left": "<<", "shift_right": ">>"}
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ def _encode_expr(value: E.PrimExpr, names: dict[Any, str]) -> Any:
         return encode(value.value, names)
     symbols = {kind: symbol for symbol, kind in _OPERATORS.items()}
     symbol = symbols.get(type(value), getattr(value, "op", None))
-    if symbol not in (*_OPERATORS, *_BITS):
+    if symbol not in (*_OPERATORS, *INFIX):
         raise ScheduleError(f"a step takes only integer arithmetic, which `{value}` is not")
     return {"op": symbol, "of": encode(getattr(value, "args", None) or (value.a, value.b), names)}  # type: ignore[attr-defined]
 
@@ -165,7 +164,7 @@ def _decode(data: Any, names: dict[str, Any], sizes: dict[str, Any]) -> Any:
         return IndexMap(tuple(own.values()), tuple(map(ops.as_expr, results)))
     if "op" in data:
         op, operands = data["op"], _decode(data["of"], names, sizes)
-        return call(op, *operands) if op in _BITS else ops.binary(_OPERATORS[op], *operands)
+        return call(op, *operands) if op in INFIX else ops.binary(_OPERATORS[op], *operands)
     return sizes[data["size"]] if "size" in data else names[data["name"]]
 
 
@@ -185,5 +184,5 @@ def _python(data: Any) -> str:
     if "op" in data:
         op = data["op"]
         a, b = (f"({_python(x)})" if isinstance(x, dict) and "op" in x else _python(x) for x in data["of"])
-        return f"tir.{op}({a}, {b})" if op in ("min", "max") else f"{a} {_BITS.get(op, op)} {b}"
+        return f"tir.{op}({a}, {b})" if op in ("min", "max") else f"{a} {INFIX.get(op, op)} {b}"
     return f"sch.get_size({_python(data['size'])})" if "size" in data else str(data["name"])

@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterator
 from primscript.script.parser.source import bound_names
 
 # Calls whose result is a new symbol, so that assigning it defines a name and changes no value.
-_DEFINERS = frozenset(
-    ("spatial", "reduce", "scan", "opaque", "remap", "S", "R", "launch_thread", "env_thread")
-)
+_DEFINERS = {"spatial", "reduce", "scan", "opaque", "remap", "S", "R", "launch_thread", "env_thread"}
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 

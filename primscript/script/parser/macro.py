@@ -12,12 +12,13 @@ from typing import Any
 import libcst as cst
 
 from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.symbols import loaded
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.errors import ScriptError, TypeMismatchError
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import find, substitute
+from primscript.ir.core.node import substitute
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir.frames import BodyFrame, earlier_statements
 from primscript.script.ir_builder.tir.function import FunctionFrame
@@ -103,9 +104,7 @@ class Macro:
 
 def _pass_by_value(frame: BodyFrame, start: int, arguments: dict[str, Any]) -> None:
     """Evaluate an argument before the macro's statements, if those store into what it loads."""
-    loading = {
-        v: name for name, v in arguments.items() if isinstance(v, E.PrimExpr) and find(v, E.BufferLoad)
-    }
+    loading = {v: name for name, v in arguments.items() if isinstance(v, E.PrimExpr) and loaded(v)}
     if not loading:
         return
     body = S.seq(*frame.statements[start:])

@@ -11,7 +11,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer, BufferRegion, Range
 from primscript.ir.core.dtype import INT32, DType
-from primscript.ir.core.intrinsics import INTRINSICS, SPECIAL
+from primscript.ir.core.intrinsics import INFIX, INTRINSICS, SPECIAL
 from primscript.ir.core.lambdas import IndexMapNote, Lambda, ReducerNote
 from primscript.ir.core.node import Node, descend
 from primscript.ir.core.target import Target
@@ -26,13 +26,6 @@ _PRECEDENCE = {
     for symbol in symbols.split()
 }
 ATOM = _PRECEDENCE["atom"]
-_OPERATOR_CALLS = {
-    "bitwise_and": "&",
-    "bitwise_or": "|",
-    "bitwise_xor": "^",
-    "shift_left": "<<",
-    "shift_right": ">>",
-}
 _BINARY_CALLS = {E.Min: "min", E.Max: "max", E.Div: "truncdiv", E.Mod: "truncmod"}
 _SCALABLE = ("Ramp", "Broadcast")  # calls, when their lanes are not a constant
 _STATEMENT_CALLS = ("print", "breakpoint", "assume", "tvm_storage_sync")
@@ -225,8 +218,8 @@ class ExpressionPrinter:
 
     def Call(self, item: E.Call) -> Steps:
         op, args = item.op, item.args
-        if op in _OPERATOR_CALLS and not all(isinstance(arg, E.IntImm) for arg in args):
-            return self.infix(_OPERATOR_CALLS[op], *args)
+        if op in INFIX and not all(isinstance(arg, E.IntImm) for arg in args):
+            return self.infix(INFIX[op], *args)
         if op in INTRINSICS or op in _SCALABLE or (op in _STATEMENT_CALLS and item.dtype == "void"):
             return self.joined(f"T.{op}({{}})", *args)
         if op == "reinterpret" or _is_call_by_name(item):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from primscript.ir.core import ops
@@ -69,22 +69,15 @@ def sum(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return converted(total, x.dtype) if x.dtype.is_float else total
 
 
-@operator()
-def prod(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The product over `axis`."""
-    return topi.prod(x, axis, keepdims)
+def _reduction(function: Callable[..., Tensor], result: str) -> None:
+    @operator(function.__name__, doc=f"The {result} over `axis`.")
+    def formula(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return function(x, axis, keepdims)
 
 
-@operator()
-def max(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The greatest element over `axis`."""
-    return topi.max(x, axis, keepdims)
-
-
-@operator()
-def min(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """The least element over `axis`."""
-    return topi.min(x, axis, keepdims)
+_reduction(topi.prod, "product")
+_reduction(topi.max, "greatest element")
+_reduction(topi.min, "least element")
 
 
 @operator()

@@ -7,19 +7,7 @@ from primscript.ir.te.ops.elementwise import *
 from primscript.ir.te.ops.indexing import gather, split, strided_slice, take
 from primscript.ir.te.ops.linear import einsum, matmul
 from primscript.ir.te.ops.reduction import all, any, argmax, argmin, cumprod, cumsum, max, min, prod, sum
-from primscript.ir.te.ops.transform import (
-    broadcast_to,
-    concatenate,
-    expand_dims,
-    flip,
-    repeat,
-    reshape,
-    squeeze,
-    stack,
-    tile,
-    transpose,
-    trilu,
-)
+from primscript.ir.te.ops.transform import *
 
 __all__ = [
     "abs",
