@@ -57,7 +57,7 @@ def test_hexagon_names_the_axis_of_its_vectors():
 def test_arguments_choose_the_version(path):
     double, x = load(path).double, np.ones(1000, "f4")
     for args, words in [
-        ((x, x.copy()), "for N from 65 to 2048\n"),
+        ((x, x.copy()), "for N = 1000\n"),
         ((x, x), "`X` and `Y` the same array"),
         ((x[1:], x[:-1]), "overlap in part"),
         ((x[:3], x[3:6]), "the call is tiny"),
@@ -71,7 +71,7 @@ def test_a_graph_is_explained_by_its_kernels():
 
 def test_the_command(path, capsys):
     assert main(["explain", str(path), "--set", "N=5000"]) == 0
-    assert "`double` on llvm, for N from 2049 to 65536" in capsys.readouterr().out
+    assert "`double` on llvm, for N = 5000" in capsys.readouterr().out
 
 
 def test_an_export_says_when_its_loops_are_unscheduled(path):

@@ -121,7 +121,9 @@ def _in_lanes(loop: S.For, scope: Scope) -> float:
             for var in index.vars
         ):
             step = FAR
-        extra = 0.0 if step <= 1 else 1.5 if step <= 4 else width * (1.2 if access.is_write else 0.6)
+        writes = sum(other.is_write for other in found.footprint.by_buffer[access.buffer])
+        is_shuffled = step <= (min(writes, 4) if access.is_write else 4)  # a store must fill its records
+        extra = 0.0 if step <= 1 else 1.5 if is_shuffled else width * (1.2 if access.is_write else 0.6)
         extra += (
             _line_cost(access, inner[-1] if inner else loop, scope) * (width if step > 4 else 0.25)
             if step

@@ -15,7 +15,13 @@ from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.privatize import accumulators, in_lanes
 from primscript.backend.autoschedule.recurrences import in_wavefront, staged
 from primscript.backend.autoschedule.regular import as_regular, schedule_regular
-from primscript.backend.autoschedule.restructure import best_order, distributed, split_at_pivot, written_out
+from primscript.backend.autoschedule.restructure import (
+    best_order,
+    collapsed,
+    distributed,
+    split_at_pivot,
+    written_out,
+)
 from primscript.backend.autoschedule.row_tiles import in_row_tiles
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.threads import is_worth_threads, threaded
@@ -147,7 +153,9 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
         return _inside(tiles, dataclasses.replace(scope, is_tile=True))
     if loop.kind == S.ForKind.PARALLEL:
         return _inside(loop, scope)
-    loop = best_order(replace(loop, body=written_out(loop.body)), scope)
+    joined = S.map_statements(loop, collapsed)
+    assert isinstance(joined, S.For)
+    loop = best_order(replace(joined, body=written_out(joined.body)), scope)
     if isinstance(loop.body, S.For) and (pieces := split_at_pivot(loop.body, scope.enter(loop))):
         loop = replace(loop, body=pieces)  # first, so that the estimate sees its vectors
     found, name = scope.iterations(loop), loop.loop_var.name

@@ -14,7 +14,7 @@ from primscript.backend.autoschedule.steps import attempt, kernel_of
 from primscript.backend.autoschedule.strides import stride
 from primscript.backend.autoschedule.tiling import Tiler
 from primscript.ir.analysis.contraction import contraction_of
-from primscript.ir.analysis.symbols import definitions, loaded, perfect_nest, stored, symbols
+from primscript.ir.analysis.symbols import definitions, loaded, perfect_nest, symbols
 from primscript.ir.arith.analyzer import INHERITED
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -42,11 +42,20 @@ def as_regular(stmt: S.Stmt, scope: Scope) -> S.Stmt | None:
     if is_innermost:
         return nests if len(blocks) == 1 and not sums[0] else None
     terms = [math.prod(E.int_value(axis.stop) or SHORT + 1 for axis in axes) for axes in sums if axes]
+    if any(map(_has_channels_last, blocks)) and not any(map(contraction_of, blocks)):
+        return None
     if terms and (max(terms) <= SHORT or _is_better_whole(stmt, blocks, scope)):
         return None
     # Statements that share an innermost loop share its loads, and its locals stay in registers.
     band = perfect_nest(stmt)
     return None if len(blocks) > 1 and not terms and not S.find_statements(band[-1].body, S.For) else nests
+
+
+def _has_channels_last(block: S.Block) -> bool:
+    """Whether it writes records of a few fields, such as RGB, which the general steps keep together."""
+    fields = {axis.var for axis in block.axes if 1 < (E.int_value(axis.stop) or 0) <= SHORT}
+    stores = S.find_statements(block.body, S.BufferStore)
+    return any(len(store.indices) > 1 and store.indices[-1] in fields for store in stores)
 
 
 def _is_better_whole(loop: S.For, blocks: Sequence[S.Block], scope: Scope) -> bool:
@@ -55,16 +64,22 @@ def _is_better_whole(loop: S.For, blocks: Sequence[S.Block], scope: Scope) -> bo
     if any(map(contraction_of, sums)):
         return False
     inner = [each for each in S.find_statements(loop, S.For) if not S.find_statements(each.body, S.For)]
-    shares_loads = any(len(stored(each.body) & loaded(each.body)) > 1 for each in inner)
+    shares_loads = any(len(_accumulators(each)) > 1 for each in inner)
     accesses = scope.iterations(loop).footprint.accesses
     windows = [[E.int_value(axis.stop) for axis in b.axes if axis.kind == "reduce"] for b in sums]
     if all(math.prod(size or _WINDOW + 1 for size in window) <= _WINDOW for window in windows):
-        has_border = any(index.height for access in accesses for index in access.polys or ())
+        atoms = (atom for access in accesses for index in access.polys or () for atom in index.atoms)
+        has_border = any(atom.height and atom.op != "div" for atom in atoms)
         is_narrow = all(access.buffer.dtype.bits < 32 for access in accesses if not access.buffer.is_scalar)
         return shares_loads or has_border or is_narrow
     return shares_loads and all(
         abs(stride(access, each.loop_var)) <= 1 for access in accesses for each in inner
     )
+
+
+def _accumulators(loop: S.For) -> set[Buffer]:
+    stores = S.find_statements(loop.body, S.BufferStore)
+    return {store.buffer for store in stores if store.buffer in loaded(store.value)}
 
 
 def schedule_regular(written: Sequence[S.Stmt], nests: Sequence[S.Stmt], scope: Scope) -> S.Stmt | None:

@@ -11,11 +11,12 @@ from primscript.backend.autoschedule.strides import stride
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.dependence import Dependence, accesses_by_part, pairs, reverses, runs_backward
 from primscript.ir.analysis.symbols import defined, fresh_copy, jumps_out, perfect_nest, symbols
-from primscript.ir.arith import Poly
+from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.node import replace, substitute
+from primscript.ir.core.dtype import INT64
+from primscript.ir.core.node import Node, replace, rewrite, substitute
 from primscript.ir.passes.interchange import interchanged
 
 SHORT = 4  # iterations of an innermost loop that is written out
@@ -48,6 +49,32 @@ def written_out(body: S.Stmt) -> S.Stmt:
         return S.seq(*(fresh_copy(substitute(loop.body, {loop.loop_var: value})) for value in values))
 
     return S.map_statements(body, rule)
+
+
+def collapsed(loop: S.Stmt) -> S.Stmt | None:
+    """Pixels and their few channels as one loop, if every access treats the channels alike."""
+    if not (isinstance(loop, S.For) and isinstance(inner := loop.body, S.For)) or loop.kind or inner.kind:
+        return None
+    pixel, channel, count = loop.loop_var, inner.loop_var, E.int_value(inner.stop) or 0
+    if not 1 < count <= SHORT or E.int_value(inner.start) != 0 or (E.int_value(loop.start) or 0) < 0:
+        return None
+
+    def without_both(item: object) -> Node | None:
+        if not isinstance(item, E.BufferLoad | S.BufferStore) or len(item.indices) < 2 or item.buffer.strides:
+            return None
+        *others, along, last = item.indices
+        place = Analyzer().poly(along)
+        is_dense = last is channel and E.int_value(item.buffer.shape[-1]) == count
+        if not is_dense or place.height or place.stride(pixel) != 1:
+            return None
+        return replace(item, indices=(*others, substitute(along, {pixel: loop.start}), inner.start))
+
+    if jumps_out(inner.body) or not {pixel, channel}.isdisjoint(symbols(rewrite(inner.body, without_both))):
+        return None
+    flat = E.Var(pixel.name, INT64)
+    start, stop = (ops.cast(bound, INT64) * count for bound in (loop.start, loop.stop))
+    digits = {pixel: ops.cast(flat // count, pixel.dtype), channel: ops.cast(flat % count, channel.dtype)}
+    return replace(loop, loop_var=flat, start=start, stop=stop, body=substitute(inner.body, digits))
 
 
 def best_order(loop: S.For, scope: Scope) -> S.For:

@@ -154,18 +154,27 @@ class _Grouper:
                 return True
         return False
 
+    def heights(self, row: Var) -> list[int]:
+        """Of the register tiles whose rows run along it."""
+        return [
+            unit.tile.rows
+            for unit in self.units
+            if unit.tile and unit.summed and self.maps[unit.summed.block.token][1].get(row) is unit.tile.m
+        ]
+
     def finished(self) -> Group:
         if len(self.units) == 1:
             return Group(self.units, [])
-        last, heights = self.rows[-1], []
-        for unit in self.units:
-            if unit.tile and unit.summed and self.maps[unit.summed.block.token][1].get(last) is unit.tile.m:
-                heights.append(unit.tile.rows)
+        # Only the last of the rows is tiled, so a register tile's own axis must be that one.
+        tiled = [row for row in self.rows if self.heights(row)]
+        self.rows = [row for row in self.rows if row not in set(tiled)] + tiled[-1:]
+        last = self.rows[-1]
+        heights = self.heights(last)
         tile = _OVERLAPPING_ROWS if last in self.overlapping else 1
         if heights:
             step = math.lcm(*heights)
             wanted = min(max(heights) * _TILES_OF_ROWS, self.root.nest.points(self.rows) // self.tasks)
-            tile = step * max(wanted // step, 1)
+            tile = step * max(min(wanted, self.root.nest.size(last)) // step, 1)
         plain = [unit for unit in self.units if unit.summed is None and tile > 1 and not self.overlapping]
         return Group(
             self.units, self.rows, tile, {unit: self.maps[unit.nest.block.token][1][last] for unit in plain}

@@ -26,7 +26,8 @@ _dropped: list[weakref.ref[Library]] = []
 class OptLevel(enum.IntEnum):
     SCALAR = 1  # only turns locals into registers, and tidies branches
     LOOPS = 2  # O2, which hoists from loops, but neither vectorises nor unrolls them
-    FULL = 3
+    SCHEDULED = 3  # also vectorises what a schedule has left scalar, such as `A[i] = A[i + 1]`
+    FULL = 4
 
 
 @functools.cache
@@ -99,14 +100,15 @@ def _opt_level(text: str) -> OptLevel:
     loops = max(function.count(" = phi ") for function in text.split("\ndefine "))
     if loops > 300:
         return OptLevel.SCALAR
-    # Code with vectors of its own has been scheduled already.
-    return OptLevel.LOOPS if loops > 100 or re.search(r"<\d+ x ", text) else OptLevel.FULL
+    if loops > 100:
+        return OptLevel.LOOPS
+    return OptLevel.SCHEDULED if re.search(r"<\d+ x ", text) else OptLevel.FULL
 
 
 def _optimise(module: Any, target: Any, level: OptLevel) -> None:
     with llvm.create_pipeline_tuning_options(2 if level >= OptLevel.LOOPS else 0) as options:
-        is_full = level == OptLevel.FULL
-        options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = is_full
+        options.loop_vectorization = level >= OptLevel.SCHEDULED
+        options.loop_unrolling = options.loop_interleaving = level == OptLevel.FULL
         with llvm.create_pass_builder(target, options) as builder:
             passes = builder.getModulePassManager()  # a used one aborts if it is run again
             if level == OptLevel.SCALAR:

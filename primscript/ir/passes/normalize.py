@@ -18,7 +18,15 @@ from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.dependence import Dependence
 from primscript.ir.analysis.reduction import reduction_in
-from primscript.ir.analysis.symbols import definitions, fresh_copy, is_invariant, loaded, stored, symbols
+from primscript.ir.analysis.symbols import (
+    definitions,
+    fresh_copy,
+    is_invariant,
+    jumps_out,
+    loaded,
+    stored,
+    symbols,
+)
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -29,6 +37,7 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.remove_continue import remove_continue
+from primscript.ir.passes.simplify import Simplifier
 
 _WINDOW = 16  # a loop up to this long keeps its guards, which lowering removes away from the borders
 _MOST_COPIED = 40  # statements, when a loop is repeated for each arm of an `if`
@@ -64,6 +73,8 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
         names = {key: E.Var(key, bound.dtype) for key, bound in bounds.items() if is_volatile(bound)}
         lets = (S.Bind(names[key], bounds[key]) for key in names)
         return _body(S.seq(*lets, _widened(replace(loop, **names))), known)
+    if (split := _as_digits(loop, known)) is not None:
+        return _loop(split, known)
     loop = _as_window(loop, known) or loop
     return _moved_out(replace(loop, body=_body(loop.body, known.enter(loop))), known)
 
@@ -95,6 +106,28 @@ def _as_window(loop: S.For, known: Analyzer) -> S.For | None:
             body = S.when(ops.all_of(*tests), substitute(loop.body, {loop.loop_var: index}))
             return replace(S.loop(step, length, body), span=loop.span)
     return None
+
+
+def _as_digits(loop: S.For, known: Analyzer) -> S.For | None:
+    """A loop over flat positions, which indices take apart with `// n` and `% n`, as two loops."""
+    var, count = loop.loop_var, E.int_value(loop.stop)
+    indices = tuple(item.indices for item in walk(loop) if isinstance(item, E.BufferLoad | S.BufferStore))
+    parts = walk((indices, *S.find_statements(loop, S.Bind)))
+    digits = [item for item in parts if isinstance(item, E.FloorDiv | E.FloorMod) and item.a is var]
+    if S.find_statements(loop.body, S.For):  # a quotient alone may just pick a block's scale
+        digits = [digit for digit in digits if isinstance(digit, E.FloorMod)]
+    base = min((size for digit in digits if (size := E.int_value(digit.b) or 0) >= _WINDOW), default=0)
+    if not (base and count and count > base and count % base == 0 and E.int_value(loop.start) == 0):
+        return None
+    stores = [
+        store for store in S.find_statements(loop, S.BufferStore) if store.buffer not in definitions(loop)
+    ]
+    if jumps_out(loop.body) or not all(var in symbols(store.indices) for store in stores):
+        return None
+    high, low = E.Var(var.name, var.dtype), E.Var(var.name, var.dtype)
+    inner = replace(S.loop(low, base, substitute(loop.body, {var: high * base + low})), span=loop.span)
+    outer = replace(loop, loop_var=high, stop=ops.const(count // base, var.dtype))
+    return replace(outer, body=Simplifier().statement(inner, known.enter(outer)))
 
 
 def _moved_out(loop: S.For, known: Analyzer) -> S.Stmt:

@@ -45,6 +45,29 @@ CASES = {
         "for j in range(n):\n    for i in range(1, n):\n        C[i, j] = max(C[i - 1, j], A[i, j]) + B[i, j]",
         ["vectors of"],
     ),
+    "costly term of a recurrence": (
+        "s = 0.0\nfor j in range(n):\n    s = min(s + 1, T.floor(T.exp(A[0, j]) / 3))\n    C[0, j] = s",
+        ["done ahead in vectors"],
+    ),
+    "table with left and upper neighbours": (
+        "for i in range(1, n):\n    for j in range(1, n):\n"
+        "        C[i, j] = min(C[i - 1, j], C[i, j - 1], C[i - 1, j - 1]) + A[i, j]",
+        ["as a wavefront"],
+    ),
+    "window cut at the border": (
+        rows(
+            "for j in range(n):",
+            "    for k in range(max(j - 2, 0), min(j + 3, n)):\n        C[i, j] += A[i, k]",
+        ),
+        ["vectors of"],
+    ),
+    "one store in each arm": (
+        rows(
+            "for j in range(n):",
+            "    if A[i, j] > 0:\n        C[i, j] = B[i, j]\n    else:\n        C[i, j] = -A[i, j]",
+        ),
+        ["vectors of"],
+    ),
 }
 
 
@@ -84,6 +107,39 @@ def test_a_spelling_is_scheduled_and_right(name):
     built = primscript.compile(scheduled)
     for n in (0, 1, 2, 37, 131):
         check(func, built, n)
+
+
+def test_no_wavefront_where_a_row_reads_far_ahead_in_the_last():
+    func = kernel(
+        "for i in range(1, n):\n    for j in range(1, n - 9):\n        C[i, j] = min(C[i - 1, j + 9], C[i, j - 1]) + 1"
+    )
+    assert "wavefront" not in primscript.explain(func)
+    check(func, func, 150)
+
+
+@pytest.mark.parametrize("terms", [9, 100, 300])  # the sum fits in 16 bits, and then does not
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_sums_of_bytes_are_exact_however_narrow_their_lanes(terms, dtype):
+    func = parse(
+        f"for i in T.vectorized(75):\n    s = 0\n    for k in range({terms}):\n"
+        "        s += 3 * T.int32(X[i + k])\n    Y[i] = s // 2",
+        f'X: T.Buffer((400,), "{dtype}"), Y: T.Buffer((75,), "int32")',
+    )
+    for value in (np.iinfo(dtype).min, np.iinfo(dtype).max):
+        y = np.empty(75, "i4")
+        func(np.full(400, value, dtype), y)
+        assert (y == 3 * terms * value // 2).all()
+
+
+@pytest.mark.parametrize("update", ["=", "+="])  # only the first may run an iteration twice
+def test_the_last_vector_of_bytes(update):
+    params = 'X: T.Buffer((n,), "uint8"), Y: T.Buffer((n,), "uint8")'
+    func = parse(f"for i in range(n):\n    Y[i] {update} X[i] >> 1", params, "class n(T.Dim): ...\n")
+    built = primscript.compile(primscript.autoschedule(func.with_attr("tir.noalias", True)))
+    for n in (0, 5, 32, 45, 127):
+        x, y = np.arange(n, dtype="u1"), np.ones(n + 1, "u1")
+        built(x, y[:n])
+        assert y.tolist() == [*(x // 2 + (update == "+=")), 1]
 
 
 def test_a_broken_rule_warns_and_the_loops_run_as_written(monkeypatch):

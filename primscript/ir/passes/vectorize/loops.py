@@ -17,6 +17,7 @@ from primscript.ir.passes.vectorize.control import Lanes
 from primscript.ir.passes.vectorize.interleave import interleave
 from primscript.ir.passes.vectorize.narrow import narrow_locals
 from primscript.ir.passes.vectorize.values import NoVectorForm, has_loops, locals_of
+from primscript.ir.passes.vectorize.variance import Variance
 from primscript.ir.passes.walker import Walker
 
 
@@ -94,8 +95,10 @@ class _Loops(Walker):
         state = locals_of(loop.body)
         has_room = sum(E.int_value(local.size) or 1 for local in state) <= 2  # more would spill
         floats = [local for local in state if local.dtype.is_float]
-        bits = max([32, *(local.dtype.bits for local in floats or state)])
-        wanted = self.unit.bits * (2 if has_room else 1) // bits
+        bits = max((local.dtype.bits for local in floats or state), default=32)
+        if floats or Variance(loop).divergent:
+            bits = max(bits, 32)  # the width of masks, and of the arithmetic on narrower floats
+        wanted = self.unit.bits * (2 if has_room and bits >= 32 else 1) // max(bits, 8)
         lanes = self.widest(min(wanted, known.greatest(extent) or wanted))
         if extent == lanes:
             return self.pieces(loop, known, lanes)
