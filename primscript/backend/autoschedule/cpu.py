@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from primscript.backend.autoschedule import costs, notes
 from primscript.backend.autoschedule.choices import Choices
+from primscript.backend.autoschedule.lengths import confined, suppose_lengths
 from primscript.backend.autoschedule.privatize import accumulators, in_lanes
 from primscript.backend.autoschedule.recurrences import in_wavefront, staged
 from primscript.backend.autoschedule.regular import as_regular, schedule_regular
@@ -36,6 +37,7 @@ from primscript.ir.core.node import replace
 from primscript.ir.passes.normalize import normalize
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.propagate_locals import propagate_locals
+from primscript.ir.passes.remove_continue import remove_continue
 from primscript.ir.passes.resolve_views import resolve_views
 from primscript.ir.schedule.infer_blocks import without_blocks
 from primscript.ir.schedule.single_writer import standard_nest
@@ -64,7 +66,13 @@ def schedule_cpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
     if not S.find_statements(plain.body, S.Block):
         plain = place_buffers(propagate_locals(plain))  # so that scratch does not tie iterations together
     scope = Scope(Analyzer.of(func), record, choices, record.cpu.threads)
-    return func.with_body(_body(normalize(plain.body, scope.known), scope))
+    tests, fallback, body = confined(remove_continue(plain.body), scope.known)
+    tests, body = normalize(tests, scope.known), normalize(body, scope.known)
+    suppose_lengths(S.seq(tests, body))
+    mark = notes.mark()
+    tests = _body(tests, scope)
+    notes.retract(mark)  # the user did not write those loops
+    return func.with_body(S.seq(tests, fallback, _body(body, scope)))
 
 
 def _aliased_view(body: S.Stmt) -> Buffer | None:

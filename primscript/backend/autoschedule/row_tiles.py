@@ -303,10 +303,9 @@ class _Tiler:
         first, last = self.extreme(start, is_summed), self.extreme(stop, not is_summed)
         if self.loop.loop_var in symbols((start, stop)):  # then it must also stay within the operands
             for load in find(product.term, E.BufferLoad):
-                for size in (
-                    size for index, size in zip(load.indices, load.buffer.shape, strict=True) if index is var
-                ):
-                    first, last = ops.maximum(first, 0), ops.cast(ops.minimum(last, size), var.dtype)
+                for index, size in zip(load.indices, load.buffer.shape, strict=True):
+                    if index is var or (isinstance(index, E.Cast) and index.value is var):
+                        first, last = ops.maximum(first, 0), ops.cast(ops.minimum(last, size), var.dtype)
         first = self.named("first", first)
         return first, self.named("length", ops.maximum(last - first, 0))
 

@@ -11,7 +11,7 @@ from primscript.backend.targets import Record
 from primscript.ir.analysis.access import Access, Footprint, footprint
 from primscript.ir.analysis.dependence import Conflict, carried
 from primscript.ir.analysis.symbols import jumps_out
-from primscript.ir.arith import Analyzer
+from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
@@ -43,7 +43,7 @@ class Scope:
         self.known.bind(let.var, let.value)
         if let.var.dtype.is_int and let.var.dtype.lanes == 1:
             is_opaque = let.var in self.known.poly(let.var).vars
-            self.loaded.update([let.var] if is_opaque else [])
+            self.loaded.update([let.var] if is_opaque and not sizes.is_supposed(Poly.of(let.var)) else [])
             sizes.suppose(
                 let.var, _DATA_SIZE * (let.var.name != "start") if is_opaque else self.typical(let.value)
             )

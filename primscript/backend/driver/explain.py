@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from primscript.backend.autoschedule import notes
+from primscript.backend.autoschedule.lengths import AS_WRITTEN
 from primscript.backend.driver.compile import TargetLike, module_of
 from primscript.backend.driver.request import Request
 from primscript.backend.driver.versions import Version, Versions
@@ -140,7 +141,7 @@ def _observe(stmt: S.Stmt, nests: list[_Nest], around: tuple[S.Stmt, ...], is_fa
         if isinstance(item, E.Call) and item.op == "check_index":
             text = f"`{span.snippet if span else item.args[0]}`"
             nest.checks[text] = nest.checks.get(text, True) and is_fallback
-    bodies = S.bodies(stmt)
+    bodies = () if isinstance(stmt, S.AttrStmt) and stmt.attr_key == AS_WRITTEN else S.bodies(stmt)
     # A test ahead of a loop leaves the checks only in its `else`.
     is_versioned = isinstance(stmt, S.IfThenElse) and len(bodies) == 2 and stmt.span is None
     for at, body in enumerate(bodies):
