@@ -52,7 +52,7 @@ def cycles(stmt: S.Stmt, scope: Scope) -> float:
     if isinstance(stmt, S.Bind):
         scope.bind(stmt)
     inner = [cycles(body, scope) for body in S.bodies(stmt)]
-    own = _arithmetic(header(stmt)) + (max(inner) if isinstance(stmt, S.IfThenElse) else sum(inner))
+    own = arithmetic(header(stmt)) + (max(inner) if isinstance(stmt, S.IfThenElse) else sum(inner))
     return _WHILE_TRIPS * max(own, 2 * _LATENCY) if isinstance(stmt, S.While) else own
 
 
@@ -77,7 +77,7 @@ def why_scalar(loop: S.For, scope: Scope) -> str:
     return "" if has_form else "it has a call, or a scattered update, that has no vector form"
 
 
-def _arithmetic(roots: object) -> float:
+def arithmetic(roots: object) -> float:
     def cost(item: object) -> float:
         if is_costly(item):
             return _DIVISION if isinstance(item, E.Div) or getattr(item, "op", "") == "sqrt" else _FUNCTION
@@ -137,7 +137,7 @@ def _in_lanes(loop: S.For, scope: Scope) -> float:
 def _plain(stmt: S.Stmt, scope: Scope) -> float:
     """With no vectors of its own, and every arm taken."""
     inside = scope.enter(stmt) if isinstance(stmt, S.For) else scope
-    own = _arithmetic(header(stmt)) + sum(_plain(body, inside) for body in S.bodies(stmt))
+    own = arithmetic(header(stmt)) + sum(_plain(body, inside) for body in S.bodies(stmt))
     if isinstance(stmt, S.For | S.While):
         return (scope.trips(stmt) if isinstance(stmt, S.For) else _WHILE_TRIPS) * max(own, _LATENCY / 4)
     return own + _OPERATION * isinstance(stmt, S.BufferStore)

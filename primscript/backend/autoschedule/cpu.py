@@ -26,15 +26,17 @@ from primscript.backend.autoschedule.restructure import (
 from primscript.backend.autoschedule.row_tiles import in_row_tiles
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.threads import is_worth_threads, threaded
+from primscript.backend.autoschedule.windows import share_windows
 from primscript.backend.targets import Record
+from primscript.ir.analysis.contraction import unrounded_product
 from primscript.ir.analysis.symbols import contains, loaded, stored, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace
-from primscript.ir.passes.normalize import normalize
+from primscript.ir.core.node import replace, rewrite
+from primscript.ir.passes.normalize import normalize, with_accumulator
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.propagate_locals import propagate_locals
 from primscript.ir.passes.remove_continue import remove_continue
@@ -66,13 +68,10 @@ def schedule_cpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
     if not S.find_statements(plain.body, S.Block):
         plain = place_buffers(propagate_locals(plain))  # so that scratch does not tie iterations together
     scope = Scope(Analyzer.of(func), record, choices, record.cpu.threads)
-    tests, fallback, body = confined(remove_continue(plain.body), scope.known)
-    tests, body = normalize(tests, scope.known), normalize(body, scope.known)
-    suppose_lengths(S.seq(tests, body))
-    mark = notes.mark()
-    tests = _body(tests, scope)
-    notes.retract(mark)  # the user did not write those loops
-    return func.with_body(S.seq(tests, fallback, _body(body, scope)))
+    tests, body = confined(remove_continue(rewrite(plain.body, unrounded_product)), scope.known)
+    body = normalize(body, scope.known)
+    suppose_lengths(body)
+    return func.with_body(S.seq(tests, _body(share_windows(body, scope), scope)))
 
 
 def _aliased_view(body: S.Stmt) -> Buffer | None:
@@ -209,6 +208,13 @@ def _has_better_inside(loop: S.For, scope: Scope) -> bool:
     )
 
 
+def _with_accumulators(stmt: S.Stmt, known: Analyzer) -> S.Stmt:
+    """With its inner loops' sums in locals. LLVM cannot keep a masked store in a register."""
+    inside = known.enter(stmt) if isinstance(stmt, S.For) else known
+    stmt = S.map_bodies(stmt, lambda body: _with_accumulators(body, inside))
+    return with_accumulator(stmt, known, always=True) if isinstance(stmt, S.For) else stmt
+
+
 def _vectorized(loop: S.For, scope: Scope) -> S.Stmt:
     def unrolled(inner: S.Stmt) -> S.Stmt | None:
         is_short = (
@@ -227,7 +233,8 @@ def _vectorized(loop: S.For, scope: Scope) -> S.Stmt:
         + ", each lane with its own accumulators" * bool(every),
     )
     if not every:
-        return replace(loop, kind=S.ForKind.VECTORIZED, body=S.map_statements(loop.body, unrolled))
+        body = S.map_statements(_with_accumulators(loop.body, scope.known.enter(loop)), unrolled)
+        return replace(loop, kind=S.ForKind.VECTORIZED, body=body)
     # Several registers of partial results hide the latency of each, if the loop is long enough to fill them.
     chains = next(
         n for n in (4, 2, 1) if n == 1 or (n * len(every) <= 4 and scope.trips(loop) >= 8 * n * lanes)

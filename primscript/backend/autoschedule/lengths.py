@@ -25,23 +25,23 @@ from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
 
-AS_WRITTEN = "as_written"  # the attribute around the loops that run if a bound is out of range
 
-
-def confined(body: S.Stmt, known: Analyzer) -> tuple[S.Stmt, S.Stmt, S.Stmt]:
-    """Loops that test the bounds, what runs if they fail, and the body with the bounds clamped."""
+def confined(body: S.Stmt, known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
+    """Code that tests the bounds and, if one fails, does all the work. Then the body with them clamped."""
     bounds = tuple(header(loop) for loop in S.find_statements(body, S.For))
-    has_data = is_volatile((*bounds, *(let for let in S.find_statements(body, S.Bind) if let.var.dtype.is_int)))
+    has_data = is_volatile(
+        (*bounds, *(let for let in S.find_statements(body, S.Bind) if let.var.dtype.is_int))
+    )
     if not has_data or has_effects(body) or S.find_statements(body, S.Return):
-        return S.seq(), S.seq(), body
+        return S.seq(), body
     confiner = _Confiner(body)
     clamped, tests = confiner.body(body, known)
     if S.is_empty(tests):
-        return S.seq(), S.seq(), body
+        return S.seq(), body
     faults = confiner.faults
     start = S.Allocate(faults), S.BufferStore(faults, ops.const(0, INT32), ())
-    written = S.AttrStmt(None, AS_WRITTEN, 1, fresh_copy(body))
-    return S.seq(*start, fresh_copy(tests)), S.when(faults[()] > 0, S.seq(written, S.Return(None))), clamped
+    fallback = S.when(faults[()] > 0, S.seq(fresh_copy(body), S.Return()))
+    return S.seq(*start, fresh_copy(tests), fallback), clamped
 
 
 class _Confiner:
@@ -83,8 +83,8 @@ class _Confiner:
         clamped, test = loop, S.seq()
         if self.is_loaded(header(loop)) and (room := self.room(loop, known)) is not None:
             start, stop = (ops.cast(bound, INT64) for bound in (loop.start, loop.stop))
-            strays = ops.all_of(start < stop, ops.any_of(start < room[0], stop > room[1]))
-            test = S.BufferStore(self.faults, ops.maximum(self.faults[()], ops.cast(strays, INT32)), ())
+            strays = (start < stop) & ((start < room[0]) | (stop > room[1]))
+            test = S.BufferStore(self.faults, self.faults[()] | ops.cast(strays, INT32), ())
             clamped = replace(
                 loop,
                 start=_clamped("start", loop.start, room, lets, known),
@@ -95,13 +95,17 @@ class _Confiner:
             inner = replace(clamped, body=inner, kind=S.ForKind.SERIAL, annotations={})
         elif not S.is_empty(inner):
             inner = S.when(clamped.start < clamped.stop, inner)
-        return S.seq(*lets, replace(clamped, body=body)), S.seq(test, *(() if S.is_empty(inner) else lets), inner)
+        return S.seq(*lets, replace(clamped, body=body)), S.seq(
+            test, *(() if S.is_empty(inner) else lets), inner
+        )
 
     def room(self, loop: S.For, known: Analyzer) -> tuple[E.PrimExpr, E.PrimExpr] | None:
-        """The range of the loop's variable in which its unconditional accesses are in bounds."""
-        var, starts, stops = loop.loop_var, [], []
-        for access in footprint(loop, known).accesses if var.dtype in (INT32, INT64) else ():
-            if access.context.guards or not access.context.certain:
+        """The range of the loop's variable in which its accesses are in bounds."""
+        var, starts, stops, has_certain = loop.loop_var, [], [], False
+        accesses = footprint(loop, known).accesses if var.dtype in (INT32, INT64) else []
+        # A condition on data may keep an access in bounds, so those count only if there are no others.
+        for access in sorted(accesses, key=lambda access: not access.context.certain):
+            if access.context.guards or (has_certain and not access.context.certain):
                 continue
             for index, extent in zip(access.polys or (), access.buffer.shape, strict=False):
                 rest = sweep(access.known, index - Poly.of(var), access.moving - {var})
@@ -110,6 +114,7 @@ class _Confiner:
                     if all(self.own.isdisjoint(end.vars) and not end.volatile for end in ends):
                         starts.append(ends[0].to_expr(INT64))
                         stops.append(ends[1].to_expr(INT64))
+                        has_certain |= access.context.certain
         if not starts:
             return None
         start, stop = functools.reduce(ops.maximum, starts), functools.reduce(ops.minimum, stops)
@@ -143,7 +148,9 @@ def suppose_lengths(body: S.Stmt) -> None:
         lets[let.var] = substitute(let.value, lets)
     sources = {var: loads[0].buffer for var, value in lets.items() if (loads := find(value, E.BufferLoad))}
     for loop in S.find_statements(body, S.For):
-        starts, stops = ([var for var in find(end, E.Var) if var in sources] for end in (loop.start, loop.stop))
+        starts, stops = (
+            [var for var in find(end, E.Var) if var in sources] for end in (loop.start, loop.stop)
+        )
         for var in starts:
             sizes.suppose(var, 0)
         for var in stops:

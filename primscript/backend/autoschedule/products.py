@@ -138,7 +138,8 @@ class _Costs:
                 in_order = all(abs(self.nest.stride(load, n)) <= 1 for load in self.pair[wide].loads)
                 for packs, vectors in itertools.product(ways, (2, 3, 4, 1)):
                     spare = vectors * len(self.pair[wide].numbers) + len(self.pair[1 - wide].numbers)
-                    spare += bool(self.dot)  # for the products, or for their correction
+                    # For the products or their correction, or for a part of a longer term.
+                    spare += bool(self.dot) or sum(len(factor.numbers) for factor in self.pair) > 2
                     spare += self.pair[1 - wide].is_window  # LLVM carries a broadcast from step to step
                     most = min(
                         (self.machine.vector_registers - spare) // vectors, _MOST_ROWS, self.nest.size(m)

@@ -116,6 +116,11 @@ def in_wavefront(rows: S.For, scope: Scope) -> S.Stmt | None:
     This suits a table in which an entry needs its left and upper neighbours, as in an edit distance.
     """
     steps, inside = _with_free_lets_written_out(rows), scope.enter(rows)
+    if isinstance(steps, S.IfThenElse) and len(S.bodies(steps)) == 1:
+        inner = steps.then_case
+        if not isinstance(inner, S.For) or not stored(rows).isdisjoint(symbols(steps.condition)):
+            return None
+        steps = replace(inner, body=S.when(steps.condition, inner.body))
     if (
         not isinstance(steps, S.For)
         or steps.kind

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from primscript.backend.autoschedule import notes
-from primscript.backend.autoschedule.lengths import AS_WRITTEN
 from primscript.backend.driver.compile import TargetLike, module_of
 from primscript.backend.driver.request import Request
 from primscript.backend.driver.versions import Version, Versions
@@ -141,7 +140,9 @@ def _observe(stmt: S.Stmt, nests: list[_Nest], around: tuple[S.Stmt, ...], is_fa
         if isinstance(item, E.Call) and item.op == "check_index":
             text = f"`{span.snippet if span else item.args[0]}`"
             nest.checks[text] = nest.checks.get(text, True) and is_fallback
-    bodies = () if isinstance(stmt, S.AttrStmt) and stmt.attr_key == AS_WRITTEN else S.bodies(stmt)
+    bodies = S.bodies(stmt)
+    if isinstance(stmt, S.IfThenElse) and stmt.span is None and S.find_statements(stmt, S.Return):
+        return  # the loops as written, which run only if a loaded bound is out of range
     # A test ahead of a loop leaves the checks only in its `else`.
     is_versioned = isinstance(stmt, S.IfThenElse) and len(bodies) == 2 and stmt.span is None
     for at, body in enumerate(bodies):

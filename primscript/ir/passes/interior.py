@@ -152,7 +152,8 @@ class Interior(Walker):
                 low, high = (self.typical(known, end, place) for end in known.ranges[atom])
                 return low + (high - low) * share
             if not atom.height:
-                return _TYPICAL_RADIUS if self.sizes.isdisjoint(atom.vars) else _TYPICAL_SIZE
+                guess = _TYPICAL_RADIUS if self.sizes.isdisjoint(atom.vars) else _TYPICAL_SIZE
+                return min(guess, known.atom_interval(atom)[1])
             a, b = self.typical(known, atom.a, place), self.typical(known, atom.b, place)
             return {"min": min(a, b), "max": max(a, b), "div": a / (b or 1), "mod": b * share}[atom.op]
 

@@ -154,7 +154,7 @@ def _moved_out(loop: S.For, known: Analyzer) -> S.Stmt:
         changed = _unguarded(loop, known) or _unswitched(loop, known)
         if changed is not None:
             return changed
-    return _with_accumulator(loop, known)
+    return with_accumulator(loop, known)
 
 
 def _steering_loads(body: S.Stmt) -> list[E.BufferLoad]:
@@ -261,15 +261,27 @@ def _as_choices(stmt: S.IfThenElse, known: Analyzer) -> S.Stmt | None:
     return S.seq(*stores) if stores and loaded(test).isdisjoint(stored(tuple(stores[:-1]))) else None
 
 
-def _with_accumulator(loop: S.For, known: Analyzer) -> S.Stmt:
-    """`for k: A[i] -= A[k] * x` on a local, if `A[k]` is never `A[i]`. It is then a plain reduction."""
+def with_accumulator(loop: S.For, known: Analyzer, always: bool = False) -> S.Stmt:
+    """`for k: A[i] -= A[k] * x` on a local, if `A[k]` is never `A[i]`. It is then a plain reduction.
+
+    Unless `always`, a sum that reads no other element of its buffer is left in place.
+    """
     store = loop.body
+    if isinstance(guard := store, S.IfThenElse) and len(S.bodies(guard)) == 1:
+        store = guard.then_case
+        if isinstance(store, S.BufferStore) and _is_safe(kept := store.buffer[store.indices], known):
+            store = replace(store, value=ops.if_then_else(guard.condition, store.value, kept))
+            result = with_accumulator(choosing := replace(loop, body=store), known, always)
+            return loop if result is choosing else result
+        return loop
     if not isinstance(store, S.BufferStore) or store.buffer.is_scalar or store.predicate is not None:
         return loop
     place = E.BufferLoad(store.buffer, store.indices, span=store.span)
     loads = [load for load in find(store.value, E.BufferLoad) if load.buffer is store.buffer]
     own = [load for load in loads if structural_equal(load, place)]
-    if len(own) in (0, len(loads)) or not is_invariant(store.indices, loop) or has_effects(store):
+    if not own or (len(own) == len(loads) and not always):
+        return loop
+    if not is_invariant(store.indices, loop) or has_effects(store):
         return loop
     *reads, write = footprint(loop, known).by_buffer[store.buffer]
     if any(

@@ -164,10 +164,18 @@ class MemoryWriter(FunctionWriter):
             self.call("void", name, value, self.lane_pointers(place), mask or _all_lanes(dtype.lanes))
             return
         pointer = self.address(place)
+        whole = f"store {value}, {pointer}, align {dtype.scalar.itemsize}"
         if mask is None:
-            self.do(f"store {value}, {pointer}, align {dtype.scalar.itemsize}")
-        else:
-            self.call("void", f"llvm.masked.store.{overload(dtype)}.p0", value, pointer, mask)
+            self.do(whole)
+            return
+        # Before AVX-512 a masked store takes ten times as long on some processors, and most masks are full.
+        is_full = self.emit("i1", f"icmp eq {self.lane_bits(mask, dtype.lanes)}, -1")
+        partial, done = self.label("partial"), self.label("stored")
+        self.branch(is_full, self.label("full"), partial)
+        self.do(whole)
+        self.jump(done, partial)
+        self.call("void", f"llvm.masked.store.{overload(dtype)}.p0", value, pointer, mask)
+        self.jump(done)
 
     def prefetch(self, place: Place, ahead: Value) -> None:
         """Ask for the lines that lie `ahead` elements past a place. An address out of bounds does no harm."""

@@ -15,7 +15,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import dtype_of
+from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.node import Node, find, replace, rewrite
 
 _MOST_ROUNDS = 128  # of inner loops, which are followed one round at a time
@@ -24,14 +24,14 @@ _MOST_ROUNDS = 128  # of inner loops, which are followed one round at a time
 def narrow_locals(body: S.Stmt) -> S.Stmt:
     allocated = (stmt.buffer for stmt in S.find_statements(body, S.Allocate))
     wide = [local for local in allocated if local.is_scalar and local.dtype in ("int32", "int64")]
-    if not wide or find(body, E.Address) or all(load.dtype.bits > 8 for load in find(body, E.BufferLoad)):
+    if find(body, E.Address) or all(load.dtype.bits > 16 for load in find(body, E.BufferLoad)):
         return body
     held: dict[object, Range] = dict.fromkeys(wide, (0, 0))
     _follow(body, held, _MOST_ROUNDS)
     narrow: dict[Buffer, Buffer] = {}
     for local in wide:
-        if kind := next((kind for kind in ("uint16", "int16") if fits(held[local], kind)), None):
-            narrow[local] = replace(local, dtype=dtype_of(kind))
+        if kind := _narrow_dtype(held[local]):
+            narrow[local] = replace(local, dtype=kind)
 
     def rule(item: Node) -> Node | None:
         if isinstance(item, S.Allocate) and item.buffer in narrow:
@@ -44,7 +44,27 @@ def narrow_locals(body: S.Stmt) -> S.Stmt:
             return ops.cast(narrow[item.buffer][()], item.dtype)
         return None
 
-    return rewrite(body, rule)
+    return rewrite(rewrite(body, rule), _narrow_arithmetic)
+
+
+def _narrow_arithmetic(item: Node) -> Node | None:
+    """`int32(a) * 77` as `int32(uint16(a) * 77)`, where the result fits."""
+    if not isinstance(item, E.Add | E.Sub | E.Mul) or item.dtype not in ("int32", "int64"):
+        return None
+    operands = [part.value if isinstance(part, E.Cast) else part for part in (item.a, item.b)]
+    is_small = (isinstance(x, E.IntImm) or (x.dtype.is_int and x.dtype.bits <= 16) for x in operands)
+    if not all(is_small) or not find(item, E.BufferLoad) or not (kind := _narrow_dtype(value_range(item))):
+        return None
+    # These operations wrap alike in any width, so an operand itself need not fit.
+    a, b = (
+        ops.const(kind.wrap(x.value), kind) if isinstance(x, E.IntImm) else ops.cast(x, kind)
+        for x in operands
+    )
+    return E.Cast(item.dtype, type(item)(a, b))
+
+
+def _narrow_dtype(values: Range) -> DType | None:
+    return next((dtype_of(kind) for kind in ("uint16", "int16") if fits(values, kind)), None)
 
 
 def _follow(stmt: S.Stmt, held: dict[object, Range], rounds: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Generator
 from typing import Any
 
@@ -12,8 +13,9 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import BOOL, INT32, INT64, dtype_of
+from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import call
-from primscript.ir.core.node import Node, children, descend, replace
+from primscript.ir.core.node import Node, children, descend, replace, walk
 from primscript.ir.passes.vectorize.variance import Variance
 
 Mask = E.PrimExpr | None  # the lanes that are active; None is all of them
@@ -40,6 +42,8 @@ class Values:
         self.varies = self.variance.varies
         self.values: dict[Node, E.PrimExpr] = {self.var: ops.ramp(loop.start, 1, lanes)}
         self.private: dict[Buffer, Buffer] = {}  # allocated in the loop, with a copy for each lane
+        # The loads of each open choice's condition, which need no narrower mask in its arms.
+        self.tested: list[list[tuple[E.BufferLoad, Mask]]] = []
         # LLVM packs and unpacks bools that outlive a basic block. So around loops, masks are kept as
         # the sign bits of integers that are as wide as the locals.
         bits = min((max(local.dtype.bits, 32) for local in locals_of(loop.body)), default=32)
@@ -159,7 +163,10 @@ class Values:
         varies = test.dtype.lanes > 1
         holds, fails = (self.both(mask, test), self.both(mask, E.Not(test))) if varies else (mask, mask)
         if isinstance(expr, E.Select):
+            always = walk(expr.condition, lambda item: not isinstance(item, E.Select | E.And | E.Or))
+            self.tested.append([(item, mask) for item in always if isinstance(item, E.BufferLoad)])
             yes, no = (yield expr.true_value, holds), (yield expr.false_value, fails)
+            self.tested.pop()
             return ops.select(test, yes, no, E.Select if varies else E.IfThenElseExpr)
         other = yield expr.b, holds if isinstance(expr, E.And) else fails
         if varies:
@@ -171,6 +178,7 @@ class Values:
         if buffer.is_scalar:
             return replace(expr, buffer=buffer)
         (written,) = expr.indices
+        mask = next((outer for x, outer in itertools.chain(*self.tested) if structural_equal(x, expr)), mask)
         index = self.affine(written, mask)
         if index is None and buffer is expr.buffer and (near := self.shuffled(expr, mask)) is not None:
             return near
