@@ -107,9 +107,10 @@ class _Confiner:
         for access in sorted(accesses, key=lambda access: not access.context.certain):
             if access.context.guards or (has_certain and not access.context.certain):
                 continue
+            taps = {inner.loop_var for inner in access.context.loops if E.int_value(inner.extent)} - {var}
             for index, extent in zip(access.polys or (), access.buffer.shape, strict=False):
-                rest = sweep(access.known, index - Poly.of(var), access.moving - {var})
-                if index.stride(var) == 1 and rest is not None:
+                rest = sweep(access.known, index - Poly.of(var), taps)
+                if index.stride(var) == 1 and not index.volatile and rest is not None:
                     ends = -rest.low, known.poly(extent) - rest.high
                     if all(self.own.isdisjoint(end.vars) and not end.volatile for end in ends):
                         starts.append(ends[0].to_expr(INT64))
@@ -151,16 +152,15 @@ def suppose_lengths(body: S.Stmt) -> None:
         starts, stops = (
             [var for var in find(end, E.Var) if var in sources] for end in (loop.start, loop.stop)
         )
-        for var in starts:
-            sizes.suppose(var, 0)
-        for var in stops:
+        walked = list(_walked(loop, lets)) if stops else []
+        for var in stops if walked else ():
             pieces = max(_typical(sources[var].size) - 1, 1)
-            rooms = [
-                _typical(extent) // (pieces if starts or is_offset else 1)
-                for extent, is_offset in _walked(loop, lets)
-            ]
-            if rooms:
-                sizes.suppose(var, max(min(rooms), 1))
+            shares = (_typical(size) // (pieces if starts or is_offset else 1) for size, is_offset in walked)
+            share = max(min(shares), 1)
+            first = share * (pieces // 2) if starts else 0
+            sizes.suppose(var, first + share)
+            for start in starts:
+                sizes.suppose(start, first)
 
 
 def _walked(loop: S.For, lets: dict[E.Var, E.PrimExpr]) -> Iterator[tuple[E.PrimExpr, bool]]:

@@ -16,14 +16,14 @@ from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.place_buffers import place_buffers
 
 _GROWTH = 2  # times the buffers that the nests name; a padded copy of an operand fits
-_HARMLESS_BYTES = (
-    1 << 20
-)  # of a fixed size. A symbolic one is only estimated, and so is never surely harmless.
+_HARMLESS_BYTES = 1 << 20  # of a fixed size; a symbolic one is only estimated
 
 
 def scratch_excess(written: PrimFunc, scheduled: PrimFunc) -> Buffer | None:
     """A buffer of the schedule's that is past the bound, once it is placed in its loops."""
-    allowed = _GROWTH * sum(map(_bytes, (*written.buffers, *_allocated(written))))
+    # Operands are packed in the dtype of their sum, so a narrow one counts as four bytes an element.
+    named = (*written.buffers, *_allocated(written))
+    allowed = _GROWTH * sum(_bytes(buffer) * max(4 // buffer.dtype.itemsize, 1) for buffer in named)
 
     def excess(func: PrimFunc) -> Buffer | None:
         large = (

@@ -7,7 +7,9 @@ import math
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
-from primscript.ir.arith import Atom, Poly
+from primscript.ir.arith import Analyzer, Atom, Poly
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
 from primscript.ir.core.expr import Var
 
 SYMBOLIC_SIZE = 500  # what a size is taken to be if nothing more is known
@@ -40,8 +42,16 @@ def estimate(poly: Poly, unknown: int = SYMBOLIC_SIZE) -> int:
     typical = _typical.get() or {}
 
     def atom_size(atom: Atom) -> int:
+        match None if atom.height else atom.expr:  # arithmetic is opaque if it might wrap, but seldom does
+            case E.Var() as var:
+                return typical.get(var, unknown)
+            case E.Cast(value=value) if value.dtype.is_int:
+                return estimate(Analyzer().poly(value), unknown)
+            case E.Add() | E.Sub() | E.Mul() | E.Min() | E.Max() as both:
+                sides = (estimate(Analyzer().poly(side), unknown) for side in (both.a, both.b))
+                return int(ops.MEANINGS[type(both)](*sides))
         if not atom.height:
-            return typical.get(atom.expr, unknown) if isinstance(atom.expr, Var) else unknown
+            return unknown
         a, b = estimate(atom.a, unknown), estimate(atom.b, unknown)
         return {"div": a // (b or 1), "mod": b, "min": min(a, b), "max": max(a, b)}[atom.op]
 

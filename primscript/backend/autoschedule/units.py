@@ -142,7 +142,8 @@ class _Grouper:
             ]
             loose = [row for row in rows if row not in exact]
             count = self.root.nest.points(rows) // (_OVERLAPPING_ROWS if loose else 1)
-            if rows and count >= min(self.tasks, self.root.nest.points(self.rows)) and len(loose) < 2:
+            enough = max(min(self.tasks, self.root.nest.points(self.rows)), self.tasks // 2)
+            if rows and count >= enough and len(loose) < 2:
                 self.rows = (
                     rows
                     if not loose

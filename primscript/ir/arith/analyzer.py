@@ -94,8 +94,10 @@ class Analyzer(Prover):
         return functools.reduce(Analyzer.enter, scopes, self)
 
     def enter_range(self, var: Var, start: PrimExpr, stop: PrimExpr) -> Analyzer:
-        first, last = self.exact(start), self.exact(stop) - 1
-        return self.with_range(leaf(var), first, last)
+        first, end = self.exact(start), self.exact(stop)
+        if end.atom and end.atom.op == "max" and first in (end.atom.a, end.atom.b):
+            end = end.atom.b if first == end.atom.a else end.atom.a  # or else the loop would be empty
+        return self.with_range(leaf(var), first, end - 1)
 
     def bind(self, var: Var, value: PrimExpr) -> None:
         """Note a let, for this analyzer and those further inside."""
