@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import primscript as ps
+from primscript.backend.driver.versions import Versions
+from primscript.backend.runtime.arguments import Signature
 from primscript.script import tir as T
 
 
@@ -31,6 +33,23 @@ def test_a_kernel_is_compiled_once_and_then_entered_natively():
         kernel(a.astype("float32"), b)
     pickle.loads(pickle.dumps(kernel))(ps.runtime.tensor(np.ones(2, "int32")), b := np.zeros(2, "int32"))
     assert b.tolist() == [2, 2]
+
+
+def test_a_size_is_a_constant_until_it_changes():
+    class n(T.Dim): ...
+
+    @T.prim_func
+    def double(A: T.Buffer((n, 2), "int32")):
+        for i, j in T.grid(n, 2):
+            A[i, j] *= 2
+
+    versions = Versions(double, Signature(double), ps.target.Target("llvm"))
+    arrays = [np.ones((size, 2), "int32") for size in (1000, 1000, 1001, 1002)]
+    chosen = [versions.describe(versions.choose([array])) for array in arrays]
+    assert chosen == ["for n = 1000"] * 2 + ["for n from 65 to 2048"] * 2
+    for array in arrays:
+        double(array)
+        assert (array == 2).all()
 
 
 def test_overlapping_arrays_get_the_loops_as_written():

@@ -19,7 +19,7 @@ from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.symbols import header
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
-from primscript.ir.core.node import walk
+from primscript.ir.core.node import replace, walk
 from primscript.ir.passes.vectorize import has_vector_form
 from primscript.ir.passes.vectorize.variance import Variance
 
@@ -73,7 +73,7 @@ def why_scalar(loop: S.For, scope: Scope) -> str:
     if not scope.record.vectors.masks and S.find_statements(loop.body, S.For):
         return "this target has vectors only for innermost loops"
     own = [S.Allocate(buffer) for buffer in found.conflicts]  # as they will be, once each lane has its own
-    has_form = has_vector_form(S.loop(loop.loop_var, loop.stop, S.seq(*own, loop.body)))
+    has_form = has_vector_form(replace(loop, body=S.seq(*own, loop.body)), scope.known)
     return "" if has_form else "it has a call, or a scattered update, that has no vector form"
 
 

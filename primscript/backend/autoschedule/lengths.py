@@ -24,6 +24,9 @@ from primscript.ir.core.buffer import SCALAR, Buffer
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
+from primscript.ir.passes.normalize import widened
+
+_WIDE = 1 << 30  # iterations, from which strips could not be counted in int32
 
 
 def confined(body: S.Stmt, known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
@@ -85,6 +88,7 @@ class _Confiner:
             start, stop = (ops.cast(bound, INT64) for bound in (loop.start, loop.stop))
             strays = (start < stop) & ((start < room[0]) | (stop > room[1]))
             test = S.BufferStore(self.faults, self.faults[()] | ops.cast(strays, INT32), ())
+            loop = loop if (E.int_value(room[1]) or _WIDE) < _WIDE else widened(loop)
             clamped = replace(
                 loop,
                 start=_clamped("start", loop.start, room, lets, known),

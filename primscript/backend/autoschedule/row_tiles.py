@@ -294,7 +294,11 @@ class _Tiler:
         first = ops.const(0, bound.dtype) if greatest else ops.const(1 << 30, bound.dtype)
         self.parts += S.Allocate(best), S.BufferStore(best, first, ())
         self.parts.append(self.over_rows(S.BufferStore(best, pick(best[()], bound), ())))
-        return self.named("bound", best[()], sizes.SYMBOLIC_SIZE)
+        found: E.PrimExpr = best[()]
+        if greatest:  # the clamps only tell the analyzer its range
+            most = min(max(known.interval(poly)[1], 0), bound.dtype.int_range[1])
+            found = ops.maximum(ops.minimum(found, int(most)), 0)
+        return self.named("bound", found, sizes.SYMBOLIC_SIZE)
 
     def common_range(self, product: _Product, loop: S.For) -> tuple[E.PrimExpr, E.PrimExpr]:
         """The start and length of what every row sums, or of the columns that some row needs."""

@@ -107,7 +107,8 @@ def _reduced(
 ) -> tuple[S.Stmt, list[E.BufferLoad]]:
     """Loops that reduce each value into a new local of its own dtype, and those locals."""
     totals = [Buffer("total", (), value.dtype, SCALAR)[()] for value in values]
-    starts, steps = [], []
+    starts: list[S.Stmt] = []
+    steps: list[S.Stmt] = []
     for reduction, total, value in zip(reductions, totals, values, strict=True):
         identity = ops.cast(reduction.identities[0], total.dtype)
         starts += S.Allocate(total.buffer), S.BufferStore(total.buffer, identity, ())
@@ -121,7 +122,7 @@ def _reduced(
 def _reductions(body: S.Stmt) -> list[Reduction]:
     """If the body is lets and then updates, each of its own accumulator and in any order, those."""
     lets: dict[E.Var, E.PrimExpr] = {}
-    found = []
+    found: list[Reduction] = []
     for stmt in S.statements(body):
         if isinstance(stmt, S.Bind) and not found:
             lets[stmt.var] = substitute(stmt.value, lets)

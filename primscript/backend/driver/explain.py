@@ -139,6 +139,7 @@ def _observe(stmt: S.Stmt, nests: list[_Nest], around: tuple[S.Stmt, ...], is_fa
             nest.launches.setdefault(_launch(threads))
         if isinstance(item, E.Call) and item.op == "check_index":
             text = f"`{span.snippet if span else item.args[0]}`"
+            text = "a scratch array" if text.endswith(":`") else text  # it has only its loop's line
             nest.checks[text] = nest.checks.get(text, True) and is_fallback
     bodies = S.bodies(stmt)
     if isinstance(stmt, S.IfThenElse) and stmt.span is None and S.find_statements(stmt, S.Return):

@@ -72,14 +72,14 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
         bounds = {"start": loop.start, "stop": loop.stop}
         names = {key: E.Var(key, bound.dtype) for key, bound in bounds.items() if is_volatile(bound)}
         lets = (S.Bind(names[key], bounds[key]) for key in names)
-        return _body(S.seq(*lets, _widened(replace(loop, **names))), known)
+        return _body(S.seq(*lets, widened(replace(loop, **names))), known)
     if (split := _as_digits(loop, known)) is not None:
         return _loop(split, known)
     loop = _as_window(loop, known) or loop
     return _moved_out(replace(loop, body=_body(loop.body, known.enter(loop))), known)
 
 
-def _widened(loop: S.For) -> S.For:
+def widened(loop: S.For) -> S.For:
     """Counting in int64. A loaded bound may be any int32, so cutting its range into strips could wrap."""
     narrow, wide = loop.loop_var, E.Var(loop.loop_var.name, INT64)
     if narrow.dtype.bits == 64:

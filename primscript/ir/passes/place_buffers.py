@@ -30,6 +30,8 @@ from primscript.ir.core.node import Node, replace, rewrite, substitute, walk
 from primscript.ir.passes.remove_blocks import ALIGNMENT_KEY
 from primscript.ir.passes.walker import Walker
 
+_LARGEST_FIXED = 1 << 16  # a greater bound on a varying size is most likely just the range of a dtype
+
 
 def place_buffers(func: PrimFunc) -> PrimFunc:
     func = func.with_body(_with_named_shapes(func.body))
@@ -182,6 +184,8 @@ def _fitted(
     shape, origin = [], []
     for dimension, (span, old) in enumerate(zip(box, buffer.shape, strict=True)):
         full, most = known.poly(old), known.greatest(span.size)
+        if most is not None and most > _LARGEST_FIXED and not known.nonnegative(full - most):
+            most = None
         size = span.size if most is None else Poly.of(most)
         smaller = not known.nonnegative(size - full) and (most is not None or known.nonnegative(full - size))
         # An index that may be out of bounds is left for the checks to see.

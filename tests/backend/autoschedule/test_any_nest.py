@@ -61,6 +61,25 @@ CASES = {
         ),
         ["vectors of"],
     ),
+    "box filter": (
+        rows(
+            "for j in range(n):",
+            "    for a, b in T.grid(3, 5):\n        C[i, j] += A[min(i + a, n - 1), (j + b) % n]",
+        ),
+        ["share the results of their columns"],
+    ),
+    "loaded row lengths": (
+        rows("for j in range(Ends[i]):\n    for k in range(n):\n        C[i, j] += A[i, k] * B[k, j]"),
+        ["register tile of", "loop `j` runs in vectors"],
+    ),
+    "product under an if": (
+        rows(SUM.format("n").replace("C[i, j] +=", "if A[i, k] > 0: C[i, j] +=")),
+        ["register tile of"],
+    ),
+    "substitution under an if": (
+        rows("for j in range(i):\n    if A[i, j] > 2:\n        Ends[i] ^= Ends[j] + 1"),
+        ["each lane with its own accumulators"],
+    ),
     "one store in each arm": (
         rows(
             "for j in range(n):",
@@ -107,6 +126,60 @@ def test_a_spelling_is_scheduled_and_right(name):
     built = primscript.compile(scheduled)
     for n in (0, 1, 2, 37, 131):
         check(func, built, n)
+
+
+@pytest.mark.parametrize("bounds", ["Ends[i]", "Ends[i] - n, n"])
+def test_a_loaded_bound_past_the_array_is_reported_and_an_empty_range_is_not(bounds):
+    func = kernel(rows(f"for j in range({bounds}):\n    C[i, j] = A[i, j] + 1"))
+    a, b, c, ends = arrays(100)
+    is_stop = "," not in bounds
+    ends[:] = 100
+    ends[7] = -(2**31) + 100 if is_stop else 2**31 - 1
+    wanted = np.where(np.arange(100)[:, None] == 7, c, a + 1)
+    func(a, b, c, ends)
+    np.testing.assert_array_equal(c, wanted)
+    ends[7] = 101 if is_stop else 99
+    with pytest.raises(IndexError, match=f"100 columns, but the index is {100 if is_stop else -1}"):
+        func(a, b, c, ends)
+
+
+def test_a_loaded_bound_may_pass_the_array_if_data_guards_the_access():
+    func = kernel(rows("for j in range(Ends[i]):\n    if j < A[i, 0]:\n        C[i, j] = 7"))
+    a, b, c, ends = arrays(100)
+    wanted = np.where(np.arange(100) < a[:, :1], 7, c)
+    func(a, b, c, np.full_like(ends, 1000))
+    np.testing.assert_array_equal(c, wanted)
+
+
+def test_a_skipped_term_of_a_product_hides_an_infinity():
+    func = kernel(CASES["product under an if"][0])
+    a, b, c, ends = arrays(64)
+    a[:, 5], b[5] = 0, np.inf
+    wanted = c + np.maximum(a, 0) @ np.nan_to_num(b, posinf=0)
+    func(a, b, c, ends)
+    np.testing.assert_array_equal(c, wanted)
+
+
+def test_a_loop_over_flat_positions_gets_a_register_tile():
+    body = "for at in range(64 * 48):\n    i, j = at // 48, at % 48\n    for k in range(32):\n"
+    params = "A: T.Buffer((64, 32)), B: T.Buffer((32, 48)), C: T.Buffer((64 * 48,))"
+    func = parse(body + "        C[at] += A[i, k] * B[k, j]", params)
+    assert "register tile of" in primscript.explain(func)
+    a, b, c = arrays(64)[0][:, :32].copy(), arrays(48)[1][:32], np.zeros(64 * 48, "f4")
+    func(a, b, c)
+    np.testing.assert_array_equal(c.reshape(64, 48), a @ b)
+
+
+def test_pixels_and_their_channels_are_one_run_of_vectors():
+    body = "for y, x, c in T.grid(9, 100, 3):\n    Y[y, x, c] = 0\n    for d in range(5):\n"
+    func = parse(
+        body + "        Y[y, x, c] += X[y, x + d, c]", "X: T.Buffer((9, 104, 3)), Y: T.Buffer((9, 100, 3))"
+    )
+    lowered = primscript.lower(primscript.autoschedule(func)).script()
+    assert "T.Ramp" in lowered and "Shuffle" not in lowered
+    x, y = np.arange(9 * 104 * 3, dtype="f4").reshape(9, 104, 3), np.empty((9, 100, 3), "f4")
+    func(x, y)
+    np.testing.assert_array_equal(y, sum(x[:, d : d + 100] for d in range(5)))
 
 
 def test_no_wavefront_where_a_row_reads_far_ahead_in_the_last():

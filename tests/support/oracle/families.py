@@ -1,5 +1,7 @@
 """The kinds of kernel. Each writes one, with random variations, into a `Draft`."""
 
+import math
+
 import numpy as np
 
 from tests.support.oracle.draft import Draft
@@ -301,6 +303,7 @@ def contraction(d):
     term = d.pick(
         *[lambda: f"{a} * {b}"] * 4,
         lambda: f"{b} * {a}",
+        lambda: f"({a} * {b} if {d.pick(a, b)} > 0 else 0)",
         lambda: f"{d.scalar('alpha', among=(2, -1, 3))} * {a} * {b}",
         lambda: f"{a} * {d.array('D', p)}[k] * {b}",
         lambda: f"({a} - {d.array('Mean', p)}[k]) * ({b} - Mean[k])",
@@ -395,6 +398,52 @@ def stencil(d):
     ):
         with d.scope():
             sweep(target, source)
+
+
+def window(d):
+    """Reductions over a window of an image, whose pixels may have a few channels."""
+    d.sizes("n", "m", n=(0, 9), m=(d.pick(0, 67), math.inf))
+    channels, (height, width) = d.pick(0, 0, 0, 2, 3), (d.pick(1, 2, 3, 5), d.pick(2, 3, 5))
+    border, last = d.pick("periodic", "clamped", "interior", "interior"), [str(channels)] * bool(channels)
+    shape = (f"n + {height}", f"m + {width}") if border == "interior" else ("n", "m")
+    dtype = d.pick(d.number, "uint8", "int8")
+    d.array("X", *shape, *last, dtype=dtype)
+    d.output("Y", "n", "m", *last)
+    d.rows("i", "n")
+    d.loop("j", *d.span("i", "n", "m"))
+    here = ["c"] * bool(channels)
+    if channels:
+        d.loop("c", str(channels))
+    at = [f"{index} + {step}" for index, step in ("ia", "jb")]
+    if border != "interior":
+        pattern = "({} - 1) % {}" if border == "periodic" else "min(max({} - 1, 0), {} - 1)"
+        at = [pattern.format(index, size) for index, size in zip(at, shape, strict=True)]
+    d.add(f"s = T.{d.number}(0)\nt = T.{d.number}(0)")
+    with d.scope():
+        for header in d.shuffled([f"for a in range({height}):", f"for b in range({width}):"]):
+            d.open(header)
+        d.add(f"v = T.{d.number}(X[{', '.join(at + here)}])")
+        d.add(
+            d.pick("s += v", "s -= v", "s += v * a", "s += v * b", "s = max(s, v)", "if v > 0:\n    s += v")
+        )
+        d.add(d.pick("pass", "t += v * v", "t = min(t, v)", "t += s"))
+    d.add(f"Y[{', '.join(['i', 'j', *here])}] = s - t")
+
+
+def flat(d):
+    """One loop over the positions of a matrix, which it takes apart with `//` and `%`."""
+    rows, columns = d.pick(2, 3, 20), d.pick(3, 16, 19, 32)
+    d.sizes("p", p=(0, 37))
+    d.array("A", str(rows), "p")
+    d.array("B", "p", str(columns))
+    d.loop("at", str(rows * columns), independent=True)
+    d.add(f"i = at // {columns}\nj = {d.pick(f'at % {columns}', f'at - i * {columns}')}")
+    place = d.pick(
+        lambda: f"{d.output('C', str(rows * columns))}[at]",
+        lambda: f"{d.output('C', str(rows), str(columns))}[i, j]",
+    )()
+    with d.scope("for k in range(p):"):
+        d.add(d.pick("", "if A[i, k] > 0: ", "if B[k, j] != 0: ") + f"{place} += A[i, k] * B[k, j]")
 
 
 def convolution(d):
@@ -667,6 +716,8 @@ FAMILIES = {
         (matvec, 3, 0.25),
         (quantised, 3, 0.15),
         (stencil, 5, 0.15),
+        (window, 4, 0.15),
+        (flat, 2, 0.15),
         (convolution, 3, 0.15),
         (scan, 4, 0.3),
         (recurrence, 3, 0.3),

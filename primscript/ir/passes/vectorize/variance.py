@@ -58,12 +58,15 @@ class Variance:
             self._visit(body, together, loop, parted)
 
 
-def has_vector_form(loop: S.For) -> bool:
+def has_vector_form(loop: S.For, outside: Analyzer | None = None) -> bool:
     """Whether a loop with no blocks would become vectors, on a target that has masks."""
     variance = Variance(loop)
     if not all(is_supported(item, variance) for item in walk(loop.body)):
         return False
-    known, loaded = Analyzer(), {load.buffer for load in find(loop.body, E.BufferLoad)}
+    known, loaded = (
+        (outside or Analyzer()).enter(loop),
+        {load.buffer for load in find(loop.body, E.BufferLoad)},
+    )
     for let in S.find_statements(loop.body, S.Bind):
         known.bind(let.var, let.value)
 
@@ -74,8 +77,12 @@ def has_vector_form(loop: S.For) -> bool:
 
     for store in S.find_statements(loop.body, S.BufferStore):
         indices = [index for index in store.indices if variance.varies(index)]
-        may_collide = not indices or (store.buffer in loaded and not all(map(is_spread, indices)))
-        if may_collide and store.buffer not in variance.locals:
+        is_apart = indices and (
+            store.buffer not in loaded
+            or all(map(is_spread, indices))
+            or is_spread(store.buffer.offset_of(store.indices))
+        )
+        if not is_apart and store.buffer not in variance.locals:
             return False
     return True
 
