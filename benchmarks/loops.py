@@ -19,8 +19,13 @@ def parse_options(argv):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.loops", description=__doc__)
     suite.add_options(parser)
     parser.add_argument("--check", action="store_true", help="compile and check everything, and time nothing")
+    parser.add_argument(
+        "--varying", action="store_true", help="time the rows with symbolic sizes as if those kept changing"
+    )
     options = parser.parse_args(argv)
-    options.cases = suite.choose(parser, options, cases.LOOPS)
+    options.cases = suite.choose(
+        parser, options, [case for case in cases.LOOPS if case.symbolic or not options.varying]
+    )
     return options
 
 
@@ -65,10 +70,14 @@ def report(results) -> str:
         ]
         for result in results
     ]
+    header = ["Kernel", OURS, "Compile", "Best peer", "Its time", "Speed-up"]
+    return f"{timing.table(header, rows)}\n\n{summary(results)}"
+
+
+def summary(results) -> str:
     ratios = [result.ratio for result in results]
     worst = sorted(results, key=lambda result: result.ratio)[:WORST_ROWS]
     return (
-        f"{timing.table(['Kernel', OURS, 'Compile', 'Best peer', 'Its time', 'Speed-up'], rows)}\n\n"
         f"Speed-up over the fastest peer of each row: geometric mean "
         f"**{statistics.geometric_mean(ratios):.2f}x**, with {sum(ratio < GOAL for ratio in ratios)} of "
         f"{len(ratios)} rows under {GOAL}x. The lowest:\n\n"
@@ -81,15 +90,20 @@ def main(argv=None):
     threads = timing.use_threads(options.threads)
     if not all(map(importlib.util.find_spec, ("numba", "scipy"))):
         raise SystemExit("This compares with Numba and SciPy; install primscript[bench].")
+    if options.varying:
+        importlib.import_module("primscript.backend.driver.versions").MOST_CHANGES = 0
     if options.check:
         for case in options.cases:
             print(f"{case.label}: {', '.join(checked_calls(case)[0])} agree", file=sys.stderr)
         return
     results = suite.measure_all(options.cases, lambda case: measure(case, options.rounds))
     versions = [f"{name} {importlib.metadata.version(name)}" for name in ("NumPy", "SciPy", NUMBA)]
-    print(text := f"{report(results)}\n\n{timing.machine()}; {threads} threads; {', '.join(versions)}.")
+    print(
+        text
+        := f"{summary(results) if options.varying else report(results)}\n\n{timing.machine()}; {threads} threads; {', '.join(versions)}."
+    )
     if options.write:
-        timing.publish("loops", text)
+        timing.publish("varying" if options.varying else "loops", text)
 
 
 if __name__ == "__main__":

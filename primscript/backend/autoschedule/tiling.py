@@ -65,7 +65,7 @@ class Tiler:
         count = next(
             (n for n in range(1, len(loops)) if self.count(loops[:n]) >= 8 * self.threads), len(loops)
         )
-        if count and math.prod(map(self.size, loops[:count])) > 1:
+        if any(self.extent(loop) not in (0, 1) for loop in loops[:count]):
             self.sch.parallel(self.sch.fuse(*loops[:count]) if count > 1 else loops[0])
 
     def count(self, loops: list[LoopRV]) -> int:

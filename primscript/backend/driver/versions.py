@@ -27,7 +27,7 @@ from primscript.ir.core.target import Target
 
 MOST_VERSIONS = 12  # of one kernel; after those, one general version serves all other calls
 _FEW_ITERATIONS = 256  # take less time as written than a schedule spends on setting up
-_MOST_CHANGES = 2  # calls that change some size, after which no size is taken to stay
+MOST_CHANGES = 2  # calls that change some size, after which no size is taken to stay
 _NARROW_CONSTANT = 64  # arithmetic on a larger int32 size may need the check that only a symbol gets
 _LARGEST = 2**63 - 1
 _ARITHMETIC = (E.IntImm, E.Cast, E.Add, E.Sub, E.Mul, E.FloorDiv, E.Min, E.Max)
@@ -97,7 +97,7 @@ class Versions:
             }
         kept = {var: value for var, value in self.unchanged.items() if values[var] == value}
         self.changes += len(kept) < len(self.unchanged)
-        self.unchanged = kept if self.changes < _MOST_CHANGES else {}
+        self.unchanged = kept if self.changes < MOST_CHANGES else {}
         return self.unchanged
 
     def _class_of(self, var: E.Var, value: int, constants: dict[E.Var, int]) -> SizeClass:

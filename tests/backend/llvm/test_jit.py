@@ -107,4 +107,4 @@ def test_each_opt_level_gives_the_same_result(monkeypatch, level):
     monkeypatch.setattr(jit, "_opt_level", lambda text: level)
     built, a, b = ps.compile(add), np.arange(1024, dtype="float32"), np.ones(1024, "float32")
     built(a, b)
-    assert (b == a + 1).all() and (" x float>" in built.inspect_source()) == (level == jit.OptLevel.FULL)
+    assert (b == a + 1).all() and (" x float>" in built.inspect_source()) == (level >= jit.OptLevel.SCHEDULED)
