@@ -77,11 +77,16 @@ def why_scalar(loop: S.For, scope: Scope) -> str:
     return "" if has_form else "it has a call, or a scattered update, that has no vector form"
 
 
+def is_slow(item: object) -> bool:
+    """Whether it is a function, a division, or a conversion to an integer, which must saturate."""
+    return is_costly(item) or (isinstance(item, E.Cast) and item.dtype.is_int and item.value.dtype.is_float)
+
+
 def arithmetic(roots: object) -> float:
     def cost(item: object) -> float:
         if is_costly(item):
             return _DIVISION if isinstance(item, E.Div) or getattr(item, "op", "") == "sqrt" else _FUNCTION
-        if isinstance(item, E.Cast) and item.dtype.is_int and item.value.dtype.is_float:
+        if is_slow(item):
             return _CONVERSION
         if isinstance(item, E.BufferLoad):
             return _OPERATION * (not item.buffer.is_scalar)

@@ -25,8 +25,9 @@ from primscript.backend.autoschedule.restructure import (
 )
 from primscript.backend.autoschedule.row_tiles import in_row_tiles
 from primscript.backend.autoschedule.scope import Scope
+from primscript.backend.autoschedule.tables import with_tables
 from primscript.backend.autoschedule.threads import is_worth_threads, threaded
-from primscript.backend.autoschedule.windows import share_windows
+from primscript.backend.autoschedule.windows import with_shared_columns
 from primscript.backend.targets import Record
 from primscript.ir.analysis.contraction import unrounded_product
 from primscript.ir.analysis.symbols import contains, loaded, stored, symbols
@@ -71,7 +72,25 @@ def schedule_cpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
     tests, body = confined(remove_continue(rewrite(plain.body, unrounded_product)), scope.known)
     body = normalize(body, scope.known)
     suppose_lengths(body)
-    return func.with_body(S.seq(tests, _body(share_windows(body, scope), scope)))
+    return func.with_body(S.seq(tests, _body(_reusing(body, scope), scope)))
+
+
+def _reusing(body: S.Stmt, scope: Scope) -> S.Stmt:
+    """With work that several iterations would repeat done once, ahead of them."""
+
+    def visit(stmt: S.Stmt) -> S.Stmt:
+        if isinstance(stmt, S.Bind):
+            scope.bind(stmt)
+        if not isinstance(stmt, S.For):
+            return stmt if isinstance(stmt, S.Block) else S.map_bodies(stmt, lambda arm: _reusing(arm, scope))
+        if _is_scheduled(stmt) or scope.depth > _DEEPEST:
+            return stmt
+        *tables, loop = S.statements(with_tables(stmt, scope) or stmt)
+        assert isinstance(loop, S.For)
+        shared = with_shared_columns(loop, scope)
+        return S.seq(*tables, shared or replace(loop, body=_reusing(loop.body, scope.enter(loop))))
+
+    return S.seq(*map(visit, S.statements(body)))
 
 
 def _aliased_view(body: S.Stmt) -> Buffer | None:

@@ -29,16 +29,8 @@ _GAIN = 0.7  # of the estimated cycles, which leave out that loads often bound b
 _STORE = 0.5  # cycles to keep a column's result, or to load it again
 
 
-def share_windows(body: S.Stmt, scope: Scope) -> S.Stmt:
-    def visit(stmt: S.Stmt) -> S.Stmt:
-        if not isinstance(stmt, S.For) or stmt.kind not in (S.ForKind.SERIAL, S.ForKind.PARALLEL):
-            return S.map_bodies(stmt, lambda arm: share_windows(arm, scope))
-        return _shared(stmt, scope) or replace(stmt, body=share_windows(stmt.body, scope.enter(stmt)))
-
-    return body if isinstance(body, S.Block) else S.seq(*map(visit, S.statements(body)))
-
-
-def _shared(row: S.For, scope: Scope) -> S.Stmt | None:
+def with_shared_columns(row: S.For, scope: Scope) -> S.Stmt | None:
+    """The loops that reduce the columns and then the loop over a row, if it has windows that gain."""
     if (
         not scope.depth
         or row.kind

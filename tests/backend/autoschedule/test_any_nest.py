@@ -160,6 +160,12 @@ def test_a_skipped_term_of_a_product_hides_an_infinity():
     np.testing.assert_array_equal(c, wanted)
 
 
+def test_a_costly_value_that_the_outer_loop_leaves_alone_is_tabled():
+    func = kernel(rows("for j in range(n):\n    C[i, j] = A[i, j] + T.floor(B[0, j] / 2)"))
+    assert "kept in tables" in primscript.explain(func, args=arrays(37))
+    check(func, func, 37)
+
+
 def test_a_loop_over_flat_positions_gets_a_register_tile():
     body = "for at in range(64 * 48):\n    i, j = at // 48, at % 48\n    for k in range(32):\n"
     params = "A: T.Buffer((64, 32)), B: T.Buffer((32, 48)), C: T.Buffer((64 * 48,))"

@@ -446,6 +446,24 @@ def flat(d):
         d.add(d.pick("", "if A[i, k] > 0: ", "if B[k, j] != 0: ") + f"{place} += A[i, k] * B[k, j]")
 
 
+def tabled(d):
+    """A costly value that the outer loop does not change, or only seems not to."""
+    d.number = d.float
+    d.sizes("n", "m", n=(d.pick(0, 8), math.inf), m=(d.pick(0, 8), math.inf))
+    d.array("X", "n", "m")
+    d.output("Y", "n", "m")
+    changes = d.chance(0.2)
+    d.array("W", "m", written=changes)
+    d.loop("i", "n", independent=not changes)
+    d.loop("j", *d.pick(d.span("i", "n", "m"), ("1", "m")))
+    d.guard("j", "m")
+    d.add(f"u = {d.pick('W[j]', 'W[m - 1 - j]', f'T.{d.float}(j)', 'W[j] + i')}")
+    value = d.pick("u / 4", "(u + 1) / 2 - W[j] / 8", "T.floor(u / 2)", f"T.{d.float}(int(j * 0.75))")
+    d.add(d.pick("Y[i, j] = X[i, j] + {}", "v = {}\nY[i, j] += v - X[i, j]", "Y[i, 0] += {}").format(value))
+    if changes:
+        d.add("W[j] += 1")
+
+
 def convolution(d):
     """A filter over channels, with a stride, a dilation or a border."""
     channels = d.chance(0.4)
@@ -717,6 +735,7 @@ FAMILIES = {
         (quantised, 3, 0.15),
         (stencil, 5, 0.15),
         (window, 4, 0.15),
+        (tabled, 2, 0.15),
         (flat, 2, 0.15),
         (convolution, 3, 0.15),
         (scan, 4, 0.3),
