@@ -98,10 +98,8 @@ def main(argv=None):
         return
     results = suite.measure_all(options.cases, lambda case: measure(case, options.rounds))
     versions = [f"{name} {importlib.metadata.version(name)}" for name in ("NumPy", "SciPy", NUMBA)]
-    print(
-        text
-        := f"{summary(results) if options.varying else report(results)}\n\n{timing.machine()}; {threads} threads; {', '.join(versions)}."
-    )
+    table = summary(results) if options.varying else report(results)
+    print(text := f"{table}\n\n{timing.machine()}; {threads} threads; {', '.join(versions)}.")
     if options.write:
         timing.publish("varying" if options.varying else "loops", text)
 

@@ -92,7 +92,7 @@ class _Finder:
             if structural_equal(seen, value):
                 return load
         table = Buffer("table", tuple(counts), value.dtype)
-        load = table[tuple(known.simplify(axis.loop_var - axis.start) for axis in axes)]
+        load = E.BufferLoad(table, tuple(known.simplify(axis.loop_var - axis.start) for axis in axes))
         headers = (replace(axis, kind=S.ForKind.SERIAL, annotations={}) for axis in axes)
         self.ahead += (
             S.Allocate(table),
