@@ -166,6 +166,16 @@ def test_a_costly_value_that_the_outer_loop_leaves_alone_is_tabled():
     check(func, func, 37)
 
 
+def test_a_masked_product_whose_rows_are_skipped():
+    body = "for j in range(8):\n    if j % 3 != 1:\n        for k, i in T.grid(8, 8):\n            "
+    params = ", ".join(f'{name}: T.Buffer((8, 8), "int32")' for name in "ABC")
+    func = parse(body + "C[i, j] += A[i, k] * B[j, k] if A[i, k] > 0 else 0", params)
+    a, b, c = (array.astype("i4") for array in arrays(8)[:3])
+    wanted = c + (np.maximum(a, 0) @ b.T) * (np.arange(8) % 3 != 1)
+    func(a, b, c)
+    np.testing.assert_array_equal(c, wanted)
+
+
 def test_a_loop_over_flat_positions_gets_a_register_tile():
     body = "for at in range(64 * 48):\n    i, j = at // 48, at % 48\n    for k in range(32):\n"
     params = "A: T.Buffer((64, 32)), B: T.Buffer((32, 48)), C: T.Buffer((64 * 48,))"

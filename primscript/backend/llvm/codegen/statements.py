@@ -29,6 +29,12 @@ from primscript.ir.passes.insert_polls import Poll, insert_polls
 STACK_BYTES = 64 << 10  # of arrays, for each function; the rest go on the heap
 _INLINED_LINES = 60
 _ERROR, _RESULT = Value("ptr", "%error"), Value("ptr", "%result")
+_POLL = """\
+declare i32 @ps_poll(ptr) nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)
+define internal {convention} i32 @ps.poll(ptr %error) cold noinline #0 {{
+  %status = call i32 @ps_poll(ptr %error)
+  ret i32 %status
+}}"""
 
 
 class _Loop(NamedTuple):
@@ -129,8 +135,10 @@ class StatementWriter(CallWriter):
         self.fail_unless(self.value(stmt.condition), failure)
 
     def Poll(self, stmt: Poll) -> None:
-        effects = "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)"
-        self.leave_if_failed(self.call("i32", "ps_poll", _ERROR, attributes=effects))
+        # System V saves no float across a call, so a loop's running total would be kept on the stack.
+        convention = "win64cc" if self.module.machine.arch == "x86_64" else "ccc"
+        self.module.declared.setdefault("@ps.poll", _POLL.format(convention=convention))
+        self.leave_if_failed(self.emit("i32", f"call {convention} i32 @ps.poll({_ERROR})"))
 
     def Return(self, stmt: S.Return) -> None:
         if stmt.value is not None:
