@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from primscript.backend.autoschedule import costs, notes
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.lengths import confined, suppose_lengths
+from primscript.backend.autoschedule.masks import Unmasked, unmasked
 from primscript.backend.autoschedule.privatize import accumulators, in_lanes
 from primscript.backend.autoschedule.recurrences import in_wavefront, staged
 from primscript.backend.autoschedule.regular import as_regular, schedule_regular
@@ -30,7 +31,7 @@ from primscript.backend.autoschedule.threads import is_worth_threads, threaded
 from primscript.backend.autoschedule.windows import with_shared_columns
 from primscript.backend.targets import Record
 from primscript.ir.analysis.contraction import unrounded_product
-from primscript.ir.analysis.symbols import contains, loaded, stored, symbols
+from primscript.ir.analysis.symbols import contains, fresh_copy, loaded, stored, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -149,6 +150,26 @@ def _run(run: Sequence[tuple[S.Stmt, S.Stmt]], later: Sequence[S.Stmt], scope: S
         if isinstance(stmt, S.Allocate) and stmt.buffer in needed:
             rest = (*(part for part, _ in run[at + 1 :]), *later)
             return S.seq(_run(run[:at], rest, scope), stmt, _run(run[at + 1 :], later, scope))
+    for at, (_, nests) in enumerate(run):
+        rest = tuple(part for part, _ in run[at:])
+        if (plain := unmasked(nests, stored(rest), scope)) is not None:
+            return S.seq(_run(run[:at], (*rest, *later), scope), _versions(run[at:], plain, scope))
+    return _scheduled(run, scope)
+
+
+def _versions(run: Sequence[tuple[S.Stmt, S.Stmt]], plain: Unmasked, scope: Scope) -> S.Stmt:
+    """A run that starts with a masked product: as a plain one if its test holds, and else as it is."""
+    fast = _run([(run[0][0], plain.nests), *run[1:]], (), scope)
+    if S.is_empty(plain.test):
+        return fast
+    mark = notes.mark()
+    test, slow = _body(plain.test, scope), fresh_copy(_scheduled(run, scope))
+    notes.retract(mark)
+    notes.chose(run[0][0], "the product masks one operand, unless the other has an infinity or a NaN")
+    return S.seq(test, S.when(plain.holds, fast, slow))
+
+
+def _scheduled(run: Sequence[tuple[S.Stmt, S.Stmt]], scope: Scope) -> S.Stmt:
     written, nests = zip(*run, strict=True)
     scheduled = schedule_regular(written, nests, scope)
     parts = written if scheduled is None else S.statements(scheduled)

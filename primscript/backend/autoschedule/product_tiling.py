@@ -16,7 +16,6 @@ from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Unit
 from primscript.ir.core.expr import Mul
-from primscript.ir.core.node import find
 from primscript.ir.schedule import BlockRV, LoopRV
 
 _CHUNK_STEPS = 512
@@ -68,7 +67,7 @@ class ProductTiler:
             notes.in_user_names(f"register tile of {tile.rows} x {tile.width} over {over}{packed}"),
         )
         contraction = self.summed.contraction
-        if contraction and len(contraction.operands) > 2 and len(find(contraction.term, Mul)) > 1:
+        if contraction and isinstance(contraction.term, Mul) and len(contraction.operands) > 2:
             advice = "bracket the factors that share an axis, as in `x * (w * scale)`"
             notes.refused(self.summed.block, f"each step of the tile multiplies more than once: {advice}")
         for pack in unit.packs:

@@ -230,7 +230,6 @@ def prepare(nest: Nest, tile: Tile) -> list[BlockRV]:
         multiples[tile.dot.axis] = tile.dot.row.k
     if _needs_staging(nest, pair[1 - tile.wide], tile.dot):
         copies = pair[1 - tile.wide].stage(nest, dtypes[1 - tile.wide])
-        pair = factors_of(Nest(sch, nest.handle))  # a staged operand may let a mask be taken apart
     packs = pair[tile.wide].stage(nest, dtypes[tile.wide]) if tile.packs else []
     if packs and any((nest.fixed_size(axis) or 1) % multiple for axis, multiple in multiples.items()):
         sch.pad_einsum(nest.handle, [multiples.get(axis, 1) for axis in nest.extents])

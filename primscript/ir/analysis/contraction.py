@@ -10,14 +10,11 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.reduction import reduction_of
-from primscript.ir.arith import Analyzer
 from primscript.ir.arith.ranges import fits, unwrapped_range
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import Node, children, find, post_order, rewrite, walk
@@ -46,11 +43,7 @@ def contraction_of(block: S.Block) -> Contraction | None:
     summed = {axis.var for axis in block.axes if axis.kind == "reduce"}
     single = {axis.var for axis in block.axes if E.int_value(axis.extent) == 1}
     pairs = itertools.combinations(spatial, 2) if summed else ()
-    ways = [
-        way
-        for m, n in pairs
-        if (way := _along(_unmasked(found.values[0], m, n, block), m, n, spatial, summed))
-    ]
+    ways = [way for m, n in pairs if (way := _along(found.values[0], m, n, spatial, summed))]
     return min(
         ways,
         key=lambda way: (any(single.issuperset(side.own) for side in way.sides), len(way.operands)),
@@ -105,30 +98,6 @@ def _literal_inside(item: Node) -> Node | None:
         ) if math.isfinite(scale.value) and scale.value not in (0, -1):
             return E.Mul(a, E.Mul(b, scale))
     return None
-
-
-def _unmasked(term: PrimExpr, m: Var, n: Var, block: S.Block) -> PrimExpr:
-    """`a * b if test else 0` as a plain product, where the test is on data that only `a`'s side has."""
-    if not (isinstance(term, E.Select) and isinstance(product := term.true_value, E.Mul)):
-        return term
-    test, zero, dtype = term.condition, term.false_value, term.dtype
-    if getattr(zero, "value", None) != 0 or not find(test, E.BufferLoad) or dtype.bits < 32:
-        return term
-    known = Analyzer()
-    for axis in block.axes:
-        known = known.enter_range(axis.var, axis.start, axis.stop)
-    for a, b in ((product.a, product.b), (product.b, product.a)):
-        ours, theirs = ({m, n} & set(find(part, Var)) for part in ((a, test), b))
-        is_safe = all(is_inside(known, load) for load in find(b, E.BufferLoad))  # once it has no guard
-        if len(ours) == len(theirs) == 1 and ours != theirs and is_safe:
-            kept = ops.if_then_else(test, a, zero)
-            if dtype.is_int:
-                return E.Mul(kept, b)
-            # Zero times an infinity is no zero, so `b` is cleared too.
-            bits = dtype_of(f"int{dtype.bits}")
-            mask = ops.if_then_else(test, ops.const(-1, bits), ops.const(0, bits))
-            return E.Mul(kept, E.Call(dtype, "reinterpret", (E.Call(bits, "reinterpret", (b,)) & mask,)))
-    return term
 
 
 def _widened_first(item: Node) -> Node | None:

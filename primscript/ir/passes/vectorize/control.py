@@ -9,6 +9,7 @@ while x > 1:                      while True:
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -111,11 +112,13 @@ class Lanes(Values):
             case S.IfThenElse():
                 return self.branches(stmt, mask)
             case S.For() if self.varies((stmt.start, stmt.stop)):
+                together, stmt = self.shared_rounds(stmt, mask)
                 *lets, loop = S.statements(rewritten := self.with_uniform_header(stmt))
                 self.variance.study(rewritten)
                 assert isinstance(loop, S.For | S.While)
                 counters = {let.buffer for let in lets if isinstance(let, S.Allocate)}
-                return S.seq(self.body(S.seq(*lets), mask), self.repeat(loop, mask, dying | counters))
+                header = self.body(S.seq(*lets), mask)
+                return S.seq(together, header, self.repeat(loop, mask, dying | counters))
             case S.For() | S.While():
                 return self.repeat(stmt, mask, dying)
             case S.Break() | S.Continue() if self.exits:
@@ -174,7 +177,10 @@ class Lanes(Values):
         parts: list[S.Stmt] = []
         for branch in stmt.branches:
             let, taken = self.named(mask, self.bits(self.value(branch.condition, mask)))
-            parts += [let, self.unless_idle(self.body(branch.body, taken), taken)]
+            arm = self.unless_idle(self.body(branch.body, taken), taken)
+            if mask is None and self.masks and has_loops(branch.body) and not jumps_out(branch.body):
+                arm = S.when(self.any_lane(E.Not(taken)), arm, self.body(branch.body, None))
+            parts += [let, arm]
             if branch is not stmt.branches[-1] or stmt.else_case is not None:
                 let, mask = self.named(mask, self.bits(E.Not(taken)))
                 parts.append(let)
@@ -226,6 +232,18 @@ class Lanes(Values):
         counts = (E.int_value(part.extent) or _MOST_UNROLLED for part in S.find_statements(loop, S.For))
         is_short = self.masks and math.prod(counts) * _work(loop) <= _MOST_UNROLLED
         return S.ForKind.UNROLLED if is_short and loop not in self.variance.divergent else loop.kind
+
+    def shared_rounds(self, loop: S.For, mask: Mask) -> tuple[S.Stmt, S.For]:
+        """The first rounds of an innermost loop, which all lanes run and so need no mask. Then the rest."""
+        is_plain = not (self.varies(loop.start) or has_loops(loop.body) or jumps_out(loop.body))
+        if mask is not None or not is_plain or not self.masks or find(loop.stop, E.BufferLoad):
+            return S.seq(), loop
+        stops, least = E.Var("stops", loop.stop.dtype.with_lanes(self.lanes)), E.Var("least", loop.stop.dtype)
+        each: list[E.PrimExpr] = [E.Shuffle((stops,), (lane,)) for lane in range(self.lanes)]
+        lowest = functools.reduce(ops.minimum, each)
+        lets = S.Bind(stops, self.wide(self.value(loop.stop, None))), S.Bind(least, lowest)
+        first = self.repeat(replace(loop, stop=least), None, set())
+        return S.seq(*lets, first), replace(loop, start=ops.maximum(loop.start, least))
 
     def with_uniform_header(self, loop: S.For) -> S.Stmt:
         """A `for` whose bounds vary, as a loop whose rounds all lanes count alike."""
