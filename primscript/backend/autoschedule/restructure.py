@@ -48,7 +48,21 @@ def written_out(body: S.Stmt) -> S.Stmt:
         values = (ops.const(index, loop.loop_var.dtype) for index in range(start, stop))
         return S.seq(*(fresh_copy(substitute(loop.body, {loop.loop_var: value})) for value in values))
 
-    return S.map_statements(body, rule)
+    def visit(stmt: S.Stmt) -> S.Stmt:
+        if _is_long_sum(stmt):  # whose window may yet be part of a register tile
+            return stmt
+        stmt = S.map_bodies(stmt, visit)
+        return rule(stmt) or stmt
+
+    return visit(body)
+
+
+def _is_long_sum(stmt: S.Stmt) -> bool:
+    band = perfect_nest(stmt)
+    if not band or not isinstance(store := band[-1].body, S.BufferStore):
+        return False
+    is_long = (E.int_value(band[0].extent) or SHORT + 1) > SHORT
+    return is_long and symbols(store.indices).keys().isdisjoint(loop.loop_var for loop in band)
 
 
 def collapsed(loop: S.Stmt) -> S.Stmt | None:

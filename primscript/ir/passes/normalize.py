@@ -72,7 +72,9 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
         bounds = {"start": loop.start, "stop": loop.stop}
         names = {key: E.Var(key, bound.dtype) for key, bound in bounds.items() if is_volatile(bound)}
         lets = (S.Bind(names[key], bounds[key]) for key in names)
-        return _body(S.seq(*lets, widened(replace(loop, **names))), known)
+        named = replace(loop, **names)
+        is_small = all(known.fits(known.exact(bound) * 4, bound.dtype) for bound in bounds.values())
+        return _body(S.seq(*lets, named if is_small else widened(named)), known)
     if (split := _as_digits(loop, known)) is not None:
         return _loop(split, known)
     loop = _as_window(loop, known) or loop

@@ -176,6 +176,15 @@ def test_a_masked_product_whose_rows_are_skipped():
     np.testing.assert_array_equal(c, wanted)
 
 
+def test_a_convolution_in_a_time_loop_gets_a_register_tile():
+    body = (
+        "for t in range(3):\n    Y[0, 0, 0] = Y[1, 1, 1]\n    for f, y, x in T.grid(16, 8, 16):\n"
+        "        for c, a, b in T.grid(16, 3, 3):\n            Y[f, y, x] += X[c, y + a, x + b] * W[f, c, a, b]"
+    )
+    params = "X: T.Buffer((16, 10, 18)), W: T.Buffer((16, 16, 3, 3)), Y: T.Buffer((16, 8, 16))"
+    assert "register tile of" in primscript.explain(parse(body, params))
+
+
 def test_a_loop_over_flat_positions_gets_a_register_tile():
     body = "for at in range(64 * 48):\n    i, j = at // 48, at % 48\n    for k in range(32):\n"
     params = "A: T.Buffer((64, 32)), B: T.Buffer((32, 48)), C: T.Buffer((64 * 48,))"
