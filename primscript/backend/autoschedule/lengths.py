@@ -39,9 +39,10 @@ def confined(body: S.Stmt, known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
         return S.seq(), body
     confiner = _Confiner(body)
     clamped, tests = confiner.body(body, known)
-    if S.is_empty(tests):
+    # An assertion may be what keeps a later bound's load inside its array, so the tests must repeat them all.
+    ours, written = (len(S.find_statements(part, S.AssertStmt)) for part in (tests, body))
+    if (faults := confiner.faults) not in stored(tests) or ours < written:
         return S.seq(), body
-    faults = confiner.faults
     start = S.Allocate(faults), S.BufferStore(faults, ops.const(0, INT32), ())
     fallback = S.when(faults[()] > 0, S.seq(fresh_copy(body), S.Return()))
     return S.seq(*start, fresh_copy(tests), fallback), clamped
@@ -51,7 +52,8 @@ class _Confiner:
     def __init__(self, body: S.Stmt) -> None:
         self.faults = Buffer("faults", (), INT32, SCALAR)
         self.own = definitions(body)
-        self.late: set[object] = {*stored(body)}  # what is not known until the kernel runs
+        # What is not known until the kernel runs. Its own buffers do not exist ahead of it.
+        self.late: set[object] = {*stored(body), *(each for each in self.own if isinstance(each, Buffer))}
         self.loaded: set[object] = set()  # lets whose values come from data
 
     def body(self, body: S.Stmt, known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
@@ -76,7 +78,7 @@ class _Confiner:
             clamped, tests = zip(*(self.body(arm, known) for arm in S.bodies(stmt)), strict=True)
             sliced = S.seq() if all(map(S.is_empty, tests)) else _with_arms(stmt, iter(tests))
             return _with_arms(stmt, iter(clamped)), sliced
-        return stmt, S.seq()
+        return stmt, stmt if isinstance(stmt, S.AssertStmt) and is_early else S.seq()
 
     def is_loaded(self, value: object) -> bool:
         return is_volatile(value) or not self.loaded.isdisjoint(symbols(value))
