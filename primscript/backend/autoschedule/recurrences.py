@@ -93,7 +93,7 @@ def _free_parts(body: S.Stmt, loop: S.For) -> Iterator[E.PrimExpr]:
         return isinstance(item, E.PrimExpr) and bound.isdisjoint(symbols(item))
 
     def is_open(item: object) -> bool:
-        return not is_free(item) and not isinstance(item, E.IfThenElseExpr | E.And | E.Or)
+        return not is_free(item) and not isinstance(item, E.Select | E.And | E.Or)
 
     always = tuple(header(stmt)[:1] if S.bodies(stmt) else header(stmt) for stmt in S.statements(body))
     for item in filter(is_free, walk(always, is_open)):
