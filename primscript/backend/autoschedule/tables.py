@@ -14,6 +14,7 @@ from primscript.backend.autoschedule import costs, notes, sizes
 from primscript.backend.autoschedule.scope import Scope
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.symbols import definitions, fresh_copy, stored, symbols
+from primscript.ir.arith import Poly
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
@@ -31,7 +32,9 @@ def with_tables(loop: S.For, scope: Scope) -> S.Stmt | None:
     """The tables and then the loop, if it needs any."""
     if scope.trips(loop) < _LEAST_REUSE or not S.find_statements(loop.body, S.For) or has_effects(loop):
         return None
-    finder = _Finder(scope, definitions(loop) | stored(loop))
+    extents = (extent for each in symbols(loop) if isinstance(each, Buffer) for extent in each.shape)
+    limits = {Poly.of(_ENTRIES.stop), *map(scope.known.poly, extents)}
+    finder = _Finder(scope, definitions(loop) | stored(loop), limits)
     body = finder.statement(loop.body, ())
     if not finder.ahead:
         return None
@@ -43,6 +46,7 @@ def with_tables(loop: S.For, scope: Scope) -> S.Stmt | None:
 class _Finder:
     scope: Scope
     changing: set[E.Var | Buffer]
+    limits: set[Poly]  # of a table's extents
     lets: dict[E.Var, E.PrimExpr] = field(default_factory=dict)
     tabled: list[tuple[E.PrimExpr, E.BufferLoad]] = field(default_factory=list)
     ahead: list[S.Stmt] = field(default_factory=list)
@@ -73,6 +77,11 @@ class _Finder:
             self.lets[stmt.var] = substitute(stmt.value, self.lets)
         return replace(stmt, value=substitute(stmt.value, found)) if found else stmt
 
+    def is_bounded(self, count: E.PrimExpr) -> bool:
+        """A loop may have a huge bound and yet end early, or never start. Its table would still be filled."""
+        known = self.scope.known
+        return any(known.nonnegative(limit - known.exact(count)) for limit in self.limits)
+
     def entry(self, value: E.PrimExpr, loops: tuple[S.For, ...]) -> E.BufferLoad | None:
         """The load that stands for a value, if that can have a table."""
         used = symbols(value)
@@ -84,7 +93,7 @@ class _Finder:
         is_told = all(sizes.is_supposed(known.poly(count)) for count in counts)
         if not is_told or math.prod(map(self.scope.trips, axes)) not in _ENTRIES:
             return None
-        if not any(map(costs.is_slow, walk(value))):
+        if not any(map(costs.is_slow, walk(value))) or not all(map(self.is_bounded, counts)):
             return None
         if not all(is_inside(known.enter_all(axes), load) for load in find(value, E.BufferLoad)):
             return None
