@@ -38,7 +38,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace, rewrite
-from primscript.ir.passes.normalize import normalize, with_accumulator
+from primscript.ir.passes.normalize import normalize, relies_on_guards, with_accumulator
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.propagate_locals import propagate_locals
 from primscript.ir.passes.remove_continue import remove_continue
@@ -196,6 +196,8 @@ def _statement(stmt: S.Stmt, scope: Scope) -> S.Stmt:
 
 
 def _loop(loop: S.For, scope: Scope) -> S.Stmt:
+    if _must_stay(loop, scope):
+        return loop
     if not scope.is_tile and (tiles := in_row_tiles(loop, scope)) is not None:
         return _inside(tiles, dataclasses.replace(scope, is_tile=True))
     if loop.kind == S.ForKind.PARALLEL:
@@ -231,7 +233,12 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
 
 
 def _inside(loop: S.For, scope: Scope) -> S.Stmt:
-    return replace(loop, body=_body(loop.body, scope.enter(loop)))
+    return loop if _must_stay(loop, scope) else replace(loop, body=_body(loop.body, scope.enter(loop)))
+
+
+def _must_stay(loop: S.For, scope: Scope) -> bool:
+    """The steps inside a loop take it that no other thread writes the elements that they name."""
+    return loop.kind == S.ForKind.PARALLEL and relies_on_guards(loop, scope.known)
 
 
 def _has_better_inside(loop: S.For, scope: Scope) -> bool:

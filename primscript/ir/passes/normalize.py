@@ -16,7 +16,7 @@ import itertools
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.bounds import is_inside
-from primscript.ir.analysis.dependence import Dependence
+from primscript.ir.analysis.dependence import Dependence, carried
 from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.analysis.symbols import (
     definitions,
@@ -32,7 +32,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer
-from primscript.ir.core.dtype import INT64
+from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
@@ -75,14 +75,42 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
         named = replace(loop, **names)
         is_small = all(known.fits(known.exact(bound) * 4, bound.dtype) for bound in bounds.values())
         return _body(S.seq(*lets, named if is_small else widened(named)), known)
+    if loop.kind == S.ForKind.PARALLEL and relies_on_guards(loop, known):
+        return loop
+    if loop.loop_var.dtype == INT32 and _count_may_wrap(loop, known):
+        loop = widened(loop)
     if (split := _as_digits(loop, known)) is not None:
         return _loop(split, known)
     loop = _as_window(loop, known) or loop
     return _moved_out(replace(loop, body=_body(loop.body, known.enter(loop))), known)
 
 
+def relies_on_guards(loop: S.For, known: Analyzer) -> bool:
+    """Whether only an `if` may keep two iterations from updating one element.
+
+    A choice of values would write the old one back, and so could undo another thread's update.
+    """
+    updated: set[Buffer] = set()
+
+    def unguarded(stmt: S.Stmt) -> S.Stmt | None:
+        if not isinstance(stmt, S.IfThenElse) or len(S.bodies(stmt)) > 1 or S.find_statements(stmt, S.For):
+            return None
+        updated.update(stored(stmt) & loaded(stmt))
+        return stmt.then_case
+
+    bare = replace(loop, body=S.map_statements(loop.body, unguarded))
+    groups = footprint(bare, known).by_buffer if (shared := updated - definitions(loop)) else {}
+    return any(carried(known, bare, groups.get(buffer, ())) for buffer in shared)
+
+
+def _count_may_wrap(loop: S.For, known: Analyzer) -> bool:
+    """Between two int32 parameters there may be more iterations than an int32 holds."""
+    counts = (read(loop.stop) - read(loop.start) for read in (known.poly, known.exact))
+    return not any(known.fits(known.apply("max", count, Poly.of(0)), INT32) for count in counts)
+
+
 def widened(loop: S.For) -> S.For:
-    """Counting in int64. A loaded bound may be any int32, so cutting its range into strips could wrap."""
+    """Counting in int64. Where a bound may be any int32, cutting the range into strips could wrap."""
     narrow, wide = loop.loop_var, E.Var(loop.loop_var.name, INT64)
     if narrow.dtype.bits == 64:
         return loop
