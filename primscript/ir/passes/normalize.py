@@ -13,6 +13,7 @@ becomes a choice of values, and a sum into an element whose neighbours are read 
 from __future__ import annotations
 
 import itertools
+import math
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.bounds import is_inside
@@ -40,6 +41,8 @@ from primscript.ir.passes.remove_continue import remove_continue
 from primscript.ir.passes.simplify import Simplifier
 
 _WINDOW = 16  # a loop up to this long keeps its guards, which lowering removes away from the borders
+_LONGEST_STRIP = 1 << 24
+_ENDLESS = 1 << 62  # iterations, which no run finishes; a greater count would wrap when it is rounded up
 _MOST_COPIED = 40  # statements, when a loop is repeated for each arm of an `if`
 
 
@@ -79,6 +82,11 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
         return loop
     if loop.loop_var.dtype == INT32 and _count_may_wrap(loop, known):
         loop = widened(loop)
+    if (
+        E.int_value(loop.start) in range(_WINDOW)
+        and _ENDLESS < known.interval(known.poly(loop.stop))[1] < math.inf
+    ):
+        loop = replace(loop, stop=ops.minimum(loop.stop, _ENDLESS))
     if (split := _as_digits(loop, known)) is not None:
         return _loop(split, known)
     loop = _as_window(loop, known) or loop
@@ -104,9 +112,11 @@ def relies_on_guards(loop: S.For, known: Analyzer) -> bool:
 
 
 def _count_may_wrap(loop: S.For, known: Analyzer) -> bool:
-    """Between two int32 parameters there may be more iterations than an int32 holds."""
+    """Up to an int32 parameter there may be more iterations than an int32 holds, with a last strip."""
     counts = (read(loop.stop) - read(loop.start) for read in (known.poly, known.exact))
-    return not any(known.fits(known.apply("max", count, Poly.of(0)), INT32) for count in counts)
+    return not any(
+        known.fits(known.apply("max", count, Poly.of(0)) + _LONGEST_STRIP, INT32) for count in counts
+    )
 
 
 def widened(loop: S.For) -> S.For:

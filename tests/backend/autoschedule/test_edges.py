@@ -6,6 +6,7 @@ import pytest
 import primscript
 from primscript.ir.core import stmt as S
 from primscript.script import tir as T
+from tests.support.scripts import parse
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -110,3 +111,12 @@ def test_a_thread_does_not_write_back_what_a_guard_kept_it_from(kernel):
     guarded = S.find_statements(S.seq(*S.find_statements(body, S.IfThenElse)), S.BufferStore)
     stores = [store for store in S.find_statements(body, S.BufferStore) if store.buffer is kernel.buffers[-1]]
     assert stores and set(stores) <= set(guarded)
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_a_count_near_the_end_of_its_dtype_is_not_taken_for_none(bits):
+    func = parse("for i in range(n):\n    Y[i] = 1", f'n: T.int{bits}, Y: T.Buffer((100,), "uint8")')
+    func(50, np.zeros(100, "u1"))  # so that the count is no constant from now on
+    for n in (2 ** (bits - 1) - 1, 2 ** (bits - 1) - 2):
+        with pytest.raises(IndexError, match="the index is 100"):
+            func(n, np.zeros(100, "u1"))
