@@ -37,7 +37,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, rewrite
+from primscript.ir.core.node import find, replace, rewrite
 from primscript.ir.passes.normalize import normalize, relies_on_guards, with_accumulator
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.propagate_locals import propagate_locals
@@ -70,7 +70,10 @@ def schedule_cpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
     if not S.find_statements(plain.body, S.Block):
         plain = place_buffers(propagate_locals(plain))  # so that scratch does not tie iterations together
     scope = Scope(Analyzer.of(func), record, choices, record.cpu.threads)
-    tests, body = confined(remove_continue(rewrite(plain.body, unrounded_product)), scope.known)
+    counts = {param for param in func.params if isinstance(param, E.Var)} - set(
+        find(tuple(func.buffers), E.Var)
+    )
+    tests, body = confined(remove_continue(rewrite(plain.body, unrounded_product)), counts, scope.known)
     body = normalize(body, scope.known)
     suppose_lengths(body)
     return func.with_body(S.seq(tests, _body(_reusing(body, scope), scope)))

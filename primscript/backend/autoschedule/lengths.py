@@ -10,6 +10,7 @@ The clamps change nothing once the test has passed. They let every later step pr
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 
 from primscript.backend.autoschedule import sizes
@@ -26,18 +27,20 @@ from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.normalize import widened
 
+_LONGEST = 1 << 56  # elements, which no array has; a bound up to this can be rounded up to whole tiles
 _WIDE = 1 << 30  # iterations, from which strips could not be counted in int32
 
 
-def confined(body: S.Stmt, known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
-    """Code that tests the bounds and, if one fails, does all the work. Then the body with them clamped."""
+def confined(body: S.Stmt, counts: set[E.Var], known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
+    """Code that tests the bounds and, if one fails, does all the work. Then the body with them clamped.
+
+    `counts` are the scalar parameters that are no array's size, and so are data too.
+    """
+    confiner = _Confiner(body, counts)
     bounds = tuple(header(loop) for loop in S.find_statements(body, S.For))
-    has_data = is_volatile(
-        (*bounds, *(let for let in S.find_statements(body, S.Bind) if let.var.dtype.is_int))
-    )
-    if not has_data or has_effects(body) or S.find_statements(body, S.Return):
+    lets = tuple(let for let in S.find_statements(body, S.Bind) if let.var.dtype.is_int)
+    if not confiner.is_loaded((bounds, lets)) or has_effects(body) or S.find_statements(body, S.Return):
         return S.seq(), body
-    confiner = _Confiner(body)
     clamped, tests = confiner.body(body, known)
     # An assertion may be what keeps a later bound's load inside its array, so the tests must repeat them all.
     ours, written = (len(S.find_statements(part, S.AssertStmt)) for part in (tests, body))
@@ -49,12 +52,12 @@ def confined(body: S.Stmt, known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
 
 
 class _Confiner:
-    def __init__(self, body: S.Stmt) -> None:
+    def __init__(self, body: S.Stmt, counts: set[E.Var]) -> None:
         self.faults = Buffer("faults", (), INT32, SCALAR)
         self.own = definitions(body)
         # What is not known until the kernel runs. Its own buffers do not exist ahead of it.
         self.late: set[object] = {*stored(body), *(each for each in self.own if isinstance(each, Buffer))}
-        self.loaded: set[object] = set()  # lets whose values come from data
+        self.loaded: set[object] = {*counts}  # and the lets whose values come from data
 
     def body(self, body: S.Stmt, known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
         """The statements with their bounds clamped, and the slice of them that tests those."""
@@ -144,7 +147,8 @@ def _clamped(
 
     # The analyzer keeps only a constant range for a let that loads, so a symbolic clamp stays outside it.
     if any(E.int_value(end) is None for end in room):
-        bound = named(bound)
+        is_wide = _LONGEST < known.interval(known.poly(bound))[1] < math.inf
+        bound = named(ops.minimum(bound, _LONGEST) if is_wide else bound)
     return named(ops.cast(ops.maximum(ops.minimum(ops.cast(bound, INT64), room[1]), room[0]), bound.dtype))
 
 

@@ -29,6 +29,7 @@ MOST_VERSIONS = 12  # of one kernel; after those, one general version serves all
 _FEW_ITERATIONS = 256  # take less time as written than a schedule spends on setting up
 MOST_CHANGES = 2  # calls that change some size, after which no size is taken to stay
 _NARROW_CONSTANT = 64  # arithmetic on a larger int32 size may need the check that only a symbol gets
+_SMALL = 4  # a size, a radius or a stride up to this is always a constant
 _LARGEST = 2**63 - 1
 _ARITHMETIC = (E.IntImm, E.Cast, E.Add, E.Sub, E.Mul, E.FloorDiv, E.Min, E.Max)
 Condition = tuple[E.PrimExpr, int, int]  # a value, and the least and greatest that it may be
@@ -42,7 +43,7 @@ class SizeClass(NamedTuple):
 
 _ANY = SizeClass(-_LARGEST - 1, _LARGEST, 500)
 _CLASSES = (
-    *(SizeClass(size, size, size) for size in range(5)),
+    *(SizeClass(size, size, size) for size in range(_SMALL + 1)),
     SizeClass(5, 8, 8),
     SizeClass(9, 64, 32),
     SizeClass(65, 2048, 500),
@@ -93,7 +94,9 @@ class Versions:
     def _constants(self, values: dict[E.Var, int]) -> dict[E.Var, int]:
         if self.unchanged is None:
             self.unchanged = {
-                var: value for var, value in values.items() if var.dtype == INT64 or value <= _NARROW_CONSTANT
+                var: value
+                for var, value in values.items()
+                if var.dtype == INT64 or var in self.counts or value <= _NARROW_CONSTANT
             }
         kept = {var: value for var, value in self.unchanged.items() if values[var] == value}
         self.changes += len(kept) < len(self.unchanged)
@@ -104,7 +107,7 @@ class Versions:
         if var in constants and value >= 0:
             return SizeClass(constants[var], constants[var], constants[var])
         if var in self.counts:
-            return _ANY
+            return _CLASSES[value] if 1 <= value <= _SMALL else _ANY
         if var in self.strides:
             return _CLASSES[1] if value == 1 else _ANY._replace(least=2) if value > 1 else _ANY
         return next((each for each in _CLASSES if each.least <= value <= each.most), _ANY)
@@ -169,9 +172,11 @@ class Versions:
 
 
 def _loop_counts(kernel: PrimFunc) -> set[E.Var]:
-    """The signed integer parameters that bound a loop, such as a window's radius."""
+    """The signed integer parameters that bound a loop or scale an index, such as a radius or a stride."""
     bounds = tuple((loop.start, loop.stop) for loop in S.find_statements(kernel.body, S.For))
-    return {var for var in find(bounds, E.Var) if var.dtype.kind == "int"} & set(kernel.params)
+    accesses = (item for item in walk(kernel.body) if isinstance(item, E.BufferLoad | S.BufferStore))
+    steps = find(tuple(access.indices for access in accesses), E.Mul)
+    return {var for var in find((bounds, *steps), E.Var) if var.dtype.kind == "int"} & set(kernel.params)
 
 
 def _layout(buffer: Any) -> tuple[Any, ...]:

@@ -82,10 +82,8 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
         return loop
     if loop.loop_var.dtype == INT32 and _count_may_wrap(loop, known):
         loop = widened(loop)
-    if (
-        E.int_value(loop.start) in range(_WINDOW)
-        and _ENDLESS < known.interval(known.poly(loop.stop))[1] < math.inf
-    ):
+    stop, is_from_zero = known.poly(loop.stop), E.int_value(loop.start) in range(_WINDOW)
+    if is_from_zero and not stop.height and _ENDLESS < known.interval(stop)[1] < math.inf:
         loop = replace(loop, stop=ops.minimum(loop.stop, _ENDLESS))
     if (split := _as_digits(loop, known)) is not None:
         return _loop(split, known)

@@ -185,6 +185,21 @@ def test_a_convolution_in_a_time_loop_gets_a_register_tile():
     assert "register tile of" in primscript.explain(parse(body, params))
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_sizes_that_are_passed_as_numbers(dtype):
+    body = "for i, j, k in T.grid(rows, rows, terms):\n    C[i, j] += A[i, k] * B[k, j]"
+    func = parse(body, f"rows: T.{dtype}, terms: T.{dtype}, {PARAMS}", "class n(T.Dim): ...\n")
+    assert "register tile of" in primscript.explain(func)
+    for count, terms in [(70, 70), (33, 5), (0, 900), (-4, 3), (69, 0)]:
+        a, b, c, ends = arrays(70)
+        wanted, some = c.copy(), slice(max(count, 0))
+        wanted[some, some] += a[some, :terms] @ b[:terms, some]
+        func(count, terms, a, b, c, ends)
+        np.testing.assert_array_equal(c, wanted)
+    with pytest.raises(IndexError, match="the index is 70"):
+        func(8, 71, *arrays(70))
+
+
 def test_a_loop_over_flat_positions_gets_a_register_tile():
     body = "for at in range(64 * 48):\n    i, j = at // 48, at % 48\n    for k in range(32):\n"
     params = "A: T.Buffer((64, 32)), B: T.Buffer((32, 48)), C: T.Buffer((64 * 48,))"
