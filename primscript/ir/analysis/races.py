@@ -84,7 +84,7 @@ def _for_some_data(survey: Survey, depth: int, access: Access) -> Access | None:
     if any(is_data(index) or loop.loop_var in index.vars for index in access.polys):
         return None
     bounding = counted | set(find((loop.start, loop.stop), Var))
-    guards = tuple(g for g in context.guards if not is_data(g) and not bounding.isdisjoint(g.vars))
+    guards = tuple(g for g in context.guards if not is_data(g) and (bounding & g.vars or not g.vars))
     return replace(access, context=replace(context, loops=loops, guards=guards, certain=True))
 
 

@@ -124,7 +124,7 @@ class _Search:
     def accepts(self, conditions: list[Condition]) -> bool:
         known = self.known
         for poly, kind in conditions:
-            if kind == "assumed" and poly.vars.issubset(self.sizes):
+            if kind == "assumed" and poly.vars and poly.vars.issubset(self.sizes):
                 if known.positive(-poly):
                     return False
                 known = known.with_facts(poly)

@@ -178,6 +178,10 @@ class Analyzer(Prover):
             return self.simplify(ops.maximum(stop - start, 0))
         return ops.maximum(stop, start) - start
 
+    def extents(self, stops: Iterable[PrimExpr]) -> tuple[PrimExpr, ...]:
+        """A shape for loops with these ends. One such as `n - 2` may be negative, and its loop empty."""
+        return tuple(stop if self.nonnegative(self.poly(stop)) else ops.maximum(stop, 0) for stop in stops)
+
     # Expressions to polynomials
 
     def poly(self, expr: PrimExpr) -> Poly:

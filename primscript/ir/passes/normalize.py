@@ -37,6 +37,7 @@ from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
+from primscript.ir.passes.gather import gathered
 from primscript.ir.passes.remove_continue import remove_continue
 from primscript.ir.passes.simplify import Simplifier
 
@@ -85,6 +86,8 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
     stop, is_from_zero = known.poly(loop.stop), E.int_value(loop.start) in range(_WINDOW)
     if is_from_zero and not stop.height and _ENDLESS < known.interval(stop)[1] < math.inf:
         loop = replace(loop, stop=ops.minimum(loop.stop, _ENDLESS))
+    if (gathering := gathered(loop, known)) is not None:
+        return _body(gathering, known)
     if (split := _as_digits(loop, known)) is not None:
         return _loop(split, known)
     loop = _as_window(loop, known) or loop

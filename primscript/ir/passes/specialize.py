@@ -41,6 +41,8 @@ def refold(item: Node) -> Node | None:
     """A rewrite rule that folds what a substitution has made constant."""
     if isinstance(item, E.Binary):
         return ops.fold(type(item), item.a, item.b)
+    if isinstance(item, E.Select) and isinstance(item.condition, E.IntImm):
+        return item.true_value if item.condition.value else item.false_value
     return ops.cast(item.value, item.dtype) if isinstance(item, E.Cast) else None
 
 

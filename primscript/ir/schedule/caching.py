@@ -209,7 +209,7 @@ def reindex(block: Site[S.Block], buffer: Buffer, writing: bool) -> Staged:
         raise ScheduleError(f"{block.name} must run over all of its axes, in a nest of its own")
     old = [axis for axis in stmt.axes if axis.var in set(find(indices, Var))]
     axes = [replace(axis, var=Var(f"v{n}", axis.var.dtype), kind="spatial") for n, axis in enumerate(old)]
-    shape = _extents(block, [axis.stop for axis in old])
+    shape = block.scope.inside.extents([axis.stop for axis in old])
     cache = Buffer(f"{buffer.name}_reindex", shape, buffer.dtype, buffer.storage_scope)
     theirs = substitute(buffer[indices], {a.var: b.var for a, b in zip(old, axes, strict=True)})
     ours = cache[tuple(axis.var for axis in axes)]
@@ -246,7 +246,7 @@ def stage_factor(block: Site[S.Block], index: int, operand: bool, dtype: str) ->
     old = [axis for axis in stmt.axes if axis.var in set(find(factor, Var))]
     axes = new_axes([axis.stop for axis in old])
     source = next((load.buffer.name for load in find(factor, E.BufferLoad)), stmt.name_hint)
-    cache = Buffer(f"{source}_staged", _extents(block, [axis.stop for axis in old]), kept)
+    cache = Buffer(f"{source}_staged", block.scope.inside.extents([axis.stop for axis in old]), kept)
     outside = set(walk(term, lambda item: item not in set(factors))) - set(factors)
     is_guarded = any(isinstance(item, E.Select | E.And | E.Or) for item in outside)
     value = _in_bounds(factor, with_ranges(block.scope.inside, stmt.axes)) if is_guarded else factor
@@ -281,12 +281,6 @@ def _in_bounds(expr: PrimExpr, known: Analyzer) -> PrimExpr:
     return rewrite(expr, guarded)
 
 
-def _extents(block: Site[S.Block], stops: Sequence[E.PrimExpr]) -> tuple[E.PrimExpr, ...]:
-    """A shape for loops with these ends. One such as `n - 2` may be negative, and its loop empty."""
-    known = block.scope.inside
-    return tuple(stop if known.nonnegative(known.poly(stop)) else ops.maximum(stop, 0) for stop in stops)
-
-
 def pad_einsum(block: Site[S.Block], padding: Sequence[int]) -> Kernel:
     """Round each axis up to a multiple, with padded copies of the buffers that it indexes."""
     require_pure(block)
@@ -306,7 +300,7 @@ def pad_einsum(block: Site[S.Block], padding: Sequence[int]) -> Kernel:
         sizes = _indexed_by(buffer, accesses, grown)
         if sizes:
             padded = [rounded[sizes[d].var] if d in sizes else size for d, size in enumerate(buffer.shape)]
-            shape = _extents(block, padded)
+            shape = known.extents(padded)
             real = [sizes[d].stop if d in sizes else size for d, size in enumerate(buffer.shape)]
             pad = pads[buffer] = Buffer(f"{buffer.name}_pad", shape, buffer.dtype, buffer.storage_scope)
             if buffer in uses(stmt).writes:

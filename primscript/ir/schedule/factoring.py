@@ -58,9 +58,9 @@ def rfactor(loop: Site[S.For], factor_axis: int) -> Staged:
     rank = len(found.places[0].indices)
     if not -rank - 1 <= factor_axis <= rank or any(len(place.indices) != rank for place in found.places):
         raise ScheduleError(f"factor_axis must be from {-rank - 1} to {rank}, not {factor_axis}")
-    at = factor_axis % (rank + 1)
+    at, (count,) = factor_axis % (rank + 1), block.scope.inside.extents([loop.stmt.stop])
     buffers = [
-        Buffer(f"{old.name}_rf", _inserted(old.shape, at, loop.stmt.stop), old.dtype, old.storage_scope)
+        Buffer(f"{old.name}_rf", _inserted(old.shape, at, count), old.dtype, old.storage_scope)
         for old in (place.buffer for place in found.places)
     ]
 

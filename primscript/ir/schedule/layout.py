@@ -55,7 +55,8 @@ def transform_layout(block: Site[S.Block], buffer: Buffer, index_map: IndexMap, 
             f"the index map may send two elements of `{buffer.name}` to one place, or to a negative one"
         )
     dtype = buffer.shape[0].dtype if buffer.shape else ops.index(0).dtype
-    moved = replace(buffer, shape=tuple((span.high + 1).to_expr(dtype) for span in spans), strides=())
+    shape = block.scope.inside.extents((span.high + 1).to_expr(dtype) for span in spans)
+    moved = replace(buffer, shape=shape, strides=())
 
     def relocate(item: Any) -> Any:
         return replace(item, buffer=moved, indices=tuple(index_map.map_indices(item.indices)))

@@ -200,6 +200,22 @@ def test_sizes_that_are_passed_as_numbers(dtype):
         func(8, 71, *arrays(70))
 
 
+@pytest.mark.parametrize(("stride", "taps", "pad"), [(1, 3, 0), (1, 3, 1), (2, 4, 0), (2, 4, 1), (3, 5, 1)])
+def test_a_convolution_that_scatters_gets_a_register_tile(stride, taps, pad):
+    size = stride * 19 + taps - 2 * pad
+    params = f"X: T.Buffer((16, 20)), W: T.Buffer((16, 32, {taps})), Y: T.Buffer((32, {size}))"
+    body = f"for c, x, o, k in T.grid(16, 20, 32, {taps}):\n    at = {stride} * x + k - {pad}\n"
+    func = parse(body + f"    if 0 <= at < {size}:\n        Y[o, at] += X[c, x] * W[c, o, k]", params)
+    assert "register tile of" in primscript.explain(func)
+    draw = np.random.default_rng(0)
+    x, w, y = (draw.integers(-3, 4, shape).astype("f4") for shape in [(16, 20), (16, 32, taps), (32, size)])
+    wanted = np.pad(y, [(0, 0), (pad, pad)])
+    for k in range(taps):
+        wanted[:, k : k + stride * 19 + 1 : stride] += w[:, :, k].T @ x
+    func(x, w, y)
+    np.testing.assert_array_equal(y, wanted[:, pad : pad + size])
+
+
 def test_a_loop_over_flat_positions_gets_a_register_tile():
     body = "for at in range(64 * 48):\n    i, j = at // 48, at % 48\n    for k in range(32):\n"
     params = "A: T.Buffer((64, 32)), B: T.Buffer((32, 48)), C: T.Buffer((64 * 48,))"

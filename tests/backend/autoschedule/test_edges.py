@@ -120,3 +120,26 @@ def test_a_count_near_the_end_of_its_dtype_is_not_taken_for_none(bits):
     for n in (2 ** (bits - 1) - 1, 2 ** (bits - 1) - 2):
         with pytest.raises(IndexError, match="the index is 100"):
             func(n, np.zeros(100, "u1"))
+
+
+def test_a_triangle_whose_last_rows_are_empty():
+    body = "for i in range(64):\n    for k in range(i, 48):\n        for j in range(8):\n"
+    params = "A: T.Buffer((64, 48)), B: T.Buffer((8, 48)), C: T.Buffer((64, 8))"
+    kernel = parse(body + "            C[i, j] -= A[i, k] * B[j, k]", params)
+    agree(kernel, *(np.ones(shape, "float32") for shape in [(64, 48), (8, 48), (64, 8)]))
+
+
+def test_code_that_a_size_of_one_makes_dead_is_no_race():
+    body = "for t, i, j in T.grid(steps, n, m):\n    if 1 <= i < n - 1 and j < m - 1:\n"
+    sizes = "class n(T.Dim): ...\nclass m(T.Dim): ...\n"
+    kernel = parse(
+        body + "        A[i, j] = A[i - 1, j] - A[i, j + 1]", "A: T.Buffer((n, m)), steps: T.int32", sizes
+    )
+    for shape, steps in [((3, 3), 2), ((19, 33), 7), ((1, 37), 9)]:
+        agree(kernel, np.ones(shape, "float32"), steps)
+
+
+def test_a_step_that_the_call_fixes():
+    params = 'X: T.Buffer((n,), "int64"), Y: T.Buffer((1,), "int64"), step: T.int64'
+    kernel = parse("for i in range(0, n, step):\n    Y[0] += X[i]", params, "class n(T.Dim): ...\n")
+    agree(kernel, np.int64([5]), np.int64([1]), 1)

@@ -486,6 +486,37 @@ def convolution(d):
     d.add(f"{place} += {term}")
 
 
+def spreading(d):
+    """A transposed convolution: each input adds a window of terms to the output."""
+    d.sizes("n", "c", n=(d.pick(0, 20), math.inf), c=(0, 9))
+    stride, dilation = d.pick((1, 1), (1, 1), (2, 1), (3, 1), (1, 2), (2, 4), (2, 3), (1, -1), (2, -2))
+    first, taps, start = d.pick(0, 0, -1, 2), d.pick(2, 3, 4, 7), d.pick("0", "0", "1")
+    reach = [dilation * first, dilation * (first + taps - 1)]
+    is_cut = d.chance(0.35)
+    at = f"{stride} * i + {dilation} * k - {min(reach) + is_cut}"
+    length = f"{d.pick(1, stride)} * n" if is_cut else f"{stride} * n + {max(reach) - min(reach)}"
+    term = f"{d.array('X', 'c', 'n')}[q, i] * {d.array('W', 'c', str(taps))}[q, k - {first}]"
+    place = d.pick(
+        lambda: f"{d.output('Y', length)}[{at}]", lambda: f"{d.output('Y', 'c', length)}[q, {at}]"
+    )()
+    for index, *bounds in d.shuffled([("q", "c"), ("i", start, "n"), ("k", str(first), str(first + taps))]):
+        d.loop(index, *bounds)
+        d.guard(index, {"q": "c", "i": "n"}.get(index), 0.1 * (index != "k"))
+    d.add(f"at = {at}\nold = {place if d.chance(0.1) and not is_cut else 0}")
+    place = d.pick(place, place.replace(at, "at"))
+    tests = [f"0 <= {at} < {length}"] * is_cut + d.pick([], [], ["X[q, i] > 0"], ["k != 1"], ["i > 2"])
+    if tests:
+        d.open(f"if {' and '.join(tests)}:")
+    d.add(
+        d.pick(
+            *[f"{place} += {term}"] * 3,
+            f"{place} = max({place}, {term})",
+            f"{place} = {term} - {place}",
+            f"{place} += {term} - old",
+        )
+    )
+
+
 def scan(d):
     """A value carried along one axis, in a local or through the output."""
     d.sizes("n", "m")
@@ -738,6 +769,7 @@ FAMILIES = {
         (tabled, 2, 0.15),
         (flat, 2, 0.15),
         (convolution, 3, 0.15),
+        (spreading, 3, 0.15),
         (scan, 4, 0.3),
         (recurrence, 3, 0.3),
         (scatter, 3, 0.3),
