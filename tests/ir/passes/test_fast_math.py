@@ -122,3 +122,13 @@ def test_only_single_values_call_the_c_library():
 def test_an_expansion_prints_and_parses(name, dtype):
     expanded = expand_math(vectorize(kernel(call_text(name), dtype, "T.vectorized(4)"), VectorUnit()))
     assert_structural_equal(from_source(expanded.script()), expanded)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("name", "past"), [("exp", 0.1), ("expm1", 0.1), ("cosh", 0.8), ("sinh", 0.8)])
+def test_a_result_overflows_before_the_next_operation(dtype, name, past):
+    params = f"X: T.Buffer((64,), '{dtype}'), Y: T.Buffer((64,), '{dtype}')"
+    kernel = parse(f"for i in range(64):\n    Y[i] = T.{name}(X[i]) - Y[i]", params)
+    y = np.full(64, np.finfo(dtype).max, dtype)
+    kernel(np.log(y) + past, y)
+    assert (y == np.inf).all()

@@ -25,7 +25,12 @@ def _limit(let: Builder) -> float:
 def _scale(let: Builder, value: PrimExpr, count: Var) -> PrimExpr:
     """`value * 2 ** (count - 2 * bias)`. No single factor reaches from the subnormals to infinity."""
     half = let("half", count >> 1)
-    return value * let.power_of_two(half) * let.power_of_two(count - half)
+    return _rounded(value * let.power_of_two(half), let.power_of_two(count - half))
+
+
+def _rounded(a: PrimExpr, b: PrimExpr | float) -> PrimExpr:
+    """A positive product. A plain one could be fused with the user's next add, and so never overflow."""
+    return fma(a, b, 0.0)
 
 
 def _exp_reduced(let: Builder, r: Var) -> PrimExpr:
@@ -90,7 +95,7 @@ def _hyperbolic(let: Builder, x: Var, sign: int) -> PrimExpr:
     up = let("up", let.power_of_two(count))  # 2 ** n / 4, which is finite wherever the result is
     down = let("down", sign / 16 / up)
     same = let("same", up + down)
-    return 2 * (same + fma(up - down, sinh, same * cosh_less_one))
+    return _rounded(same + fma(up - down, sinh, same * cosh_less_one), 2.0)
 
 
 def sinh(let: Builder, x: Var) -> PrimExpr:
