@@ -24,6 +24,7 @@ from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.simplify import Simplifier
 
 _MOST_TAPS = 256  # a longer window fills vectors as it is
+_LEAST_WINDOWS = 3  # along an axis, or most of it is border
 
 
 class _Nest(NamedTuple):
@@ -42,7 +43,7 @@ def gathered(loop: S.For, known: Analyzer) -> S.Stmt | None:
         others = symbols((*indices[:axis], *indices[axis + 1 :]))
         if len(moving) == 2 and not any(each.loop_var in others for each in moving):
             windows.append((axis, moving[0], moving[1]))
-    if not windows or not _may_reorder(nest, known):
+    if not windows or not _pays(nest, *windows[-1]) or not _may_reorder(nest, known):
         return None
     for axis, tap, place in windows:
         if (nest := _along(nest, axis, tap, place, known)) is None:
@@ -76,6 +77,15 @@ def _flattened(stmt: S.Stmt) -> _Nest | None:
 def _trips(loop: S.For) -> float:
     start, stop = E.int_value(loop.start), E.int_value(loop.stop)
     return math.inf if start is None or stop is None else stop - start
+
+
+def _pays(nest: _Nest, axis: int, tap: S.For, place: S.For) -> bool:
+    """Whether it is a convolution along the rows. Any other scatter fills vectors well as it is."""
+    operands = [load for load in find(nest.store, E.BufferLoad) if load.buffer is not nest.store.buffer]
+    is_reused = not any({tap.loop_var, place.loop_var} <= symbols(load).keys() for load in operands)
+    has_channels = any(each.loop_var not in symbols(nest.store.indices) for each in nest.loops)
+    is_strided = any(place.loop_var in symbols(part) for part in find(nest.store.indices, E.Mul))
+    return is_reused and axis == len(nest.store.indices) - 1 and (has_channels or not is_strided)
 
 
 def _may_reorder(nest: _Nest, known: Analyzer) -> bool:
@@ -116,7 +126,7 @@ def _along(nest: _Nest, axis: int, tap: S.For, place: S.For, known: Analyzer) ->
     start = known.apply("max", first + min(reach, 0), -known.div(base, Poly.of(stride)))
     stop = known.apply("min", last + max(reach, 0), known.div(size - 1 - base, Poly.of(stride)) + 1)
     ends = (start, stop, first - abs(reach), last + abs(reach))
-    if abs(reach) >= _trips(place) or not all(
+    if abs(reach) * _LEAST_WINDOWS > _trips(place) or not all(
         known.fits(x, dtype) and known.can_compute(x, dtype) for x in ends
     ):
         return None

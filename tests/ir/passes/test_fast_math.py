@@ -17,6 +17,7 @@ from primscript.ir.passes.vectorize import vectorize
 from primscript.script import from_source
 from primscript.script import tir as T
 from tests.support.accuracy import BOUNDS, arguments, call_text, exact, kernel, worst_error
+from tests.support.scripts import parse
 
 each_function = pytest.mark.parametrize("name", EXPANSIONS)
 each_precision = pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -128,7 +129,7 @@ def test_an_expansion_prints_and_parses(name, dtype):
 @pytest.mark.parametrize(("name", "past"), [("exp", 0.1), ("expm1", 0.1), ("cosh", 0.8), ("sinh", 0.8)])
 def test_a_result_overflows_before_the_next_operation(dtype, name, past):
     params = f"X: T.Buffer((64,), '{dtype}'), Y: T.Buffer((64,), '{dtype}')"
-    kernel = parse(f"for i in range(64):\n    Y[i] = T.{name}(X[i]) - Y[i]", params)
+    func = parse(f"for i in range(64):\n    Y[i] = T.{name}(X[i]) - Y[i]", params)
     y = np.full(64, np.finfo(dtype).max, dtype)
-    kernel(np.log(y) + past, y)
+    func(np.log(y) + past, y)
     assert (y == np.inf).all()
