@@ -32,10 +32,13 @@ class _Nest(NamedTuple):
     tests: list[E.PrimExpr]
     store: S.BufferStore
 
+    def statement(self) -> S.Stmt:
+        return S.nest(self.loops, S.when(ops.all_of(*self.tests), self.store))
+
 
 def gathered(loop: S.For, known: Analyzer) -> S.Stmt | None:
     """If two loops move some index of the nest's store, and all such indices can be changed."""
-    if (nest := _flattened(loop)) is None:
+    if (nest := flattened(loop)) is None:
         return None
     indices, windows = nest.store.indices, []
     for axis, index in enumerate(indices):
@@ -48,10 +51,10 @@ def gathered(loop: S.For, known: Analyzer) -> S.Stmt | None:
     for axis, tap, place in windows:
         if (nest := _along(nest, axis, tap, place, known)) is None:
             return None
-    return Simplifier().statement(S.nest(nest.loops, S.when(ops.all_of(*nest.tests), nest.store)), known)
+    return Simplifier().statement(nest.statement(), known)
 
 
-def _flattened(stmt: S.Stmt) -> _Nest | None:
+def flattened(stmt: S.Stmt) -> _Nest | None:
     """Loops, guards and lets around one store, with the lets written out and the guards innermost."""
     loops, tests = [], []
     lets: dict[E.Var, E.PrimExpr] = {}

@@ -25,6 +25,7 @@ from primscript.ir.analysis.symbols import (
     is_invariant,
     jumps_out,
     loaded,
+    perfect_nest,
     stored,
     symbols,
 )
@@ -37,7 +38,7 @@ from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
-from primscript.ir.passes.gather import gathered
+from primscript.ir.passes.gather import flattened, gathered
 from primscript.ir.passes.remove_continue import remove_continue
 from primscript.ir.passes.simplify import Simplifier
 
@@ -91,6 +92,8 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
     if (split := _as_digits(loop, known)) is not None:
         return _loop(split, known)
     loop = _as_window(loop, known) or loop
+    if isinstance(whole := _with_guards_innermost(loop, known), S.For):
+        loop = whole
     return _moved_out(replace(loop, body=_body(loop.body, known.enter(loop))), known)
 
 
@@ -136,9 +139,10 @@ def _as_window(loop: S.For, known: Analyzer) -> S.For | None:
         (bound.a, bound.b) if isinstance(bound, kind) else (bound,)
         for bound, kind in ((loop.start, E.Max), (loop.stop, E.Min))
     )
+    is_clipped = len(starts) == len(stops) == 2
     for start, stop in itertools.product(starts, stops) if len(starts + stops) > 2 else ():
         length = (known.exact(stop) - known.exact(start)).constant
-        if length and 0 < length <= _WINDOW and E.int_value(start) is None and not loop.kind:
+        if length and 0 < length <= _WINDOW and (is_clipped or E.int_value(start) is None) and not loop.kind:
             step = E.Var(loop.loop_var.name, loop.loop_var.dtype)
             index = start + step
             tests = [index >= x for x in starts if x is not start] + [
@@ -147,6 +151,23 @@ def _as_window(loop: S.For, known: Analyzer) -> S.For | None:
             body = S.when(ops.all_of(*tests), substitute(loop.body, {loop.loop_var: index}))
             return replace(S.loop(step, length, body), span=loop.span)
     return None
+
+
+def _with_guards_innermost(loop: S.For, known: Analyzer) -> S.Stmt | None:
+    """A window of a convolution whose border is tested loop by loop, as one nest that a tile can take."""
+    if not 1 < (E.int_value(loop.extent) or 0) <= _WINDOW:
+        return None
+    windows = S.map_statements(
+        loop, lambda part: _as_window(part, known) if isinstance(part, S.For) else None
+    )
+    if (nest := flattened(windows)) is None or len(nest.loops) == len(perfect_nest(windows)):
+        return None
+    is_fixed = all(E.int_value(each.extent) for each in nest.loops) and not is_volatile(
+        (*nest.tests, *nest.loops)
+    )
+    is_window = all(each.loop_var not in symbols(nest.store.indices) for each in nest.loops[:2])
+    is_product = len(loaded(nest.store.value) - {nest.store.buffer}) > 1 and reduction_in(nest.store)
+    return nest.statement() if nest.tests and is_fixed and is_window and is_product else None
 
 
 def _as_digits(loop: S.For, known: Analyzer) -> S.For | None:

@@ -1,6 +1,7 @@
 """A small change to a kernel keeps its threads, vectors and tiles, and the result of the loops as written."""
 
 import dataclasses
+import textwrap
 
 import numpy as np
 import pytest
@@ -198,6 +199,27 @@ def test_sizes_that_are_passed_as_numbers(dtype):
         np.testing.assert_array_equal(c, wanted)
     with pytest.raises(IndexError, match="the index is 70"):
         func(8, 71, *arrays(70))
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        "for {0} in range(3):\n    if {1} + {0} < 1 or {1} + {0} > 12:\n        continue",
+        "for {0} in range(max(0, 1 - {1}), min(3, 13 - {1})):",
+    ],
+)
+def test_a_border_that_each_loop_of_a_window_minds_keeps_the_register_tile(window):
+    lines = ["for o, y, x, c in T.grid(32, 12, 12, 8):", window.format(*"vy"), window.format(*"ux")]
+    lines.append("Y[o, y, x] += X[c, y + v - 1, x + u - 1] * W[o, c, v, u]")
+    body = "\n".join(textwrap.indent(line, "    " * depth) for depth, line in enumerate(lines))
+    func = parse(body, "X: T.Buffer((8, 12, 12)), W: T.Buffer((32, 8, 3, 3)), Y: T.Buffer((32, 12, 12))")
+    assert "register tile of" in primscript.explain(func)
+    draw = np.random.default_rng(0)
+    x, w, y = (draw.integers(-3, 4, tuple(map(int, each.shape))).astype("f4") for each in func.buffers)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+    wanted = y + np.einsum("cyxvu,ocvu->oyx", windows, w)
+    func(x, w, y)
+    np.testing.assert_array_equal(y, wanted)
 
 
 @pytest.mark.parametrize(("stride", "taps", "pad"), [(1, 3, 0), (1, 3, 1), (2, 4, 0), (2, 4, 1), (3, 5, 1)])

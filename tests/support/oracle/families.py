@@ -486,6 +486,36 @@ def convolution(d):
     d.add(f"{place} += {term}")
 
 
+def bordered(d):
+    """A two-dimensional convolution, each of whose window's loops keeps off the border in its own way."""
+    d.sizes("n", "m", "f", n=(0, 30), m=(d.pick(0, 20), math.inf), f=(0, 20))
+    height, width = d.pick(2, 3, 5), d.pick(1, 3, 4)
+    term = f"{d.array('X', 'n', 'm')}[y, x] * {d.array('W', 'f', str(height), str(width))}[o, a, b]"
+    for index, size in d.shuffled([("o", "f"), ("i", "n"), ("j", "m")]):
+        d.loop(index, size)
+    place = f"{d.output('Y', 'f', 'n', 'm')}[o, i, j]"
+    total = d.pick("s", place)
+    d.add(f"s = T.{d.number}(0)")
+    with d.scope():
+        for tap, taps, centre, at, size in [("a", height, "i", "y", "n"), ("b", width, "j", "x", "m")]:
+            first, way = f"({centre} - {taps // 2})", d.pick("continue", "if", "taps", "places")
+            if way == "places":
+                d.open(f"for {at} in range(max({first}, 0), min({first} + {taps}, {size})):")
+                d.add(f"{tap} = {at} - {first}")
+                continue
+            d.loop(
+                tap,
+                *([f"max(0, -{first})", f"min({taps}, {size} - {first})"] if way == "taps" else [str(taps)]),
+            )
+            d.add(f"{at} = {first} + {tap}")
+            if way == "if":
+                d.open(f"if 0 <= {at} < {size}:")
+            elif way == "continue":
+                d.add(f"if {at} < 0 or {at} >= {size}:\n    continue")
+        d.add(d.pick(f"{total} += {term}", f"{total} -= {term}", f"{total} = max({total}, {term})"))
+    d.add(f"{place} += s")
+
+
 def spreading(d):
     """A transposed convolution: each input adds a window of terms to the output."""
     d.sizes("n", "c", n=(d.pick(0, 20), math.inf), c=(0, 9))
@@ -769,6 +799,7 @@ FAMILIES = {
         (tabled, 2, 0.15),
         (flat, 2, 0.15),
         (convolution, 3, 0.15),
+        (bordered, 2, 0.15),
         (spreading, 3, 0.15),
         (scan, 4, 0.3),
         (recurrence, 3, 0.3),
