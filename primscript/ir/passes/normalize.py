@@ -87,8 +87,8 @@ def _loop(loop: S.For, known: Analyzer) -> S.Stmt:
     stop, is_from_zero = known.poly(loop.stop), E.int_value(loop.start) in range(_WINDOW)
     if is_from_zero and not stop.height and _ENDLESS < known.interval(stop)[1] < math.inf:
         loop = replace(loop, stop=ops.minimum(loop.stop, _ENDLESS))
-    if (gathering := gathered(loop, known)) is not None:
-        return _body(gathering, known)
+    if (changed := _peeled(loop, known) or gathered(loop, known)) is not None:
+        return _body(changed, known)
     if (split := _as_digits(loop, known)) is not None:
         return _loop(split, known)
     loop = _as_window(loop, known) or loop
@@ -131,6 +131,21 @@ def widened(loop: S.For) -> S.For:
     start, stop = ops.cast(loop.start, INT64), ops.cast(loop.stop, INT64)
     body = substitute(loop.body, {narrow: ops.cast(wide, narrow.dtype)})
     return replace(loop, loop_var=wide, start=start, stop=stop, body=body)
+
+
+def _peeled(loop: S.For, known: Analyzer) -> S.Stmt | None:
+    """A body's opening `if k == 0: total = 0`, done ahead of the loop."""
+    first, *rest = S.statements(loop.body) or (None,)
+    if loop.kind or not rest or not isinstance(first, S.IfThenElse) or len(S.bodies(first)) > 1:
+        return None
+    test, opening = first.condition, substitute(first.then_case, {loop.loop_var: loop.start})
+    if not (
+        isinstance(test, E.EQ) and test.a is loop.loop_var and known.exact(test.b) == known.exact(loop.start)
+    ):
+        return None
+    if jumps_out(opening):
+        return None
+    return S.seq(S.when(known.simplify(loop.start < loop.stop), opening), replace(loop, body=S.seq(*rest)))
 
 
 def _as_window(loop: S.For, known: Analyzer) -> S.For | None:

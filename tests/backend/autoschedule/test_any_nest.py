@@ -27,6 +27,10 @@ CASES = {
     "continue": (rows("if Ends[i] % 3 == 0:\n    continue", SUM.format("n")), ["threads", "vectors of"]),
     "triangle": (rows(SUM.format("i, n")), ["threads", "vectors of"]),
     "the user's threads": (rows(SUM.format("n")).replace("range", "T.parallel", 1), ["register tile"]),
+    "zeroed in the first iteration": (
+        rows(SUM.format("n").replace("C[i, j] +=", "if k == 0: C[i, j] = 0\n        C[i, j] +=")),
+        ["register tile"],
+    ),
     "clamped": (
         rows("for j in range(n):\n    C[i, j] = A[i, max(j - 1, 0)] + B[i, (j + 1) % n]"),
         ["vectors of"],

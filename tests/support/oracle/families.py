@@ -274,6 +274,8 @@ def _accumulate(d, place, term, loops, spans):
     d.add(f"acc = {d.pick(d.zero(), d.zero(), place)}" if local else f"{place} = {d.pick(0, 0, 1)}")
     with d.scope():
         d.loop(summed, *spans[summed])
+        if d.chance(0.1):
+            d.add(f"if {summed} == {d.pick(0, 0, 1)}:\n    {'acc' if local else place} = 3")
         d.guard(*loops[-1], probability=0.07)
         d.add(update.format("acc" if local else place, term))
     if local:
