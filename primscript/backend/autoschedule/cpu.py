@@ -27,7 +27,7 @@ from primscript.backend.autoschedule.restructure import (
 from primscript.backend.autoschedule.row_tiles import in_row_tiles
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.tables import with_tables
-from primscript.backend.autoschedule.threads import is_worth_threads, threaded
+from primscript.backend.autoschedule.threads import is_better_alone, is_worth_threads, threaded
 from primscript.backend.autoschedule.windows import with_shared_columns
 from primscript.backend.targets import Record
 from primscript.ir.analysis.contraction import unrounded_product
@@ -232,6 +232,9 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
             or "it is too short, or its elements are too far apart, for vectors to pay"
         )
         notes.refused(loop, f"loop `{name}` stays scalar: {reason}")
+    if is_better_alone(loop, scope):
+        notes.refused(loop, f"the steps of loop `{name}` run on one thread: each is too short to share")
+        scope = dataclasses.replace(scope, threads=1)
     return _inside(loop, scope)
 
 

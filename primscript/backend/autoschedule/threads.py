@@ -17,6 +17,7 @@ from primscript.ir.core.node import find, replace
 
 _TASKS = 8  # for each thread, so that uneven ones even out
 _GUESS_SPREAD = 8  # how much longer than its estimate a loop may be whose bounds come from data
+_MOVING_STEP = 8 * costs.THREAD_CYCLES
 _WHOLE_VECTORS = 32  # iterations, of which a task takes a multiple where the loop becomes lanes
 _WIDEST_STRIP = 1024  # iterations, whose data then stays in the first cache while outer loops run
 
@@ -28,6 +29,18 @@ def is_worth_threads(loop: S.For, scope: Scope) -> bool:
         return scope.threads > 1
     is_guessed = not extent.vars.isdisjoint(scope.loaded)
     return costs.cycles(loop, scope) * (_GUESS_SPREAD if is_guessed else 1) >= costs.THREAD_CYCLES
+
+
+def is_better_alone(loop: S.For, scope: Scope) -> bool:
+    """Whether a serial loop's steps are short and cover a range that moves, as a factorisation's do.
+
+    Each step would deal the data out to the threads anew, which costs more in cache misses than they save.
+    """
+    bounds = tuple((inner.start, inner.stop) for inner in S.find_statements(loop.body, S.For))
+    if loop.kind or scope.threads == 1 or loop.loop_var not in find(bounds, E.Var):
+        return False
+    is_short = costs.cycles(loop.body, scope.enter(loop)) < _MOVING_STEP
+    return is_short and all(sizes.is_supposed(scope.known.poly(stop)) for _, stop in bounds)
 
 
 def threaded(loop: S.For, scope: Scope) -> S.Stmt | None:

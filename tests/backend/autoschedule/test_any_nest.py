@@ -242,6 +242,17 @@ def test_a_convolution_that_scatters_gets_a_register_tile(stride, taps, pad):
     np.testing.assert_array_equal(y, wanted[:, pad : pad + size])
 
 
+@pytest.mark.parametrize(
+    ("size", "threads"), [("300", "one thread;"), ("3000", "threads;"), ("n", "threads;")]
+)
+def test_only_the_long_steps_of_a_factorisation_are_shared(size, threads):
+    body = f"for k in range({size}):\n    for i in range(k + 1, {size}):\n        for j in range(k + 1, {size}):\n"
+    body += "            A[i, j] -= A[i, k] * A[k, j]"
+    assert threads in primscript.explain(
+        parse(body, f"A: T.Buffer(({size}, {size}))", "class n(T.Dim): ...\n")
+    )
+
+
 def test_a_loop_over_flat_positions_gets_a_register_tile():
     body = "for at in range(64 * 48):\n    i, j = at // 48, at % 48\n    for k in range(32):\n"
     params = "A: T.Buffer((64, 32)), B: T.Buffer((32, 48)), C: T.Buffer((64 * 48,))"
