@@ -122,9 +122,13 @@ class _Search:
             yield from (low + atom.b for atom in cycles if atom.b.constant)
 
     def accepts(self, conditions: list[Condition]) -> bool:
+        """Nothing is assumed of an opaque value, since there may be no sizes that make it so."""
         known = self.known
         for poly, kind in conditions:
-            if kind == "assumed" and poly.vars and poly.vars.issubset(self.sizes):
+            is_plain = not any(
+                atom.op == "opaque" for part in (poly, *poly.operands()) for atom in part.atoms
+            )
+            if kind == "assumed" and is_plain and poly.vars.issubset(self.sizes):
                 if known.positive(-poly):
                     return False
                 known = known.with_facts(poly)

@@ -143,3 +143,30 @@ def test_a_step_that_the_call_fixes():
     params = 'X: T.Buffer((n,), "int64"), Y: T.Buffer((1,), "int64"), step: T.int64'
     kernel = parse("for i in range(0, n, step):\n    Y[0] += X[i]", params, "class n(T.Dim): ...\n")
     agree(kernel, np.int64([5]), np.int64([1]), 1)
+
+
+def test_an_empty_range_with_a_step_is_not_out_of_bounds():
+    kernel = parse("for i in range(1, 1, step):\n    Y[i] += 1", "Y: T.Buffer((1,)), step: T.uint8")
+    agree(kernel, np.ones(1, "float32"), 3)
+
+
+class n(T.Dim): ...
+
+
+class p(T.Dim): ...
+
+
+def test_a_loaded_length_is_not_tested_before_it_is_loaded():
+    @T.prim_func
+    def centred(
+        A: T.Buffer((1, n, p)), B: T.Buffer((p, 32)), L: T.Buffer((n,), "int32"), C: T.Buffer((n, 32))
+    ):
+        for i, h, j in T.grid(n, T.int64(1), 32):
+            total = 0.0
+            for k in range(L[i]):
+                total += (A[h, i, k] - 1) * (B[k, j] - 1)
+            C[i, j] = total
+
+    for rows, terms in [(17, 2), (3, 3), (7, 13)]:
+        a, b, c = (np.full(shape, 3, "float32") for shape in [(1, rows, terms), (terms, 32), (rows, 32)])
+        agree(centred, a, b, np.arange(rows, dtype="int32") % terms, c)

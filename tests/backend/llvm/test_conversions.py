@@ -8,6 +8,7 @@ import pytest
 
 import primscript
 from primscript.script import from_source
+from tests.support.scripts import parse
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 LANES = 8
@@ -68,3 +69,20 @@ def test_int64_rounds_once():
 def test_a_vector_becomes_int64_without_being_taken_apart(options, instruction):
     built = primscript.compile(casts("float32", ["int64"]), f"llvm {options}")
     assert re.search(instruction, built.inspect_source("asm"))
+
+
+@pytest.mark.parametrize("loop", ["range", "T.vectorized"])
+@pytest.mark.parametrize(
+    ("first", "second", "wanted"),
+    [
+        ("max(x, 0.0)", "T.uint32(t)", 0),
+        ("max(x, 2.0)", "t if t > 2.0 else 2.0", 2),
+        ("min(x, 2.0)", "t if 2.0 >= t else 2.0", 2),
+        ("c if x < c else x", "t if t > c else c", 3),
+    ],
+)
+def test_a_nan_that_one_clamp_keeps_is_dropped_by_the_next(loop, first, second, wanted):
+    body = f"c = 3.0\nfor i in {loop}(8):\n    x = X[i]\n    t = {first}\n    X[i] = {second}"
+    x = np.full(8, math.nan, "float32")
+    primscript.compile(parse(body, "X: T.Buffer((8,))"))(x)
+    assert (x == wanted).all()

@@ -54,6 +54,7 @@ class ExpressionWriter(MemoryWriter):
         self.names: dict[Node, Value] = {}  # variables, and the pointers of buffers
         self.prefetches: dict[object, E.PrimExpr] = {}  # for a buffer, how far ahead
         self.shared: dict[Node, Value] = {}  # what the current statement has already computed
+        self.limits: set[tuple[str, bool]] = set()  # constants that floats are tested to be below, or above
 
     def fail_unless(self, test: Value, failure: Failure, *values: Value) -> None:
         raise NotImplementedError
@@ -121,8 +122,23 @@ class ExpressionWriter(MemoryWriter):
                 return self.emit(kind, f"{'and' if isinstance(expr, E.Min) else 'or'} {a}, {b.name}")
             name = ("s" if dtype.kind == "int" else "u") + type(expr).__name__.lower()
             return self.call(kind, f"llvm.{name}.{overload(dtype)}", a, b)
+        if dtype.is_float and isinstance(expr, E.LT | E.LE | E.GT | E.GE):
+            is_less = isinstance(expr, E.LT | E.LE)
+            a, b = self.compared(a, dtype, not is_less), self.compared(b, dtype, is_less)
         op = _INSTRUCTIONS[type(expr)][0 if dtype.is_float else 1 if dtype.kind == "int" else 2]
         return self.emit(kind, f"{op} {a}, {b.name}")
+
+    def compared(self, value: Value, dtype: DType, is_upper: bool) -> Value:
+        """An operand of a comparison, hidden from LLVM if it is a constant that is compared both ways.
+
+        After `t = c if x < c else x`, LLVM takes `t if t > c else c` for `t`, which is wrong for a NaN.
+        """
+        if value.name.startswith("%"):
+            return value
+        self.limits.add((str(value), is_upper))
+        if (str(value), not is_upper) not in self.limits:
+            return value
+        return self.call(value.type, f"llvm.arithmetic.fence.{overload(dtype)}", value)
 
     def short_product(self, a: Value, b: Value, lanes: int) -> Value:
         """x86 multiplies pairs of 16-bit numbers faster than 32-bit ones. Zero one of each pair."""
