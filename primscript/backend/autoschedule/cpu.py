@@ -18,6 +18,7 @@ from primscript.backend.autoschedule.privatize import accumulators, in_lanes
 from primscript.backend.autoschedule.recurrences import in_wavefront, staged
 from primscript.backend.autoschedule.regular import as_regular, schedule_regular
 from primscript.backend.autoschedule.restructure import (
+    along_rows,
     best_order,
     collapsed,
     distributed,
@@ -89,12 +90,26 @@ def _reusing(body: S.Stmt, scope: Scope) -> S.Stmt:
             return stmt if isinstance(stmt, S.Block) else S.map_bodies(stmt, lambda arm: _reusing(arm, scope))
         if _is_scheduled(stmt) or scope.depth > _DEEPEST:
             return stmt
+        if (turned := _with_windows_along_rows(stmt, scope)) is not None:
+            return turned
         *tables, loop = S.statements(with_tables(stmt, scope) or stmt)
         assert isinstance(loop, S.For)
         shared = with_shared_columns(loop, scope)
         return S.seq(*tables, shared or replace(loop, body=_reusing(loop.body, scope.enter(loop))))
 
     return S.seq(*map(visit, S.statements(body)))
+
+
+def _with_windows_along_rows(loop: S.For, scope: Scope) -> S.For | None:
+    """A filter that is written column by column, as one that goes row by row and shares its columns."""
+    if not (isinstance(loop.body, S.For) and S.find_statements(loop.body.body, S.For)):
+        return None
+    if (turned := along_rows(loop, scope)) is None or not isinstance(turned.body, S.For):
+        return None
+    if (shared := with_shared_columns(turned.body, scope.enter(turned))) is None:
+        return None
+    notes.chose(loop, f"loop `{loop.loop_var.name}` is moved inwards")
+    return replace(turned, body=shared)
 
 
 def _aliased_view(body: S.Stmt) -> Buffer | None:

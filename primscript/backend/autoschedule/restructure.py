@@ -93,24 +93,39 @@ def collapsed(loop: S.Stmt) -> S.Stmt | None:
 
 def best_order(loop: S.For, scope: Scope) -> S.For:
     """The perfect nest from `loop`, with the loop innermost that makes it cheapest."""
-    band, found = perfect_nest(loop), scope.iterations(loop)
-    if len(band) < 2 or found.obstacle or any(jumps_out(each.body) or each.kind for each in band):
+    band = perfect_nest(loop)
+    if not (jumps := _jumps(band, scope)):
         return loop
-
-    def jumps(each: S.For) -> int:
-        return sum(abs(stride(access, each.loop_var)) > 1 for access in found.footprint.accesses)
-
     inner = band[-1]
     is_scalar = not costs.plan(inner, _inside(band[:-1], scope)).vectorizes
     best, least = loop, costs.cycles(loop, scope) * _GAIN
     for chosen in band[:-1]:
-        if jumps(chosen) < jumps(inner) + is_scalar:
+        if jumps[chosen.loop_var] < jumps[inner.loop_var] + is_scalar:
             moved = _reordered(band, [*(each for each in band if each is not chosen), chosen], scope)
             if moved is not None and (cycles := costs.cycles(moved, scope)) < least:
                 best, least = moved, cycles
     if best is not loop:
         notes.chose(loop, f"loop `{perfect_nest(best)[len(band) - 1].loop_var.name}` is moved innermost")
     return best
+
+
+def along_rows(loop: S.For, scope: Scope) -> S.For | None:
+    """With the outer two loops exchanged, if the second is the one that goes down columns."""
+    band = perfect_nest(loop)[:2]
+    jumps = _jumps(band, scope)
+    is_turned = jumps and jumps[loop.loop_var] < jumps[band[1].loop_var]
+    return _reordered(band, band[::-1], scope) if is_turned else None
+
+
+def _jumps(band: list[S.For], scope: Scope) -> dict[E.Var, int]:
+    """How many accesses each loop moves by more than an element. Empty if the loops cannot be exchanged."""
+    found = scope.iterations(band[0])
+    if len(band) < 2 or found.obstacle or any(jumps_out(each.body) or each.kind for each in band):
+        return {}
+    return {
+        each.loop_var: sum(abs(stride(access, each.loop_var)) > 1 for access in found.footprint.accesses)
+        for each in band
+    }
 
 
 def _inside(loops: list[S.For], scope: Scope) -> Scope:

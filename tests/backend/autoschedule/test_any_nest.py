@@ -66,6 +66,11 @@ CASES = {
         ),
         ["vectors of"],
     ),
+    "box filter by columns": (
+        "for j in range(n):\n    for i in range(n):\n"
+        "        for a, b in T.grid(3, 5):\n            C[i, j] += A[min(i + a, n - 1), (j + b) % n]",
+        ["`j` is moved inwards", "the windows along `j` share"],
+    ),
     "box filter": (
         rows(
             "for j in range(n):",
