@@ -160,7 +160,9 @@ class WebGpuEmitter(GpuEmitter):
         if name == "copysign":
             size, sign = (self.pun(arg, unsigned_of(dtype)) for arg in args)
             mask = self.integer(1 << dtype.bits - 1, size.dtype)
-            return self.pun(infix(size, "^", infix(infix(size, "^", sign), "&", mask)), dtype)
+            rest = self.integer((1 << dtype.bits - 1) - 1, size.dtype)
+            # Lavapipe on LLVM 15 miscompiles the shorter form, with two XORs, for AVX-512.
+            return self.pun(infix(infix(size, "&", rest), "|", infix(sign, "&", mask)), dtype)
         if args[0].is_simple and not args[0].text[0].isalpha():
             # Of constants, a result that is not finite would be an error.
             args = [self.variable("constant", dtype, args[0]), *args[1:]]

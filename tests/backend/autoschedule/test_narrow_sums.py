@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 import primscript
-from primscript.backend.targets import describe
-from primscript.ir.core.target import Target
 from tests.support.native import kernel, needs, output_of
 
-N, K = 6, 256
+N, K = 6, 512  # a row's blocks of 32 fill the widest vector
 NIBBLE = "((int(W[n, k // 2]) >> (k % 2 * 4)) & 15)"
 FIELD = "T.int32((W[n, k // 8] >> (k % 8 * 4)) & 15)"
 NEON = "llvm -mtriple=aarch64-linux-gnu -mattr=+dotprod"
@@ -151,8 +149,17 @@ def test_results_are_exact(name):
     wanted, built = expected(func, arrays), compiled(func)
     built(*arrays.values())
     np.testing.assert_array_equal(arrays["Y"], wanted)
-    if name not in OTHERS and describe(Target("llvm")).cpu.arch == "x86_64":
-        assert re.search("pmadd|vpdp", built.get_source("tir"))
+
+
+@pytest.mark.parametrize("cpu", ["haswell", "cascadelake"])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in OTHERS])
+def test_integer_products_get_an_instruction(name, cpu):
+    body, shapes = CASES[name]
+    if (name, cpu) == ("columns", "cascadelake"):  # with wider vectors, only a larger one repays packing
+        body = body.replace("range(150)", "range(1000)").replace("range(40)", "range(1024)")
+        shapes = {"X": ("int8", 1024), "W": ("int8", 1024, 1000), "Y": ("int32", 1000)}
+    built = compiled(kernel(body, **arguments(shapes, 0)), f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}")
+    assert re.search("pmadd|vpdp", built.get_source("tir"))
 
 
 def test_a_factor_is_not_kept_in_a_dtype_that_is_too_narrow():
