@@ -61,9 +61,16 @@ def _optimised(
         try:
             target = _target_machine(machine)
             context = stack.enter_context(llvm.create_context())
-            module = stack.enter_context(_parse(text, target, context, "the generated code"))
-            _link(module, imported, target, context)
-            _optimise(module, target, level or _opt_level(text))
+            # A pass of LLVM's may leave invalid code, on which it would abort. Fewer passes then run.
+            for attempt in range(level or _opt_level(text), 0, -1):
+                module = stack.enter_context(_parse(text, target, context, "the generated code"))
+                _link(module, imported, target, context)
+                _optimise(module, target, OptLevel(attempt))
+                with contextlib.suppress(RuntimeError):
+                    module.verify()
+                    break
+            else:
+                module.verify()
             yield module, target
         except Error:
             raise

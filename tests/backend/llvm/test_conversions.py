@@ -86,3 +86,24 @@ def test_a_nan_that_one_clamp_keeps_is_dropped_by_the_next(loop, first, second, 
     x = np.full(8, math.nan, "float32")
     primscript.compile(parse(body, "X: T.Buffer((8,))"))(x)
     assert (x == wanted).all()
+
+
+@pytest.mark.parametrize("value", ["T.sqrt(X[i]) * 0.0", "T.min(abs(X[i]), 9.0)", "T.sin(X[i])"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_remainder_of_a_bounded_nan_is_nan(value, dtype):
+    x = np.full(2, math.nan, dtype)
+    primscript.compile(parse(f"for i in range(2):\n    X[i] = {value} % 5", f"X: T.Buffer((2,), {dtype!r})"))(
+        x
+    )
+    assert np.isnan(x).all()
+
+
+def test_code_that_llvm_breaks_while_optimising_is_compiled_again():
+    body = """for i in range(15, -1, -1):
+    Y[i] = 1
+    for k in range(19):
+        Y[i] = Y[i] + A[i, k] * X[k]"""
+    shapes = {"A": (16, 19), "X": (19,), "Y": (16,)}
+    func = parse(body, ", ".join(f'{name}: T.Buffer({shape}, "float64")' for name, shape in shapes.items()))
+    target = "llvm -mtriple=x86_64-linux-gnu -mcpu=znver5"
+    assert "zmm" in primscript.compile(primscript.autoschedule(func, target), target).get_source("asm")

@@ -24,9 +24,12 @@ NATIVE = {
 }
 LIBM = frozenset(
     "exp exp2 expm1 log log2 log10 log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "  # noqa: SIM905
-    "pow atan2 hypot fmod nextafter".split()
+    "pow atan2 hypot nextafter".split()
 )
-INSTRUCTIONS = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "shift_left": "shl"}
+INSTRUCTIONS = {
+    **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "shift_left": "shl"},
+    "fmod": "frem",  # in a call to `fmod`, LLVM assumes that what cannot be infinite cannot be NaN
+}
 FORMULAS: dict[str, Callable[..., E.PrimExpr]] = {
     **{name: formula for name, formula in IDENTITIES.items() if name not in NATIVE},
     "bitwise_not": lambda x: x ^ ops.const(x.dtype.wrap(-1), x.dtype),
