@@ -150,19 +150,21 @@ class WebGpuEmitter(GpuEmitter):
     def has_function(self, name: str, dtype: DType) -> bool:
         return name in self.functions and (dtype == FLOAT32 or name in (*_ROUNDING, *_TESTS))
 
+    def _bits_without_sign(self, value: Code) -> Code:
+        bits = self.pun(value, unsigned_of(value.dtype))
+        return infix(bits, "&", self.integer(bits.dtype.int_range[1] >> 1, bits.dtype))
+
     def math(self, name: str, args: list[Code]) -> Code:
         dtype = args[0].dtype
         if name in _TESTS:
-            bits = self.pun(args[0], unsigned_of(dtype))
-            infinity = int(np.array(math.inf, dtype.numpy()).view(bits.dtype.numpy()))
-            size = infix(bits, "&", self.integer(bits.dtype.int_range[1] >> 1, bits.dtype))
-            return infix(size, _TESTS[name], self.integer(infinity, bits.dtype))
+            size = self._bits_without_sign(args[0])
+            infinity = int(np.array(math.inf, dtype.numpy()).view(size.dtype.numpy()))
+            return infix(size, _TESTS[name], self.integer(infinity, size.dtype))
         if name == "copysign":
-            size, sign = (self.pun(arg, unsigned_of(dtype)) for arg in args)
+            size, sign = self._bits_without_sign(args[0]), self.pun(args[1], unsigned_of(dtype))
             mask = self.integer(1 << dtype.bits - 1, size.dtype)
-            rest = self.integer((1 << dtype.bits - 1) - 1, size.dtype)
             # Lavapipe on LLVM 15 miscompiles the shorter form, with two XORs, for AVX-512.
-            return self.pun(infix(infix(size, "&", rest), "|", infix(sign, "&", mask)), dtype)
+            return self.pun(infix(size, "|", infix(sign, "&", mask)), dtype)
         if args[0].is_simple and not args[0].text[0].isalpha():
             # Of constants, a result that is not finite would be an error.
             args = [self.variable("constant", dtype, args[0]), *args[1:]]

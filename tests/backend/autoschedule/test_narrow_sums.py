@@ -22,7 +22,7 @@ def blocks(count, *steps):
     return f"""
     for n in range({N}):
         s = 0.0
-        for b in range({K // 32}):
+        for b in range(S.shape[1]):
             t = 0
             for j in range({count}):
                 k = b * 32 + j
@@ -35,6 +35,11 @@ def blocks(count, *steps):
 def pair(x, w, term="int(X[k]) * int(W[n, k])", depth=K, packed=1, y="int32", **more):
     arrays = {"X": (x, depth), "W": (w, N, depth // packed), **more, "Y": (y, N)}
     return rows(term, f"T.{y}(0)", depth), arrays
+
+
+def columns(k, n):
+    body = rows("int(X[k]) * int(W[k, n])", depth=k).replace(f"range({N})", f"range({n})")
+    return body, {"X": ("int8", k), "W": ("int8", k, n), "Y": ("int32", n)}
 
 
 def in_blocks(w, packed, count, *steps):
@@ -73,10 +78,7 @@ BYTES = {
     "signed": pair("int8", "int8"),
     "unsigned": pair("uint8", "uint8"),
     "mixed, ragged": pair("uint8", "int8", "int(W[n, k]) * int(X[k])", depth=203),
-    "columns": (
-        rows("int(X[k]) * int(W[k, n])", depth=40).replace(f"range({N})", "range(150)"),
-        {"X": ("int8", 40), "W": ("int8", 40, 150), "Y": ("int32", 150)},
-    ),
+    "columns": columns(40, 150),
     "widened late": pair("int8", "int8", "int(T.int16(X[k]) * T.int16(W[n, k]))"),
     "into int64": pair("int8", "uint8", y="int64"),
     "zero points": pair("uint8", "uint8", "(int(X[k]) - 128) * (int(W[n, k]) - Z[n])", Z=("int32", N)),
@@ -156,10 +158,21 @@ def test_results_are_exact(name):
 def test_integer_products_get_an_instruction(name, cpu):
     body, shapes = CASES[name]
     if (name, cpu) == ("columns", "cascadelake"):  # with wider vectors, only a larger one repays packing
-        body = body.replace("range(150)", "range(1000)").replace("range(40)", "range(1024)")
-        shapes = {"X": ("int8", 1024), "W": ("int8", 1024, 1000), "Y": ("int32", 1000)}
+        body, shapes = columns(1024, 1000)
     built = compiled(kernel(body, **arguments(shapes, 0)), f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}")
     assert re.search("pmadd|vpdp", built.get_source("tir"))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("blocks")])
+def test_eight_blocks_are_exact_and_enough_for_avx2(name):
+    body, shapes = CASES[name]
+    halved = {key: (*shape[:-1], shape[-1] // 2) for key, shape in shapes.items() if key != "Y"}
+    arrays = arguments(shapes | halved, 1)
+    func = kernel(body, **arrays)
+    wanted = expected(func, arrays)
+    compiled(func)(*arrays.values())
+    np.testing.assert_array_equal(arrays["Y"], wanted)
+    assert "pmadd" in compiled(func, "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell").get_source("tir")
 
 
 def test_a_factor_is_not_kept_in_a_dtype_that_is_too_narrow():

@@ -92,9 +92,8 @@ def test_a_nan_that_one_clamp_keeps_is_dropped_by_the_next(loop, first, second, 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_the_remainder_of_a_bounded_nan_is_nan(value, dtype):
     x = np.full(2, math.nan, dtype)
-    primscript.compile(parse(f"for i in range(2):\n    X[i] = {value} % 5", f"X: T.Buffer((2,), {dtype!r})"))(
-        x
-    )
+    func = parse(f"for i in range(2):\n    X[i] = {value} % 5", f"X: T.Buffer((2,), {dtype!r})")
+    primscript.compile(func)(x)
     assert np.isnan(x).all()
 
 
