@@ -9,15 +9,18 @@ from primscript import _settings
 from primscript.backend.driver import cache
 from primscript.backend.driver.build import build
 from primscript.backend.driver.compile import compile
+from primscript.backend.driver.layouts import StridedCalls, scattered, with_copies
 from primscript.backend.driver.native import NativeModule
 from primscript.backend.driver.request import Request
 from primscript.backend.driver.versions import MOST_VERSIONS, Version, Versions
-from primscript.backend.llvm.entry import NativeKernel
+from primscript.backend.llvm.entry import NativeKernel, Takes, python_function
 from primscript.backend.runtime.arguments import OverlapError, Signature
 from primscript.backend.runtime.device import CPU, Device
+from primscript.backend.runtime.results import as_function
 from primscript.backend.runtime.tensor import Tensor, as_arguments, device_of
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets import devices
+from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.errors import Error
 from primscript.ir.core.module import PrimFunc, as_module
 from primscript.ir.core.node import set_field
@@ -27,7 +30,8 @@ _FEW_ELEMENTS = 2048  # are quicker to interpret than to compile for
 
 
 def direct_caller(kernel: PrimFunc) -> Callable[..., Any]:
-    return _Caller(kernel)
+    caller = _Caller(kernel)
+    return as_function(caller.on_any_device, caller.signature, takes_results=False)
 
 
 def forget(kernel: PrimFunc) -> None:
@@ -40,35 +44,43 @@ def run_once(kernel: PrimFunc, *args: Any) -> None:
     from primscript.backend.interpreter import interpret
 
     is_small = sum(getattr(arg, "size", 1) for arg in args) <= _FEW_ELEMENTS
-    (interpret(kernel) if is_small else kernel)(*args)
+    (interpret(kernel) if is_small else kernel.without_attr(RESULTS))(*args)
 
 
 class _Caller:
-    """The compiled forms of one kernel: its versions for the CPU, and a module for each other device."""
+    """The compiled forms of one kernel: its versions for the CPU, and a module for each other device.
+
+    Its methods take an argument for every parameter.
+    """
 
     def __init__(self, kernel: PrimFunc) -> None:
-        self.kernel = kernel
-        self.versions = Versions(kernel, cache.signature(kernel), _target_for(kernel, CPU))
+        self.kernel, self.signature = kernel, cache.signature(kernel)
+        self.versions = Versions(kernel, self.signature, _target_for(kernel, CPU))
         self.is_interpreted = _settings.interpreting()
         self.modules: dict[object, Callable[..., Any]] = {}
         self.chain: dict[Version, NativeKernel] = {}
         self.on_arrays: Callable[..., Any] = self.choose
+        self.strided = StridedCalls(kernel, self.signature)
 
-    def __call__(self, *args: Any) -> Any:
+    def on_any_device(self, *args: Any) -> Any:
         device = device_of(args)
-        if self.is_interpreted:
-            return self.module(device, Version())(*args)
         if device == CPU:
-            return self.on_arrays(*as_arguments(args, self.versions.signature.written))
+            return self.on_arrays(*as_arguments(args, self.signature.written))
+        if positions := scattered(self.signature, args):
+            return with_copies(self.on_any_device, self.signature, args, positions)
         try:
             return self.module(device, Version())(*args)
         except OverlapError:
-            if self.kernel.noalias:
+            if self.kernel.noalias or self.is_interpreted:
                 raise
         return self.module(device, Version(scheduled=False))(*args)
 
     def choose(self, *args: Any) -> Any:
         """For a call that no native entry took."""
+        if positions := scattered(self.signature, args):
+            return self.strided(args, positions, self.on_arrays)
+        if self.is_interpreted:
+            return self.module(CPU, Version())(*args)
         version = self.versions.choose(args)
         with COMPILING:
             if version not in self.chain and len(self.chain) >= MOST_VERSIONS and version.scheduled:
@@ -87,13 +99,15 @@ class _Caller:
         if is_narrow and built.kernels and not built.compiled.prints:
             self.chain[version] = built.kernels[built.entry_name]
             self.on_arrays = self.linked(self.choose)
-            set_field(self.kernel, "caller", self.linked(self))
+            set_field(
+                self.kernel, "caller", python_function(self.linked, self.on_any_device, self.signature, False)
+            )
 
-    def linked(self, last: Callable[..., Any]) -> Callable[..., Any]:
+    def linked(self, last: Callable[..., Any], takes: Takes = Takes.ARRAYS) -> Callable[..., Any]:
         """Native entries, each of which passes on a call that it refuses. The general one is last."""
         for version in sorted(self.chain, key=lambda version: version != Version()):
             native = self.chain[version]
-            last = native.entry(last, self.versions.conditions(version, native.signature))
+            last = native.entry(last, takes, self.versions.conditions(version, native.signature))
         return last
 
     def module(self, device: Device, version: Version) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from primscript.backend.runtime.arguments import OverlapError, Signature
 from primscript.backend.runtime.device import Device, Missing, device
 from primscript.backend.runtime.launch import Source
 from primscript.backend.runtime.module import Module
+from primscript.backend.runtime.results import as_function
 from primscript.backend.runtime.tensor import Tensor, as_arguments
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets.gpu import Limits
@@ -56,10 +57,10 @@ class GpuModule(Module):
         # Loading now makes what the driver refuses an error of `compile`.
         if isinstance(first := device(record.kind), Gpu):
             code.on(first)
-        functions = {
-            name: _Function(code, request, signature, HostFunction(host, code.source.kernels, record.limits))
-            for name, (host, signature) in emitted.hosts.items()
-        }
+        functions = {}
+        for name, (host, signature) in emitted.hosts.items():
+            run = _Function(code, request, signature, HostFunction(host, code.source.kernels, record.limits))
+            functions[name] = as_function(run, signature, home=lambda: device(record.kind))
         super().__init__(request.program, request.target, functions, request.checked)
 
     def sources(self) -> Mapping[str, Callable[[], str]]:

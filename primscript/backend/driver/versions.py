@@ -109,7 +109,7 @@ class Versions:
         if var in self.counts:
             return _CLASSES[value] if 1 <= value <= _SMALL else _ANY
         if var in self.strides:
-            return _CLASSES[1] if value == 1 else _ANY._replace(least=2) if value > 1 else _ANY
+            return _CLASSES[value] if value in (0, 1) else _ANY._replace(least=2)
         return next((each for each in _CLASSES if each.least <= value <= each.most), _ANY)
 
     def _same_arrays(self, values: Sequence[Any]) -> tuple[tuple[int, int], ...]:
@@ -133,7 +133,8 @@ class Versions:
         )
         if fixed := {var: each.least for var, each in classes.items() if each.least == each.most}:
             rest = iter((func := func.specialize(fixed)).params)
-            func = replace(func, params=tuple(param if param in fixed else next(rest) for param in params))
+            params = tuple(param if param in fixed else next(rest) for param in params)
+            func = replace(func, params=params, attrs=self.kernel.attrs)
         attrs: dict[str, Any] = {"tir.noalias": True}
         attrs |= {SAME_ARRAYS: version.same} if version.same else {}
         attrs |= {TYPICAL_SIZES: {var.name: each.typical for var, each in classes.items()}} if classes else {}

@@ -18,6 +18,7 @@ from primscript.ir.analysis.writes import written_params
 from primscript.ir.core import errors
 from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.calling import DEFAULTS, RESULTS
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.module import IRModule, PrimFunc
@@ -29,6 +30,7 @@ from primscript.ir.core.target import Target
 # It is part of every symbol, so a header and a library that disagree do not link.
 ABI_VERSION = 1
 LOADED = "loaded_from_library"  # the attribute of a module whose kernels have no bodies
+_INTERFACE_ATTRS = ("global_symbol", "tir.noalias", DEFAULTS, RESULTS)
 _MARK = "primscript library, ABI "
 _NODES = {
     kind.__name__: kind
@@ -59,7 +61,7 @@ def public_kernels(program: IRModule, prefix: str) -> dict[str, Kernel]:
     names, kernels = Names({f"{prefix}_{word}" for word in ("message", "manifest")}), {}
     for name in public_names(program):
         func = funcs[name]
-        kept = {key: value for key, value in func.attrs.items() if key in ("global_symbol", "tir.noalias")}
+        kept = {key: value for key, value in func.attrs.items() if key in _INTERFACE_ATTRS}
         interface = PrimFunc(func.params, SeqStmt(), func.ret_type, kept, name=name)
         c_name = names.fresh(f"{prefix}_{kept.get('global_symbol', name)}")
         kernels[name] = Kernel(interface, c_name, written_params(func, program))

@@ -14,11 +14,13 @@ from primscript.backend.interpreter.memory import Memory, Pointer
 from primscript.backend.interpreter.statements import Runner
 from primscript.backend.interpreter.threads import Thread
 from primscript.backend.runtime.arguments import Signature
+from primscript.backend.runtime.results import as_function
 from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import LimitError, TypeMismatchError
+from primscript.ir.core.generic import GenericKernel, dispatcher
 from primscript.ir.core.module import IRModule, PrimFunc, as_module
 from primscript.ir.core.stmt import walk_statements
 
@@ -51,10 +53,12 @@ class Interpreted:
             self._kernels[name] = _Kernel(func, self)
         return self._kernels[name]
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if isinstance(self.module, GenericKernel):
+            return dispatcher(self.module, self.__getitem__)(*args, **keywords)
         public = [name for name, func in self.module.functions.items() if not func.private]
         names = public or list(self.module)
-        return self[names[0] if len(names) == 1 else "main"](*args)
+        return self[names[0] if len(names) == 1 else "main"](*args, **keywords)
 
     def call_kernel(self, caller: Thread, call: E.FuncCall, *args: Any) -> Any:
         try:
@@ -77,7 +81,10 @@ class _Kernel:
     def signature(self) -> Signature:
         return Signature(self.func, self.module)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return as_function(self._call, self.signature)(*args, **keywords)
+
+    def _call(self, *args: Any) -> Any:
         bound = zip((*self.func.params, *self.sizes), self.signature.bind(args), strict=True)
         written = self.signature.written  # nothing can race on the others
         converted = [self._value(*pair, self.checked and at in written) for at, pair in enumerate(bound)]

@@ -7,7 +7,8 @@
 %dtype = type { i64, ptr, ptr, i8, i8, i8 } ; up to its byte order
 %object = type { i64, ptr }
 %step = type { i64, i64, i64, i64, i64, i64 } ; operation, target register, four operands
-%table = type { i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+%table = type { i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, i64, i64 }
+%dltensor = type { i64, i32, i32, i32, i32, ptr, ptr, i64 } ; data, device, its index, rank, dtype, shape, strides, offset
 
 @ps_format = private constant [5 x i8] c"iLLL\00"
 
@@ -15,6 +16,7 @@ define ptr @ps_enter(ptr %self, ptr %args, i64 %count, ptr %keywords) nounwind {
 entry:
   %error = alloca [3 x i64]
   %overflow = alloca i32
+  %foreign = alloca %dltensor
   %table.at = getelementptr %array, ptr %self, i64 0, i32 2
   %table = load ptr, ptr %table.at
   %size.at = getelementptr %table, ptr %table, i64 0, i32 1
@@ -29,11 +31,21 @@ entry:
   %int.at = getelementptr %table, ptr %table, i64 0, i32 10
   %bool.at = getelementptr %table, ptr %table, i64 0, i32 11
   %float.at = getelementptr %table, ptr %table, i64 0, i32 12
+  %exchange.at = getelementptr %table, ptr %table, i64 0, i32 13
+  %empty.at = getelementptr %table, ptr %table, i64 0, i32 14
+  %pack.at = getelementptr %table, ptr %table, i64 0, i32 15
+  %fewest.at = getelementptr %table, ptr %table, i64 0, i32 16
+  %outputs.at = getelementptr %table, ptr %table, i64 0, i32 17
+  %owned = alloca ptr ; the tuple of the results, once there is one
+  store ptr null, ptr %owned
   %first = getelementptr %table, ptr %table, i64 1
   %size = load i64, ptr %size.at
   %registers = alloca i64, i64 %size
   %wanted = load i64, ptr %table
-  %counted = icmp eq i64 %count, %wanted
+  %fewest = load i64, ptr %fewest.at
+  %optional = sub i64 %wanted, %fewest
+  %omitted = sub i64 %wanted, %count
+  %counted = icmp ule i64 %omitted, %optional
   %plain = icmp eq ptr %keywords, null
   %usual = and i1 %counted, %plain
   br i1 %usual, label %fetch, label %refuse
@@ -59,12 +71,13 @@ fetch:
     i64 3, label %scalar
     i64 4, label %constant
     i64 5, label %within
+    i64 15, label %allocate
   ]
 next:
   br label %fetch
 
-; ARRAY: a is the scalar type, b the rank, c the flags that must be set. Registers from e on get
-; the extents, the strides in bytes, and the address of the last element.
+; ARRAY: a is the scalar type, b the rank, c the flags that must be set and then DLPack's dtype.
+; Registers from e on get the extents, the strides in bytes, and the address of the last element.
 array:
   %given = load ptr, ptr %argument.at
   %given.type = call ptr @ps_type(ptr %given)
@@ -74,7 +87,7 @@ array:
 wrapped:
   %tensor = load ptr, ptr %tensor.at
   %ours = icmp eq ptr %given.type, %tensor
-  br i1 %ours, label %unwrap, label %refuse
+  br i1 %ours, label %unwrap, label %other.class
 unwrap:
   %host = load ptr, ptr %host.at
   %inner = call ptr @PyObject_GetAttr(ptr %given, ptr %host)
@@ -86,7 +99,7 @@ unwrapped:
   %hosted = icmp eq ptr %inner.type, %ndarray
   br i1 %hosted, label %describe, label %refuse
 describe:
-  %view = phi ptr [%given, %array], [%inner, %unwrapped]
+  %view = phi ptr [%given, %array], [%inner, %unwrapped], [%made, %allocated]
   %data.at = getelementptr %array, ptr %view, i64 0, i32 2
   %rank.at = getelementptr %array, ptr %view, i64 0, i32 3
   %shape.at = getelementptr %array, ptr %view, i64 0, i32 4
@@ -94,7 +107,6 @@ describe:
   %dtype.at = getelementptr %array, ptr %view, i64 0, i32 7
   %flags.at = getelementptr %array, ptr %view, i64 0, i32 8
   %data = load i64, ptr %data.at
-  store i64 %data, ptr %target
   %dtype = load ptr, ptr %dtype.at
   %element.at = getelementptr %dtype, ptr %dtype, i64 0, i32 2
   %order.at = getelementptr %dtype, ptr %dtype, i64 0, i32 5
@@ -114,36 +126,137 @@ describe:
   %ok.array = and i1 %ok.dtype, %ok.layout
   %shape = load ptr, ptr %shape.at
   %strides = load ptr, ptr %strides.at
+  br i1 %ok.array, label %layout, label %refuse
+
+; A class of the table's exchange describes itself through DLPack. It must be contiguous, on the CPU.
+other.class:
+  %exchange = load ptr, ptr %exchange.at
+  %classes.at = getelementptr ptr, ptr %exchange, i64 1
+  %classes = load [2 x ptr], ptr %classes.at
+  %class = extractvalue [2 x ptr] %classes, 0
+  %subclass = extractvalue [2 x ptr] %classes, 1
+  %is.class = icmp eq ptr %given.type, %class
+  %is.subclass = icmp eq ptr %given.type, %subclass
+  %exchanges = or i1 %is.class, %is.subclass
+  br i1 %exchanges, label %ask, label %refuse
+ask:
+  %describer = load ptr, ptr %exchange
+  %failure = call i32 %describer(ptr %given, ptr %foreign)
+  %answered = icmp eq i32 %failure, 0
+  br i1 %answered, label %told, label %untold
+untold:
+  call void @PyErr_Clear()
+  br label %refuse
+told:
+  %dl = load %dltensor, ptr %foreign
+  %dl.start = extractvalue %dltensor %dl, 0
+  %dl.device = extractvalue %dltensor %dl, 1
+  %dl.rank = extractvalue %dltensor %dl, 3
+  %dl.dtype = extractvalue %dltensor %dl, 4
+  %dl.shape = extractvalue %dltensor %dl, 5
+  %dl.strides = extractvalue %dltensor %dl, 6
+  %dl.offset = extractvalue %dltensor %dl, 7
+  %dl.data = add i64 %dl.start, %dl.offset
+  %word.at = getelementptr i32, ptr %c.at, i64 1
+  %word = load i32, ptr %word.at
+  %bits.at = getelementptr i8, ptr %word.at, i64 1
+  %bits = load i8, ptr %bits.at
+  %bits.wide = zext i8 %bits to i64
+  %itemsize = lshr i64 %bits.wide, 3
+  %misaligned = urem i64 %dl.data, %itemsize
+  %asked.rank = trunc i64 %b to i32
+  %dl.ok.device = icmp eq i32 %dl.device, 1
+  %dl.ok.rank = icmp eq i32 %dl.rank, %asked.rank
+  %dl.ok.dtype = icmp eq i32 %dl.dtype, %word
+  %dl.ok.aligned = icmp eq i64 %misaligned, 0
+  %dl.ok.memory = icmp ne i64 %dl.data, 0
+  %dl.ok.type = and i1 %dl.ok.rank, %dl.ok.dtype
+  %dl.ok.address = and i1 %dl.ok.aligned, %dl.ok.memory
+  %dl.ok.place = and i1 %dl.ok.device, %dl.ok.address
+  %dl.ok = and i1 %dl.ok.type, %dl.ok.place
+  br i1 %dl.ok, label %layout, label %refuse
+
+layout:
+  %start = phi i64 [%data, %describe], [%dl.data, %told]
+  %extents.in = phi ptr [%shape, %describe], [%dl.shape, %told]
+  %strides.in = phi ptr [%strides, %describe], [%dl.strides, %told]
+  %unit = phi i64 [1, %describe], [%itemsize, %told]
+  %checked = phi i1 [true, %describe], [false, %told]
+  store i64 %start, ptr %target
   %base = load i64, ptr %e.at
   %extents.out = getelementptr i64, ptr %registers, i64 %base
   %strides.out = getelementptr i64, ptr %extents.out, i64 %b
-  br i1 %ok.array, label %axes, label %refuse
+  br label %axes
 axes:
-  %axis = phi i64 [0, %describe], [%axis.next, %copy]
-  %reach = phi i64 [%data, %describe], [%reach.next, %copy]
-  %extent.out = getelementptr i64, ptr %extents.out, i64 %axis
-  %stride.out = getelementptr i64, ptr %strides.out, i64 %axis
-  %copied = icmp eq i64 %axis, %b
+  %left = phi i64 [%b, %layout], [%axis, %copy]
+  %reach = phi i64 [%start, %layout], [%reach.next, %copy]
+  %dense = phi i64 [1, %layout], [%dense.next, %copy]
+  %copied = icmp eq i64 %left, 0
   br i1 %copied, label %described, label %copy
 copy:
-  %extent.at = getelementptr i64, ptr %shape, i64 %axis
-  %stride.at = getelementptr i64, ptr %strides, i64 %axis
+  %axis = sub i64 %left, 1
+  %extent.at = getelementptr i64, ptr %extents.in, i64 %axis
+  %stride.at = getelementptr i64, ptr %strides.in, i64 %axis
+  %extent.out = getelementptr i64, ptr %extents.out, i64 %axis
+  %stride.out = getelementptr i64, ptr %strides.out, i64 %axis
   %extent = load i64, ptr %extent.at
-  %stride = load i64, ptr %stride.at
+  %stated = load i64, ptr %stride.at
+  %stride = mul i64 %stated, %unit
   store i64 %extent, ptr %extent.out
   store i64 %stride, ptr %stride.out
   %steps = sub i64 %extent, 1
   %span = mul i64 %steps, %stride
   %reach.next = add i64 %reach, %span
-  %axis.next = add i64 %axis, 1
-  br label %axes
+  %dense.next = mul i64 %dense, %extent
+  %is.dense = icmp eq i64 %stated, %dense
+  %ok.axis = or i1 %checked, %is.dense
+  br i1 %ok.axis, label %axes, label %refuse
 described:
-  store i64 %reach, ptr %stride.out
+  %last.out = getelementptr i64, ptr %strides.out, i64 %b
+  store i64 %reach, ptr %last.out
   br label %next
 
-; INTEGER, and FLOAT of a bits.
+; ALLOCATE: as ARRAY, for a new array whose extents are in the registers already.
+allocate:
+  %dimensions = call ptr @PyTuple_New(i64 %b)
+  %from = load i64, ptr %e.at
+  br label %measure
+measure:
+  %dimension = phi i64 [0, %allocate], [%dimension.next, %box]
+  %measured = icmp eq i64 %dimension, %b
+  br i1 %measured, label %make, label %box
+box:
+  %length.register = add i64 %from, %dimension
+  %length.at = getelementptr i64, ptr %registers, i64 %length.register
+  %length = load i64, ptr %length.at
+  %boxed = call ptr @PyLong_FromLongLong(i64 %length)
+  call i32 @PyTuple_SetItem(ptr %dimensions, i64 %dimension, ptr %boxed)
+  %dimension.next = add i64 %dimension, 1
+  br label %measure
+make:
+  %empty = load ptr, ptr %empty.at
+  %made = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr %empty, ptr %dimensions, i64 %a, ptr null)
+  call void @Py_DecRef(ptr %dimensions)
+  %unmade = icmp eq ptr %made, null
+  %output = sub i64 %d, %wanted
+  br i1 %unmade, label %raise, label %keep
+keep:
+  switch i64 %output, label %allocated [i64 0, label %begin]
+begin:
+  %outputs = load i64, ptr %outputs.at
+  %tuple = call ptr @PyTuple_New(i64 %outputs)
+  store ptr %tuple, ptr %owned
+  br label %allocated
+allocated:
+  %holder = load ptr, ptr %owned
+  call i32 @PyTuple_SetItem(ptr %holder, i64 %output, ptr %made)
+  br label %describe
+
+; INTEGER, and FLOAT of a bits. b is the default.
 scalar:
-  %number = load ptr, ptr %argument.at
+  %is.given = icmp ult i64 %d, %count
+  %number.at = select i1 %is.given, ptr %argument.at, ptr %b.at
+  %number = load ptr, ptr %number.at
   %number.type = call ptr @ps_type(ptr %number)
   %int = load ptr, ptr %int.at
   %bool = load ptr, ptr %bool.at
@@ -269,7 +382,15 @@ run:
   %status.wide = zext i32 %status to i64
   %news = or i64 %status.wide, %a
   %silent = icmp eq i64 %news, 0
-  br i1 %silent, label %nothing, label %ended
+  br i1 %silent, label %done, label %ended
+done:
+  %results = load ptr, ptr %owned
+  %has.none = icmp eq ptr %results, null
+  br i1 %has.none, label %nothing, label %deliver
+deliver:
+  %pack = load ptr, ptr %pack.at
+  %packed = call ptr @PyObject_Vectorcall(ptr %pack, ptr %owned, i64 1, ptr null)
+  br label %release
 nothing:
   %none = load ptr, ptr %none.at
   call void @Py_IncRef(ptr %none)
@@ -286,13 +407,18 @@ report:
   %returned = load i64, ptr %returned.at
   %finish = load ptr, ptr %finish.at
   %answer = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %finish, ptr @ps_format, i32 %status, i64 %index, i64 %limit, i64 %returned)
-  ret ptr %answer
+  br label %release
 refuse:
   %fallback = load ptr, ptr %fallback.at
   %verdict = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %args, i64 %count, ptr %keywords)
   ret ptr %verdict
 raise:
-  ret ptr null
+  br label %release
+release:
+  %final = phi ptr [%packed, %deliver], [%answer, %report], [null, %raise]
+  %spent = load ptr, ptr %owned
+  call void @Py_DecRef(ptr %spent)
+  ret ptr %final
 }
 
 define i32 @ps_run(ptr %kernel, ptr %slots, ptr %error) nounwind alwaysinline {
@@ -313,7 +439,12 @@ declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 declare double @PyFloat_AsDouble(ptr)
+declare ptr @PyObject_CallFunctionObjArgs(ptr, ...)
+declare ptr @PyTuple_New(i64)
+declare i32 @PyTuple_SetItem(ptr, i64, ptr)
+declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyErr_Occurred()
+declare void @PyErr_Clear()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare void @Py_IncRef(ptr)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import functools
+import operator
 import os
 import sys
 import threading
@@ -17,20 +19,28 @@ import numpy as np
 from primscript import _store
 from primscript.backend.llvm import jit, pool
 from primscript.backend.llvm.steps import Steps
+from primscript.backend.runtime import pytorch
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.failure import Failure
+from primscript.backend.runtime.results import as_function, packed
 from primscript.backend.runtime.tensor import Tensor, as_arguments
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets.cpu import host
 from primscript.ir.core.dtype import VOID
-from primscript.ir.core.errors import TypeMismatchError
 
 # entry.ll reads objects as a usual build of CPython lays them out.
 _USUAL_LAYOUT = sys.implementation.name == "cpython" and object.__basicsize__ == 16
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 _HOST = sys.intern("host")
+_NO_EXCHANGE = type(pytorch.EXCHANGE)()
 # As a function of Python's API, so that ctypes raises what a signal's handler did.
 _RUN = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class Takes(enum.Enum):
+    ARRAYS = enum.auto()  # one argument for each parameter
+    TENSORS = enum.auto()  # the same, with PyTorch's tensors too, once `pytorch.admit` has passed them
+    INPUTS = enum.auto()  # no results, which it allocates
 
 
 class _Method(ctypes.Structure):
@@ -91,30 +101,51 @@ class NativeKernel:
         self.run = _RUN(support_addresses()["ps_run"])
 
     def function(self, prints: bool) -> Callable[..., Any]:
-        """What users call. It takes arrays natively, then tries again with DLPack tensors as arrays."""
+        """What users call."""
         again, written = self.entry(self.run_checked), self.signature.written
-        call = self.entry(lambda *args, **keywords: again(*as_arguments(args, written), **keywords))
+        call = python_function(
+            self.entry, lambda *args: again(*as_arguments(args, written)), self.signature, True
+        )
         return functools.partial(_flush_first, call) if prints else call
 
-    def entry(self, fallback: Callable[..., Any], conditions: Sequence[Any] = ()) -> Callable[..., Any]:
+    def entry(
+        self, fallback: Callable[..., Any], takes: Takes = Takes.ARRAYS, conditions: Sequence[Any] = ()
+    ) -> Callable[..., Any]:
         """A built-in function that runs the kernel if the call meets the conditions, or else `fallback`."""
         if not _USUAL_LAYOUT:
             return fallback
-        signature, steps = self.signature, Steps(self.signature, conditions)
-        objects = (fallback, self.finish, None, np.ndarray, Tensor, _HOST, int, bool, float)
-        header = [len(signature.params), steps.registers, len(steps.slots), self.address, *map(id, objects)]
+        whole, steps = self.signature, Steps(self.signature, conditions, takes is Takes.INPUTS)
+        names = [param.name for param in steps.signature.params]
+        outputs = len(whole.params) - len(names)
+        required = max((at + 1 for at, name in enumerate(names) if name not in whole.defaults), default=0)
+        pack = (
+            operator.itemgetter(0) if whole.results == "buffer" else functools.partial(packed, whole.results)
+        )
+        # The results that are made natively are NumPy's, so a call with a `Tensor` must go the other way.
+        objects = (
+            fallback,
+            self.finish,
+            None,
+            np.ndarray,
+            None if outputs else Tensor,
+            _HOST,
+            int,
+            bool,
+            float,
+        )
+        exchange = ctypes.addressof(pytorch.EXCHANGE if takes is Takes.TENSORS else _NO_EXCHANGE)
+        header = [len(names), steps.registers, len(steps.slots), self.address, *map(id, objects)]
+        header += [exchange, id(np.empty), id(pack), required, outputs]
         table = np.array(header + steps.words, np.int64).view(_Table)
-        table.keeps = objects
+        table.keeps = objects, np.empty, pack
         with COMPILING:
             method = _support()[1]
         made: Callable[..., Any] = _new_function(ctypes.addressof(method), table, None)
         return made
 
-    def run_checked(self, *args: Any, **keywords: Any) -> Any:
+    def run_checked(self, *args: Any) -> Any:
         """The slow way, which takes all that is right and explains all that is wrong."""
         signature = self.signature
-        if keywords:
-            raise TypeMismatchError(f"`{signature.name}` takes its arguments by position, not by name")
         values = signature.bind(args)
         slots = np.zeros(len(values) + 4, np.int64)  # then the result, and three words of an error
         for at, (symbol, value) in enumerate(zip([*signature.params, *signature.sizes], values, strict=True)):
@@ -133,6 +164,21 @@ class NativeKernel:
             raise self.failures[status - 1].exception(index, extent)
         dtype = self.signature.ret_type
         return None if dtype == VOID else np.array([returned], np.int64).view(dtype.numpy())[0].item()
+
+
+def python_function(
+    link: Callable[..., Callable[..., Any]],
+    general: Callable[..., Any],
+    signature: Signature,
+    takes_results: bool,
+) -> Callable[..., Any]:
+    """What users call. `link` puts native entries ahead of a fallback, and `general` takes what they refuse."""
+    on_tensors, written = link(general, Takes.TENSORS), signature.written
+
+    def positional(*args: Any) -> Any:
+        return on_tensors(*args) if pytorch.admit(args, written) else general(*args)
+
+    return link(as_function(positional, signature, takes_results), Takes.INPUTS)
 
 
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(

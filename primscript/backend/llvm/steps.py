@@ -6,13 +6,14 @@ The steps may refuse a call that `Signature.bind` would accept, but never the ot
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.shapes import Equation
 from primscript.ir.core import expr as E
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import VOID, DType
+from primscript.ir.core.dtype import VOID, DType, dlpack_word
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import Node, children, post_order
 
@@ -37,6 +38,7 @@ class Op(enum.IntEnum):
     LEAST = 12
     GREATEST = 13
     REFUSE = 14
+    ALLOCATE = 15
 
 
 _ARITHMETIC: dict[type[Node], Op] = {
@@ -51,19 +53,24 @@ _ARITHMETIC: dict[type[Node], Op] = {
 
 
 class Steps:
-    """`words` has six numbers for each step. The first registers are the kernel's slots."""
+    """`words` has six numbers for each step. The first registers are the kernel's slots.
 
-    def __init__(self, signature: Signature, conditions: Iterable[tuple[PrimExpr, int, int]] = ()) -> None:
-        self.signature = signature
+    If it `allocates`, a call gives only the inputs.
+    """
+
+    def __init__(
+        self, whole: Signature, conditions: Iterable[tuple[PrimExpr, int, int]], allocates: bool
+    ) -> None:
+        self.signature = signature = whole.inputs if allocates else whole
         self.words: list[int] = []
-        self.slots = {symbol: at for at, symbol in enumerate([*signature.params, *signature.sizes])}
+        self.slots = {symbol: at for at, symbol in enumerate([*whole.params, *whole.sizes])}
         self.registers = len(self.slots) + 1
         self.layouts: dict[int, tuple[int, int, int]] = {}  # an array's extents, strides and last element
         for position, param in enumerate(signature.params):
             if isinstance(param, Buffer):
                 self.take_array(position, param)
             else:
-                self.take_scalar(position, param.dtype)
+                self.take_scalar(position, param)
         self.find_sizes()
         self.check_shapes()
         for value, least, most in conditions:
@@ -73,6 +80,7 @@ class Steps:
         for a, b in signature.apart:
             width = max(signature.params[at].dtype.scalar.itemsize for at in (a, b))
             self.add(Op.APART, width, a, b, self.layouts[a][2], self.layouts[b][2])
+        self.allocate(whole.params[len(signature.params) :])
         self.add(Op.RUN, 0, signature.ret_type != VOID)
         if self.registers > _MOST_REGISTERS:
             self.words, self.registers = [], 1
@@ -91,11 +99,26 @@ class Steps:
             low, high = dtype.int_range
             self.add(Op.WITHIN, register, low, min(high, _LARGEST))
 
-    def take_scalar(self, position: int, dtype: DType) -> None:
+    def allocate(self, results: Sequence[Any]) -> None:
+        """These steps come last, since a call cannot be refused once it owns arrays."""
+        bases = []
+        for buffer in results:
+            extents = [self.evaluate(extent, {}) for extent in buffer.shape]
+            bases.append(self.registers)
+            for extent in extents:
+                self.add(Op.WITHIN, self.compute(Op.LEAST, extent, extent), 0, _LARGEST)
+            self.registers += len(extents) + 1
+        for buffer, base in zip(results, bases, strict=True):
+            self.add(
+                Op.ALLOCATE, self.slots[buffer], id(buffer.dtype.numpy().type), len(buffer.shape), 0, base
+            )
+
+    def take_scalar(self, position: int, param: Var) -> None:
+        dtype, default = param.dtype, id(self.signature.defaults.get(param.name))
         if dtype in ("float32", "float64"):
-            self.add(Op.FLOAT, position, dtype.bits)
+            self.add(Op.FLOAT, position, dtype.bits, default)
         elif (dtype.is_int or dtype.is_bool) and dtype.lanes == 1:
-            self.add(Op.INTEGER, position)
+            self.add(Op.INTEGER, position, 0, default)
             self.require_fit(position, dtype)
         else:
             self.add(Op.REFUSE)
@@ -106,7 +129,8 @@ class Steps:
         self.layouts[position] = base, base + rank, base + 2 * rank
         self.registers += 2 * rank + 1
         flags = _ALIGNED | (_WRITABLE if written else 0) | (0 if buffer.strides else _CONTIGUOUS)
-        self.add(Op.ARRAY, position, id(buffer.dtype.numpy().type), rank, flags, base)
+        wanted = flags | dlpack_word(buffer.dtype) << 32
+        self.add(Op.ARRAY, position, id(buffer.dtype.numpy().type), rank, wanted, base)
         for axis in range(len(buffer.strides)):
             self.add(Op.WITHIN, base + rank + axis, written, _LARGEST)
         if written:

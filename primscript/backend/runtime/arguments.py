@@ -15,11 +15,12 @@ from primscript.backend.runtime.shapes import Equation, equations_of, evaluate, 
 from primscript.backend.runtime.tensor import Tensor, as_array
 from primscript.ir.core.arrays import plain_array
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.calling import DEFAULTS, RESULTS, Results, bind_arguments, inputs_of
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.errors import Error, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import Var
 from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import find
+from primscript.ir.core.node import find, replace
 
 # The attribute of a version that is only given calls in which these pairs of arguments are one array.
 SAME_ARRAYS = "same_arrays"
@@ -52,6 +53,12 @@ class Signature:
         self.solutions = solving_order(self.equations, [v for v in self.sizes if v not in set(self.offsets)])
         self.same: tuple[tuple[int, int], ...] = func.attrs.get(SAME_ARRAYS, ())
         self.apart = self._pairs(self.same) if func.noalias else []
+        self.defaults: dict[str, Any] = func.attrs.get(DEFAULTS, {})
+        self.results: Results = func.attrs.get(RESULTS, ())
+        self.inputs = self  # what a call takes if it is to allocate the results
+        if self.results:
+            given = replace(func.without_attr(RESULTS), params=inputs_of(func))
+            self.inputs = Signature(given, written=self.written.intersection(range(len(given.params))))
 
     def _pairs(self, same: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
         unused = dict(same)
@@ -72,10 +79,7 @@ class Signature:
         A buffer's is a NumPy array on the CPU and a `Tensor` elsewhere. A scalar's is a number.
         """
         if len(args) != len(self.params):
-            names = ", ".join(param.name for param in self.params)
-            raise TypeMismatchError(
-                f"`{self.name}` takes {len(self.params)} arguments ({names}), but is given {len(args)}"
-            )
+            args = bind_arguments(self.name, [param.name for param in self.params], self.defaults, args, {})
         values = []
         for position, arg in enumerate(args):
             try:
@@ -86,13 +90,14 @@ class Signature:
         self.check_apart(values)
         return values + [known[size] for size in self.sizes]
 
-    def check_apart(self, values: Sequence[Any]) -> None:
-        """Under `noalias`, an array that is written must share no memory with another."""
+    def check_apart(self, values: Sequence[Any], copied: Sequence[int] = ()) -> None:
+        """An array that is written must share no memory with another: under `noalias`, or if one is `copied`."""
+        reason = "needs them contiguous" if copied else "is declared noalias"
         for a, b in self.apart:
-            if _overlap(values[a], values[b]):
+            if (not copied or a in copied or b in copied) and _overlap(values[a], values[b]):
                 raise OverlapError(
-                    f"{self._about(b)}: it overlaps `{self.params[a].name}`, but the kernel is declared "
-                    "noalias and writes to one of them; pass a copy"
+                    f"{self._about(b)}: it overlaps `{self.params[a].name}`, but the kernel {reason} "
+                    "and writes to one of them; pass a copy"
                 )
 
     def _about(self, position: int) -> str:

@@ -14,6 +14,7 @@ from primscript.ir.core.dtype import DType, dlpack_dtype
 from primscript.ir.core.errors import TypeMismatchError
 
 _READ_ONLY, _IS_COPIED = 1, 2  # flags
+_DESCRIBER_OFFSET = 40  # of `dltensor_from_py_object_no_sync` in `DLPackExchangeAPI`
 
 
 class _Tensor(ctypes.Structure):
@@ -44,6 +45,16 @@ class _Versioned(ctypes.Structure):
 _CAPSULE_ARGUMENTS = (ctypes.py_object, ctypes.c_char_p)
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, *_CAPSULE_ARGUMENTS)(("PyCapsule_IsValid", ctypes.pythonapi))
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, *_CAPSULE_ARGUMENTS)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def describer(kind: type) -> int:
+    """The address of the C function that fills in a `_Tensor` for an object of this class, or 0."""
+    capsule, name = getattr(kind, "__dlpack_c_exchange_api__", None), b"dlpack_exchange_api"
+    if not _is_named(capsule, name):
+        return 0
+    table = _pointer(capsule, name)
+    is_known = ctypes.c_uint32.from_address(table).value == 1  # its major version
+    return ctypes.c_size_t.from_address(table + _DESCRIBER_OFFSET).value if is_known else 0
 
 
 def _open(capsule: object) -> tuple[_Tensor, bool]:

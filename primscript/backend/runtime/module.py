@@ -12,6 +12,7 @@ from primscript.backend.runtime.tensor import device_of
 from primscript.backend.system.lock import COMPILING
 from primscript.ir.core import upward
 from primscript.ir.core.errors import TargetError, UnknownKeyError, suggest
+from primscript.ir.core.generic import GenericKernel, dispatcher
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
 
@@ -58,8 +59,11 @@ class Module:
         self.rebuild: tuple[Any, ...] = ()  # the call that makes it again, which the driver fills in
         self.entry_name = next(iter(functions)) if len(functions) == 1 else "main"
         self.__call__ = self.functions.get(self.entry_name, self._no_entry)
+        if isinstance(program, GenericKernel):
+            self.entry_name = program.name
+            self.__call__ = self.functions[program.name] = dispatcher(program, self.functions.__getitem__)
 
-    def _no_entry(self, *args: Any) -> NoReturn:
+    def _no_entry(self, *args: Any, **keywords: Any) -> NoReturn:
         names = ", ".join(self.functions) or "none"
         raise UnknownKeyError(
             f'the module has no `main`; call one of its functions ({names}) as built["name"]'

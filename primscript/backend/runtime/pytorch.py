@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import sys
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +15,41 @@ from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 
 _NO_MEMORY = "it has no memory of its own, like a fake, functional, batched or freed tensor"
+_USE_AN_OPERATOR = "make it an operator with primscript.torch.custom_op"
+# What entry.ll needs to read a tensor: DLPack's function that describes one, and the two classes that it takes.
+EXCHANGE = (ctypes.c_size_t * 3)()
+
+
+def admit(args: Sequence[Any], written: Iterable[int]) -> bool:
+    """Whether the tensors among the arguments are plain memory. If so, their versions are bumped."""
+    torch = sys.modules.get("torch")
+    if torch is None or not (plain := _plain_classes(torch)):
+        return True
+    if torch.autograd.forward_ad._current_level >= 0 or _is_tracing(torch):
+        return False
+    for arg in args:
+        if type(arg) in plain and (
+            arg.is_neg()
+            or (arg.requires_grad and torch.is_grad_enabled())
+            or (arg.storage_offset() and not _has_memory(arg))
+        ):
+            return False
+    torch._C._increment_version([args[at] for at in written if type(args[at]) in plain])
+    return True
+
+
+def _has_memory(view: Any) -> bool:
+    try:
+        return bool(view.untyped_storage().data_ptr())
+    except RuntimeError:
+        return False
+
+
+@functools.cache
+def _plain_classes(torch: Any) -> tuple[type, ...]:
+    classes = torch.Tensor, torch.nn.Parameter
+    EXCHANGE[:] = [dlpack.describer(torch.Tensor), *map(id, classes)]
+    return classes if EXCHANGE[0] else ()
 
 
 def layout_of(value: Any, written: bool) -> tuple[Any, ...] | None:
@@ -39,7 +77,7 @@ def region(layout: tuple[Any, ...], kind: str, index: int) -> dlpack.Region:
     address, offset, shape, strides, dtype = layout
     if address == offset * dtype.itemsize and 0 not in shape:  # its storage is at address 0
         raise TypeMismatchError(_NO_MEMORY)
-    element = dtype_of(str(dtype).removeprefix("torch."))
+    element = dtype_of(dtype)
     return dlpack.Region(
         address, tuple(shape), strides, element, (devices()[kind].dlpack, index), False, None
     )
@@ -48,12 +86,15 @@ def region(layout: tuple[Any, ...], kind: str, index: int) -> dlpack.Region:
 def _check_meaning(torch: Any, value: Any) -> None:
     """Refuse a tensor that is more than its memory."""
     if _is_tracing(torch):
-        raise ProgramError("PyTorch is tracing, and would leave the kernel out; call it outside the trace")
+        raise ProgramError(f"PyTorch is tracing, and would leave the kernel out; {_USE_AN_OPERATOR}")
     if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeMismatchError(f"{type(value).__name__} has its own operators, which a kernel would bypass")
     forward = torch.autograd.forward_ad
-    if value.requires_grad or (forward._current_level >= 0 and forward.unpack_dual(value)[1] is not None):
-        raise TypeMismatchError("it carries a gradient, which a kernel would drop; pass its `detach()`")
+    is_dual = forward._current_level >= 0 and forward.unpack_dual(value)[1] is not None
+    if is_dual or (value.requires_grad and torch.is_grad_enabled()):
+        raise TypeMismatchError(
+            f"it carries a gradient, which a kernel would drop; {_USE_AN_OPERATOR}, or pass its `detach()`"
+        )
     if value.is_neg():
         raise ProgramError("this tensor is a negated view of its memory; pass its `resolve_neg()`")
 

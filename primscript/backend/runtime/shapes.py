@@ -70,26 +70,33 @@ def _degree(expr: PrimExpr, var: Var) -> int:
     return degrees[id(expr)]
 
 
-def solve(var: Var, expr: PrimExpr, wanted: int, values: Mapping[Var, Any]) -> int:
+def solve(var: Var, expr: PrimExpr, wanted: int, values: Mapping[Var, Any]) -> Any:
     """The `var` that brings the linear `expr` nearest to `wanted`."""
     if expr is var:
         return wanted
     base, following = (evaluate(expr, {**values, var: trial}) for trial in (0, 1))
-    return int(MEANINGS[E.FloorDiv](wanted - base, following - base))
+    return (wanted - base) // (following - base) if following != base else 0
 
 
 def evaluate(expr: PrimExpr, values: Mapping[Var, Any]) -> Any:
     """An expression of scalar parameters and sizes. Its integers are exact, and do not wrap."""
     if isinstance(expr, E.IntImm):
         return expr.value
+    if isinstance(expr, Var) and expr in values and expr.dtype.is_int:
+        return values[expr]
     results: dict[int, Any] = {}
-    for item in [expr] if isinstance(expr, Var) else post_order(expr):
+    for item in post_order(expr):
         if isinstance(item, Var) and item in values:
             results[id(item)] = values[item]
         else:
             results[id(item)] = _apply(item, [results[id(child)] for child in children(item)])
     value = results[id(expr)]
-    return expr.dtype.round(value) if expr.dtype.is_float else int(value)
+    return expr.dtype.round(value) if expr.dtype.is_float else _whole(value)
+
+
+def _whole(value: Any) -> Any:
+    """`int` would fix the value of one of PyTorch's symbolic sizes."""
+    return value if type(value).__name__ == "SymInt" else int(value)
 
 
 def _apply(item: Node, parts: list[Any]) -> Any:
@@ -98,7 +105,7 @@ def _apply(item: Node, parts: list[Any]) -> Any:
     if isinstance(item, E.Cast) and item.dtype.is_float:
         return item.dtype.round(float(parts[0]))
     if isinstance(item, E.Cast) and abs(parts[0]) < 2**64:
-        return int(parts[0])
+        return _whole(parts[0])
     if isinstance(item, E.Div) and item.dtype.is_float and parts[1]:
         return item.dtype.round(parts[0] / parts[1])
     if isinstance(item, E.Call) and item.op in INTRINSICS:

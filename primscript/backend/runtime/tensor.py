@@ -209,6 +209,7 @@ def _is_on_host(value: Any) -> bool:
 def _share(source: Any, written: bool = False) -> NDArray[Any] | Tensor:
     if is_torch_tensor(source) and (layout := pytorch.layout_of(source, written)):
         _borrowed(layout)  # for its checks: only DLPack keeps the memory alive
+        source = source.detach()
     # NumPy is the quicker way in, but does not notice a tensor that is flagged as a copy.
     if not written and _is_on_host(source):
         with contextlib.suppress(*_REFUSALS):

@@ -41,7 +41,7 @@ class _Verifier:
     def check(self) -> None:
         func = self.func
         self.body(func.body, *func.params, *func.sizes)
-        if func.ret_type != "void" and not _always_returns(func.body):
+        if func.ret_type != "void" and not always_returns(func.body):
             raise ProgramError(f"`{func.name}` must end by returning {func.ret_type}", func.span)
 
     def define(self, symbol: E.Var | Buffer) -> None:
@@ -124,7 +124,7 @@ class _Verifier:
                 raise TypeMismatchError(f"`{self.func.name}` returns {wanted}, but this is {found}")
 
 
-def _always_returns(body: S.Stmt) -> bool:
+def always_returns(body: S.Stmt) -> bool:
     for stmt in S.statements(body):
         if isinstance(stmt, S.Return):
             return True
@@ -132,6 +132,6 @@ def _always_returns(body: S.Stmt) -> bool:
             return not S.find_statements(stmt.body, S.Break)
         whole = stmt.else_case is not None if isinstance(stmt, S.IfThenElse) else isinstance(stmt, S.AttrStmt)
         whole = whole or (isinstance(stmt, S.Block) and stmt.predicate is None)
-        if whole and all(map(_always_returns, S.bodies(stmt))):
+        if whole and all(map(always_returns, S.bodies(stmt))):
             return True
     return False

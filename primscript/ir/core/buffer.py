@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Optional
 
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import FLOAT32, INT32, DType, dtype_of
@@ -45,6 +45,16 @@ class Buffer(Node):
     @property
     def is_scalar(self) -> bool:
         return self.storage_scope == SCALAR and not self.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __or__(self, other: None) -> Any:
+        """`T.Buffer(...) | None` annotates a parameter that may be left out."""
+        return Optional[self] if other is None else NotImplemented  # noqa: UP045
+
+    __ror__ = __or__
 
     @property
     def data(self) -> Address:
@@ -177,7 +187,7 @@ class BufferRegion(Node, Operand):
 def region_of(value: object) -> BufferRegion:
     """The region that `A`, `A[i]` or `A[i:j]` names."""
     if isinstance(value, BufferRegion):
-        return value
+        return BufferRegion(value.buffer, value.region)
     if isinstance(value, BufferLoad):
         return BufferRegion(value.buffer, value.indices)
     if isinstance(value, Buffer):

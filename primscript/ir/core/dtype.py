@@ -24,6 +24,7 @@ SCALARS: dict[str, tuple[str, int]] = {
 }
 # DLPack's code for each kind of element. A dtype's name is its kind and, but for bool, its bits.
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+COMPLEX_ADVICE = "keep the real and imaginary parts as two floats, such as those of `z.view(np.float32)`"
 _SPELLINGS = {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool", "": "void"}
 # For each float: the bits of its significand, and the exponents of its normal numbers.
 _FLOAT_FORMATS = {
@@ -120,6 +121,8 @@ def _parse(name: str) -> DType:
                 f"{name} is not supported: there are no 8-bit floats and no dtypes under 8 bits; "
                 "pack them in uint8"
             )
+        if name.startswith("complex"):
+            raise TypeMismatchError(f"{name} is not supported; {COMPLEX_ADVICE}")
         hint = suggest(name, SCALARS) or f"; the dtypes are {', '.join(SCALARS)}"
         raise TypeMismatchError(f"unknown dtype {name!r}{hint}")
     if lanes == 1:
@@ -134,11 +137,13 @@ def _parse(name: str) -> DType:
 
 
 def dtype_of(spec: object) -> DType:
-    """The type that a name, a `T.float32`, a Python type or a NumPy type stands for."""
+    """The type that a name, a `T.float32`, or a type of Python, NumPy or PyTorch stands for."""
     if isinstance(spec, DType):
         return spec
     if isinstance(spec, str):
         return _parse(spec)
+    if type(spec).__module__ == "torch":
+        return _parse(str(spec).removeprefix("torch."))
     for attribute in ("__name__", "name"):
         if isinstance(name := getattr(spec, attribute, None), str):
             return _parse(name)
@@ -148,6 +153,12 @@ def dtype_of(spec: object) -> DType:
 def dlpack_dtype(code: int, bits: int) -> DType:
     kind = _DLPACK_KINDS.get(code, f"DLPack code {code}, bits ")
     return _parse(kind if kind == "bool" else f"{kind}{bits}")
+
+
+def dlpack_word(dtype: DType) -> int:
+    """DLPack's code, bits and lanes for one element, as the 32 bits that they take in memory."""
+    code = next(code for code, kind in _DLPACK_KINDS.items() if dtype.startswith(kind))
+    return code | dtype.scalar.itemsize << 11 | 1 << 16
 
 
 def float_bits(value: float) -> bytes:

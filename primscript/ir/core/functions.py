@@ -58,6 +58,17 @@ def _chain(combine: Callable[[Any, Any], PrimExpr]) -> Function:
     return lambda *values: functools.reduce(combine, values)
 
 
+def _clip(x: Any, low: Any, high: Any) -> PrimExpr:
+    value = ops.as_expr(x) if low is None else ops.maximum(x, low)
+    return value if high is None else ops.minimum(value, high)
+
+
+def _sign(x: Any) -> PrimExpr:
+    value = ops.as_expr(x)
+    lower = ops.select(value < 0, -1, value) if value.dtype.kind in ("int", "float") else value
+    return ops.select(value > 0, ops.const(1, value.dtype), lower)
+
+
 def _cast_node(dtype: object, value: Any) -> PrimExpr:
     source = ops.as_expr(value)
     return E.Cast(ops.cast(source, dtype).dtype, source)
@@ -208,6 +219,8 @@ FUNCTIONS = _table(
         "power": _intrinsic("pow"),
         "min": (_chain(ops.minimum), "a, b, *more", "The least value, or NaN if any is NaN"),
         "max": (_chain(ops.maximum), "a, b, *more", "The greatest value, or NaN if any is NaN"),
+        "clip": (_clip, "x, low, high", "x, but no less than `low` and no more than `high`"),
+        "sign": (_sign, "x", "-1, 0 or 1 in the dtype of x, or NaN"),
         "div": (ops.truncdiv, "a, b", "a / b, with integers rounded towards zero"),
         "truncdiv": (ops.truncdiv, "a, b", "a / b, rounded towards zero"),
         "truncmod": (ops.truncmod, "a, b", "The remainder of `truncdiv`, with the sign of a"),

@@ -90,13 +90,13 @@ class PrimFunc(BaseFunc):
         special: PrimFunc = upward.specialize(self, param_map)
         return special
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
         """Schedule for the arrays' device, compile once, and run."""
         caller = self.caller
         if caller is None:
             caller = upward.direct_caller(self)
             set_field(self, "caller", caller)
-        return caller(*args)
+        return caller(*args, **keywords)
 
 
 @node

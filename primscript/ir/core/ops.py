@@ -13,7 +13,17 @@ from typing import Any, TypeVar
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import upward
-from primscript.ir.core.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, dtype_of
+from primscript.ir.core.dtype import (
+    BOOL,
+    COMPLEX_ADVICE,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    dtype_of,
+)
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import FloatImm, IntImm, PrimExpr, Var, int_value
 from primscript.ir.core.node import find
@@ -71,7 +81,8 @@ def as_expr(value: Any, like: DType | None = None) -> PrimExpr:
         return E.StringImm(value)
     if getattr(value, "is_symbol", False):
         raise TypeMismatchError(f"expected a value, but `{value.name}` is a whole array; index it")
-    raise TypeMismatchError(f"expected a number or an expression, but found {type(value).__name__}")
+    hint = f"; {COMPLEX_ADVICE}" if isinstance(value, complex) else ""
+    raise TypeMismatchError(f"expected a number or an expression, but found {type(value).__name__}{hint}")
 
 
 def _literal_dtype(value: float, like: DType | None) -> DType:

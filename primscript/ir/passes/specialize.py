@@ -12,6 +12,7 @@ from primscript.ir.arith import simplify
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.calling import DEFAULTS
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownNameError
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, replace, rewrite, substitute
@@ -34,6 +35,9 @@ def specialize(func: PrimFunc, param_map: Mapping[Any, Any]) -> PrimFunc:
         if own.dtype.is_int and E.int_value(simplify(fixed - given)) != 0:
             raise ProgramError(f"cannot specialize `{own}` to {given}: it is {simplify(fixed)}")
     kept = replace(func, params=tuple(param for param in func.params if param not in values))
+    names = {param.name for param in kept.params}
+    defaults = {name: value for name, value in func.attrs.get(DEFAULTS, {}).items() if name in names}
+    kept = kept.with_attr(DEFAULTS, defaults) if defaults else kept.without_attr(DEFAULTS)
     return rewrite(kept, refold, values)
 
 

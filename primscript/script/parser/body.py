@@ -11,15 +11,20 @@ import libcst as cst
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer, BufferRegion, region_of
 from primscript.ir.core.errors import ScriptError
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import set_field
+from primscript.ir.core.node import children, set_field, substitute
 from primscript.ir.core.operators import Operand
+from primscript.ir.passes.exits import with_exits_at_end
 from primscript.script.ir_builder.base import Frame, IRBuilder
 from primscript.script.ir_builder.tir import loops, spellings, statements
 from primscript.script.ir_builder.tir.annotations import Let, annotated_dtype
-from primscript.script.parser import syntax
+from primscript.script.ir_builder.tir.frames import Capture, append
+from primscript.script.ir_builder.tir.function import open_function
+from primscript.script.parser import arrays, syntax
+from primscript.script.parser.builtins import ALLOCATION_ADVICE
 from primscript.script.parser.expressions import (
     combine,
     identifier,
@@ -30,6 +35,7 @@ from primscript.script.parser.expressions import (
     unpack_names,
 )
 from primscript.script.parser.lines import LineParser
+from primscript.script.parser.lookahead import has_jumps
 from primscript.script.parser.names import Names, Position, frozen
 from primscript.script.parser.ordering import KernelEvaluator
 from primscript.script.parser.source import SourceFile
@@ -46,9 +52,12 @@ class BodyParser(LineParser):
         super().__init__(file, KernelEvaluator(names, file.span(function, header_only=True)))
         self.names = names
         self.open_frames: list[contextlib.ExitStack] = []
-        self.loops: list[int] = []  # how many of the kernel's loops each enclosing `for` or `while` makes
+        # For each enclosing `for` or `while`: how many of the kernel's loops it makes, or else its jumps.
+        self.loops: list[int | list[S.Stmt]] = []
 
-    def body(self, suite: cst.BaseSuite, trees: list[ast.stmt], bound: Bound = ()) -> None:
+    def body(
+        self, suite: cst.BaseSuite, trees: list[ast.stmt], bound: Bound = (), loop: ast.For | None = None
+    ) -> None:
         """Parse a body in the current scope. `bound` has the targets and values that its header brings."""
         position = Position(trees)
         positions = self.names.scopes[-1].positions
@@ -58,9 +67,10 @@ class BodyParser(LineParser):
             self.open_frames.append(opened)
             opened.callback(self.open_frames.pop)
             for target, value in bound:
-                self.define(target, value)
+                self.define(target, value, loop)
             for position.index, line in enumerate(syntax.lines_of(suite, trees)):
-                self.statement(line)
+                with self.names.statement(line.tree):
+                    self.statement(line)
             self.builder.comments += syntax.comments_below(suite)
 
     def nested(self, kind: str, suite: cst.BaseSuite, trees: list[ast.stmt], bound: Bound = ()) -> None:
@@ -69,6 +79,11 @@ class BodyParser(LineParser):
 
     def unsupported(self, node: cst.CSTNode, tree: ast.stmt) -> NoReturn:
         raise ScriptError(f"a kernel cannot contain this kind of statement ({type(tree).__name__})")
+
+    def Raise(self, node: cst.Raise, tree: ast.stmt) -> None:
+        if len(self.names.scopes) > 1 or node.exc is None:
+            raise ScriptError('a kernel cannot `raise`; write `assert condition, "message"`')
+        raise self.evaluate(node.exc)
 
     def FunctionDef(self, node: cst.FunctionDef, tree: ast.stmt) -> None:
         from primscript.script.parser.macro import local_macro  # which is built on this module
@@ -82,12 +97,12 @@ class BodyParser(LineParser):
         return self.open_frames[-1].enter_context(value) if isinstance(value, Frame) else value
 
     def Expr(self, node: cst.Expr, tree: ast.stmt) -> None:
-        value = self.evaluate(node.value)
+        before, value = self.evaluate.emitted(), self.evaluate(node.value)
         if isinstance(value, Frame):
             self.opened(value)
         elif callable(value) and not isinstance(node.value, cst.Call):
             raise ScriptError("this function is named and never called; add `()`")
-        elif isinstance(value, Operand):
+        elif isinstance(value, Operand) and (self.evaluate.emitted() == before or has_effects(value)):
             if not isinstance(value, E.IntImm) and not has_effects(value):
                 raise ScriptError("this value is computed and never used; assign it or store it")
             statements.evaluate(value)
@@ -101,6 +116,12 @@ class BodyParser(LineParser):
             # All values are taken before any is stored, so that a swap swaps.
             taken = {id(part): part for _, part in pairs}
             taken = {key: frozen(part) for key, part in taken.items()}
+            if any(
+                arrays.is_array(taken[id(part)])
+                for place, part in pairs[1:]
+                if isinstance(place, cst.Subscript)
+            ):
+                raise ScriptError("slices are views, so these would not swap; copy one to a buffer first")
             pairs = [(target, taken[id(part)]) for target, part in pairs]
         for target, part in pairs:
             self.assign(target, part)
@@ -110,22 +131,38 @@ class BodyParser(LineParser):
             self.names.assign(identifier(target), value)
             return
         before = self.evaluate.emitted()
-        buffer, indices = self.place(target)
-        self.store(target, buffer, indices, self.evaluate.held(value, before))
+        place = self.place(target)
+        self.store(target, place, self.evaluate.held(value, before))
 
-    def place(self, target: cst.BaseExpression) -> tuple[Buffer, tuple[Any, ...]]:
+    def place(self, target: cst.BaseExpression) -> Any:
+        """The element or the region that a target names."""
         if not isinstance(target, cst.Subscript):
             raise ScriptError(_NOT_A_PLACE)
-        buffer = self.evaluate(target.value)
-        refuse_pointer(buffer, target.value)
-        if not isinstance(buffer, Buffer):
-            raise ScriptError(_NOT_A_PLACE)
-        key = self.evaluate.run(self.evaluate.key(target))
-        return buffer, tuple(key) if isinstance(key, tuple | list) else (key,)
+        owner = self.evaluate.array(self.evaluate(target.value))
+        refuse_pointer(owner, target.value)
+        if not isinstance(owner, Buffer | BufferRegion):
+            hint = f"; for a list or an array of your own, {ALLOCATION_ADVICE}" * isinstance(owner, Iterable)
+            raise ScriptError(_NOT_A_PLACE + hint)
+        return arrays.subscript(owner, self.evaluate.run(self.evaluate.key(target)))
 
-    def store(self, target: cst.CSTNode, buffer: Buffer, indices: tuple[Any, ...], value: Any) -> None:
+    def store(self, target: cst.CSTNode, place: Any, value: Any) -> None:
         self.builder.span = self.evaluate.span.narrow(syntax.Text(target))
-        statements.buffer_store(buffer, value, indices)
+        if any(
+            table.buffer is getattr(place, "buffer", place) for _, table in open_function().tables.values()
+        ):
+            raise ScriptError(f"a Python sequence cannot change while the kernel runs; {ALLOCATION_ADVICE}")
+        if isinstance(value, E.PrimExpr) and value.dtype.lanes > 1 and isinstance(place, BufferRegion):
+            place = region_of(place).as_expr()
+        elif (
+            arrays.is_vector(place)
+            and not _is_whole(place)
+            and (arrays.is_vector(value) or not arrays.is_array(value))
+        ):
+            place = place.as_expr()
+        if isinstance(place, E.BufferLoad):
+            statements.buffer_store(place.buffer, value, place.indices)
+        else:
+            arrays.assign(place, value)
 
     def AugAssign(self, node: cst.AugAssign, tree: ast.stmt) -> None:
         operation = type(node.operator).__name__.removesuffix("Assign")
@@ -134,17 +171,20 @@ class BodyParser(LineParser):
             change = self.evaluate(node.value)
             if isinstance(old, list) and operation == "Add":
                 self.evaluate.call(old.extend, [change], {})
+            elif isinstance(old, Buffer | arrays.View):  # in place, as in NumPy
+                self.store(node.target, old, combine(operation, old, change))
             else:
                 self.assign(node.target, combine(operation, self.evaluate.held(old, before), change))
             return
-        buffer, indices = self.place(node.target)
-        indices = tuple(frozen(index) if has_effects(index) else index for index in indices)
-        old, before = buffer[indices], self.evaluate.emitted()
-        if isinstance(old, E.BufferLoad):
-            set_field(old, "span", self.evaluate.span.narrow(syntax.Text(node.target)))
-        change = self.evaluate(node.value)
-        indices, old = self.evaluate.held((indices, old), before)
-        self.store(node.target, buffer, indices, combine(operation, old, change))
+        place = self.place(node.target)
+        parts = tuple(part for part in children(place) if has_effects(part))
+        place = substitute(place, {part: frozen(part) for part in parts if isinstance(part, E.PrimExpr)})
+        if isinstance(place, E.BufferLoad):
+            set_field(place, "span", self.evaluate.span.narrow(syntax.Text(node.target)))
+        before, change = self.evaluate.emitted(), self.evaluate(node.value)
+        indices, old = self.evaluate.held((tuple(children(place)), place), before)
+        place = substitute(place, dict(zip(children(place), indices, strict=True)))
+        self.store(node.target, place, combine(operation, old, change))
 
     def AnnAssign(self, node: cst.AnnAssign, tree: ast.stmt) -> None:
         name, annotation = target_name(node.target), self.evaluate(node.annotation.annotation)
@@ -152,7 +192,7 @@ class BodyParser(LineParser):
             self.names.declare(name, annotated_dtype(annotation))
             return
         value = self.opened(self.evaluate(node.value))
-        if isinstance(value, Buffer) or (isinstance(value, E.Var) and not value.name):
+        if isinstance(value, Buffer | arrays.View) or (isinstance(value, E.Var) and not value.name):
             self.names.assign(name, value)
         elif isinstance(annotation, Let):
             self.names.assign(name, value, annotation.dtype or ops.as_expr(value).dtype)
@@ -165,11 +205,17 @@ class BodyParser(LineParser):
         if node.orelse or node.asynchronous:
             raise ScriptError("a kernel's `for` can have no `else` or `async`")
         source = self.iterable(node.iter)
-        if not isinstance(source, loops.LoopFrame):
+        if arrays.is_array(source):
+            items = arrays.items(source)
+            source, item = loops.serial(items.shape[0]), items.at
+        elif isinstance(source, loops.LoopFrame):
+            item = None
+        else:
             self.unrolled(node, tree, source)
             return
-        with source as indices, self.loop(len(source.headers)):
-            self.nested("loop", node.body, tree.body, [(node.target, indices)])
+        with source as indices, self.loop(len(source.headers)), self.names.scope("loop"):
+            value = indices if item is None else frozen(item(indices), getattr(tree.target, "id", "item"))
+            self.body(node.body, tree.body, [(node.target, value)], tree)
             # With a step, or with one name for several loops, the IR's variables are still unnamed.
             hint = "i" if isinstance(indices, list) else f"{getattr(tree.target, 'id', 'i')}_step"
             for header in source.headers:
@@ -183,59 +229,85 @@ class BodyParser(LineParser):
                 return loops.serial(*args, **options)
             if function is reversed and len(node.args) == 1:
                 inner = self.iterable(node.args[0].value)
-                return inner.reversed() if isinstance(inner, loops.LoopFrame) else reversed(inner)
+                return (
+                    inner.reversed()
+                    if isinstance(inner, loops.LoopFrame)
+                    else self.evaluate.call(reversed, [inner], {})
+                )
         values = self.evaluate(node)
         self.evaluate.check_can_consume(values)
         return values
 
     @contextlib.contextmanager
-    def loop(self, depth: int) -> Iterator[None]:
-        self.loops.append(depth)
+    def loop(self, kind: int | list[S.Stmt]) -> Iterator[None]:
+        self.loops.append(kind)
         yield
         self.loops.pop()
 
     def unrolled(self, node: cst.For, tree: ast.For, values: Iterable[Any]) -> None:
         """A loop over Python values repeats its body now."""
-        if isinstance(values, Operand):
+        if isinstance(self.evaluate.array(values), Operand):
             raise ScriptError(f"cannot loop over `{values}`; write range({values})")
-        values = frozen(values)
-        with self.loop(0), self.unrolling():
-            for value in self.repetitions(tree, values):
-                self.body(node.body, tree.body, [(node.target, value)])
+        values, jumps = frozen(values), list[S.Stmt]()
+        with self.loop(jumps), self.unrolling():
+            if not has_jumps(tree):
+                for value in self.repetitions(tree, values):
+                    self.body(node.body, tree.body, [(node.target, value)])
+                return
+            with Capture() as whole:
+                for value in self.repetitions(tree, values):
+                    with Capture() as turn, self.names.scope("loop"):
+                        self.body(node.body, tree.body, [(node.target, value)], tree)
+                    whole += S.statements(_going_on(turn, jumps, S.Continue))
+                    if any(stmt in jumps for stmt in whole):  # it is left for certain
+                        break
+            for stmt in S.statements(_going_on(whole, jumps, S.Break)):
+                append(self.builder, stmt)
 
-    def define(self, target: cst.BaseExpression, value: Any) -> None:
+    def define(self, target: cst.BaseExpression, value: Any, loop: ast.For | None) -> None:
         for name, part in unpack_names(target, value).items():
-            self.names.define(name, part)
-
-    def condition(self, node: cst.BaseExpression) -> Any:
-        """A test that may run many times or not at all."""
-        return self.evaluate.run(self.evaluate.conditionally(node))
+            if loop is not None and (local := self.names.outlives_loop(name, loop)) is not None:
+                self.names.keep_index(name, local, part)
+            else:
+                self.names.define(name, part)
 
     def While(self, node: cst.While, tree: ast.While) -> None:
         if node.orelse:
             raise ScriptError("a kernel's `while` can have no `else`")
         with statements.While(True) as frame, self.loop(1):
-            frame.condition = statements.condition_of(self.condition(node.test))
+            test = statements.condition_of(self.evaluate(node.test))
+            if frame.statements:  # of a function that the test calls
+                append(self.builder, S.when(ops.logical_not(test), S.Break()))
+            else:
+                frame.condition = test
             self.nested("loop", node.body, tree.body)
 
     def If(self, node: cst.If, tree: ast.If) -> None:
         """Arms that Python can settle are taken or dropped now. The first that it cannot starts an `if`."""
         arms = self.arms(node, tree)
         for arm, trees in arms:
-            test = self.test(arm, started=False)
+            test = self.test(arm)
             if not isinstance(test, bool):
                 for name in sorted(self.names.lookahead.escaping(tree)):
                     self.names.expect(name)
-                with statements.If(test):
-                    self.branch(test, arm, trees)
-                    while test is not True and (following := next(arms, None)):
-                        test = self.test(following[0], started=True)
-                        self.branch(test, *following)
+                self.branches(test, arm, trees, arms)
                 return
             self.keep_comment()
             if test:
                 self.body(arm.body, trees)
                 return
+
+    def branches(self, test: Any, arm: Any, trees: list[ast.stmt], others: Iterator[Any]) -> None:
+        with contextlib.ExitStack() as opened:
+            opened.enter_context(statements.If(test))
+            self.branch(test, arm, trees)
+            while test is not True and (following := next(others, None)):
+                with Capture() as steps:
+                    test = self.test(following[0])
+                if steps:  # of a function that the test calls
+                    opened.enter_context(statements.Else()).statements.extend(steps)
+                    opened.enter_context(statements.If(test := ops.as_expr(test)))
+                self.branch(test, *following)
 
     def arms(self, node: Any, tree: ast.If) -> Iterator[tuple[cst.If | cst.Else, list[ast.stmt]]]:
         """An `if`, its `elif`s and its `else`, each with the statements of its body."""
@@ -255,11 +327,11 @@ class BodyParser(LineParser):
             with statements.BranchFrame(None if test is True else statements.condition_of(test)):
                 self.nested("branch", arm.body, trees)
 
-    def test(self, arm: cst.If | cst.Else, started: bool) -> Any:
+    def test(self, arm: cst.If | cst.Else) -> Any:
         """An arm's condition: True or False if it is settled now."""
         if isinstance(arm, cst.Else):
             return True
-        value = self.condition(arm.test) if started else self.evaluate(arm.test)
+        value = self.evaluate(arm.test)
         # `if T.bool(True):` asks for the statement itself.
         is_literal = isinstance(value, E.IntImm) and isinstance(arm.test, cst.Call)
         return value if is_runtime(value) or is_literal else bool(value)
@@ -287,13 +359,13 @@ class BodyParser(LineParser):
         else:
             spellings.static_assert(test, message)
 
-    def Return(self, node: cst.Return, tree: ast.stmt) -> None:
-        statements.ret(self.evaluate(node.value) if node.value else None)
-
     def Break(self, node: cst.Break | cst.Continue, tree: ast.stmt) -> None:
-        if not self.loops or not self.loops[-1]:
-            raise ScriptError("`break` and `continue` need a loop that runs in the kernel, such as `range`")
-        if isinstance(node, cst.Continue):
+        if not self.loops:
+            raise ScriptError("`break` and `continue` need a loop")
+        if isinstance(self.loops[-1], list):
+            self.loops[-1].append(S.Continue() if isinstance(node, cst.Continue) else S.Break())
+            append(self.builder, self.loops[-1][-1])
+        elif isinstance(node, cst.Continue):
             statements.continue_loop()
         elif self.loops[-1] > 1:
             raise ScriptError("`break` is ambiguous in T.grid; write the loops one by one")
@@ -301,3 +373,13 @@ class BodyParser(LineParser):
             statements.break_loop()
 
     Continue = Break
+
+
+def _is_whole(region: BufferRegion) -> bool:
+    """Whether it is `X[i, :]`, for which a loop is as right as a vector, and is scheduled better."""
+    last = region.ranges()[-1]
+    return E.int_value(last.start) == 0 and last.stop is region.buffer.shape[-1]
+
+
+def _going_on(parts: list[S.Stmt], jumps: list[S.Stmt], kind: type) -> S.Stmt:
+    return with_exits_at_end(S.seq(*parts), {jump: S.seq() for jump in jumps if isinstance(jump, kind)})

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import inspect
+import functools
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import IntImm
 from primscript.ir.core.functions import FUNCTIONS
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.tracing import call_as_user, default_float
 from primscript.script.ir_builder.tir import loops, statements
-from primscript.script.ir_builder.tir.annotations import SCALAR_TYPES
+from primscript.script.ir_builder.tir.annotations import SCALAR_TYPES, ScalarType
+from primscript.script.parser import arrays
+from primscript.script.parser.comparisons import has_operand
 
 
 def _whole(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -88,17 +91,88 @@ _RUNTIME_VERSIONS: dict[Any, Callable[..., Any]] = {
     },
     np.minimum: ops.minimum,
     np.maximum: ops.maximum,
+    np.clip: FUNCTIONS["clip"],
 }
+_KNOWN_KINDS = (type, type(len), type(np.clip), np.ufunc, FunctionType, ScalarType)
 _EFFECTS: dict[Any, Callable[..., Any]] = {print: statements.print, breakpoint: statements.breakpoint}
+
+
+ALLOCATION_ADVICE = "write `Y = T.alloc_buffer(shape, dtype)`, and then `Y[:] = 0`"
+_NO_ALLOCATION = (
+    np.zeros,
+    np.ones,
+    np.empty,
+    np.full,
+    np.zeros_like,
+    np.ones_like,
+    np.empty_like,
+    np.full_like,
+)
+_ELEMENTWISE = {*FUNCTIONS.values(), *_RUNTIME_VERSIONS, *SCALAR_TYPES.values(), abs} - {all, any, range}
+_ELEMENTWISE -= {function for name, function in FUNCTIONS.items() if re.match("address|atomic|call_", name)}
+
+
+def _plain(extents: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(extent.value if isinstance(extent, IntImm) else extent for extent in extents)
+
+
+def _length(array: Any) -> Any:
+    if not (sizes := arrays.sizes_of(array)):
+        raise TypeMismatchError("an array with no dimensions has no length")
+    return _plain(sizes)[0]
+
+
+ARRAY_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
+    "shape": arrays.sizes_of,
+    "ndim": lambda view: len(arrays.shape_of(view)),
+    "size": lambda view: ops.product(arrays.sizes_of(view)),
+    "dtype": lambda view: view.buffer.dtype,
+}
+_ON_ARRAYS: dict[Any, Callable[..., Any]] = {
+    len: _length,
+    zip: arrays.zipped,
+    enumerate: arrays.enumerated,
+    reversed: arrays.backwards,
+    **dict.fromkeys((sum, np.sum), lambda array, start=0: arrays.reduced(ops.add, array, start)),
+    **dict.fromkeys((min, np.min), functools.partial(arrays.reduced, ops.minimum)),
+    **dict.fromkeys((max, np.max), functools.partial(arrays.reduced, ops.maximum)),
+}
+
+
+def listed(array: Any) -> list[Any]:
+    """The items of an array, as in `x, y = points[i]`."""
+    items = arrays.items(array)
+    if not isinstance(count := _length(items), int):
+        raise TypeMismatchError(f"this array has `{count}` items, which Python cannot count; index it")
+    return [items.at(ops.index(at)) for at in range(count)]
+
+
+def elementwise(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function of numbers, or with an array among the arguments map it over that."""
+    if any(arrays.is_array(arg) and not arrays.is_vector(arg) for arg in args):
+        return arrays.mapped(function, args)
+    return function(*args)
 
 
 def call(function: Any, args: list[Any], options: dict[str, Any]) -> Any:
     """Call a function, or its counterpart for values of the kernel."""
-    if not (inspect.isbuiltin(function) or type(function) in (type, np.ufunc)):
+    if not isinstance(function, _KNOWN_KINDS):
         return function(*args, **options)
-    if function is len and len(args) == 1 and isinstance(args[0], Buffer) and args[0].shape:
-        extent = args[0].shape[0]
-        return extent.value if isinstance(extent, IntImm) else extent
+    if function in _NO_ALLOCATION and has_operand([*args, *(getattr(arg, "shape", 0) for arg in args)]):
+        raise TypeMismatchError(f"NumPy cannot make an array while the kernel runs; {ALLOCATION_ADVICE}")
+    has_array = any(arrays.is_array(arg) or isinstance(arg, loops.LoopFrame) for arg in args)
+    if has_array and function in _ON_ARRAYS and (len(args) == 1 or function not in (min, max)):
+        return _ON_ARRAYS[function](*args, **options)
+    if has_array and function in _ELEMENTWISE:
+        return elementwise(lambda *values: _on_numbers(function, values, options), *args)
+    return (
+        function(*args, **options)
+        if isinstance(function, FunctionType | ScalarType)
+        else _on_numbers(function, args, options)
+    )
+
+
+def _on_numbers(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     given = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
     operands = [value for value in given if isinstance(value, Operand)]
     # A constant of the IR counts as well as a Python number does.

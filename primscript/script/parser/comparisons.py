@@ -8,8 +8,10 @@ from typing import Any
 
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.dtype import SCALARS, DType, dtype_of
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.tracing import call_as_user
+from primscript.script.ir_builder.tir.annotations import ScalarType, names_dtype
 
 Test = Callable[[Any, Any], Any]
 # For Python values, and for operands. Python would turn `1 < i` into `i > 1`.
@@ -39,6 +41,8 @@ def compare(relation: str, left: Any, right: Any) -> Any:
             return found
         return ops.logical_not(found) if isinstance(found, Operand) else not found
     plain, symbolic = _RELATIONS[relation]
+    if _are_dtypes(left, right) or _are_dtypes(right, left):
+        return plain(dtype_of(left), dtype_of(right))
     if plain is symbolic:
         return plain(left, right)
     for one, other in ((left, right), (right, left)):
@@ -50,6 +54,12 @@ def compare(relation: str, left: Any, right: Any) -> Any:
         if any(isinstance(left, kind) and isinstance(right, kind) for kind in (tuple, list)):
             return _lexicographic(relation, left, right)
     return call_as_user(plain, left, right)
+
+
+def _are_dtypes(ours: Any, other: Any) -> bool:
+    return isinstance(ours, DType | ScalarType) and (
+        names_dtype(other) or (isinstance(other, str) and other in SCALARS)
+    )
 
 
 def _lexicographic(relation: str, left: Any, right: Any) -> Any:
@@ -66,10 +76,13 @@ def _lexicographic(relation: str, left: Any, right: Any) -> Any:
 
 
 def _contains(items: Any, wanted: Any) -> Any:
-    if not has_operand((wanted, items)):
+    if not has_operand((wanted, items)) and not (
+        isinstance(wanted, DType | ScalarType) and type(items) in (tuple, list)
+    ):
         return call_as_user(operator.contains, items, wanted)
     if isinstance(items, range) and items and ops.is_operand(wanted) and ops.as_expr(wanted).dtype.is_int:
         (low, high), step = sorted((items[0], items[-1])), abs(items.step)
         on_step = step == 1 or ops.eq(wanted % step, low % step)
         return ops.all_of(ops.le(low, wanted), ops.le(wanted, high), on_step)
-    return ops.any_of(*(compare("Equal", wanted, item) for item in items))
+    tests = [compare("Equal", wanted, item) for item in items]
+    return any(tests) if isinstance(wanted, DType | ScalarType) else ops.any_of(*tests)

@@ -57,15 +57,7 @@ class Definition:
         return hidden | next(self.variables()) | self._seen | generic
 
     def variables(self) -> Iterator[dict[str, Any]]:
-        """Where the body's free names are looked up, in order."""
-        cells = zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True)
-        closure = {}
-        for name, cell in cells:
-            try:
-                closure[name] = cell.cell_contents
-            except ValueError:
-                closure[name] = UNBOUND
-        yield from (closure, self.function.__globals__, self.function.__builtins__)
+        return free_variables(self.function)
 
     def _module(self) -> Any:
         return import_module(f"primscript.script.parser.{self.parser}")
@@ -93,6 +85,17 @@ class Definition:
     def __get__(self, instance: object, owner: object = None) -> Any:
         """In a class that turns out not to be a module, it is parsed when first used."""
         return self._alone
+
+
+def free_variables(function: FunctionType) -> Iterator[dict[str, Any]]:
+    """Where the body's free names are looked up, in order."""
+    closure = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            closure[name] = cell.cell_contents
+        except ValueError:
+            closure[name] = UNBOUND
+    yield from (closure, function.__globals__, function.__builtins__)
 
 
 def _is_class_body(frame: FrameType) -> bool:

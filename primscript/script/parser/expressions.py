@@ -17,15 +17,17 @@ import numpy as np
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.dtype import HANDLE
-from primscript.ir.core.errors import BoundsError, ScriptError, TypeMismatchError
+from primscript.ir.core.buffer import Buffer, BufferRegion
+from primscript.ir.core.dtype import COMPLEX_ADVICE, HANDLE
+from primscript.ir.core.errors import ScriptError, TypeMismatchError
 from primscript.ir.core.node import descend, set_field
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.span import Span
 from primscript.ir.core.tracing import call_as_user
+from primscript.script.ir_builder.tir.annotations import chosen, is_dtype_variable
+from primscript.script.ir_builder.tir.function import open_function
 from primscript.script.ir_builder.tir.spellings import BUFFER_METHODS, sliced
-from primscript.script.parser import builtins
+from primscript.script.parser import arrays, builtins
 from primscript.script.parser.comparisons import compare, has_operand
 from primscript.script.parser.failures import located
 from primscript.script.parser.syntax import Text
@@ -56,9 +58,9 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
 
 def combine(operation: str, left: Any, right: Any) -> Any:
     """Apply a binary operator, by libcst's name for it."""
-    if type(left) is Buffer or type(right) is Buffer:
-        ops.as_expr(left if type(left) is Buffer else right)  # which says that it must be indexed
-    return BINARY[operation](left, right)
+    if left is None or right is None:  # as in an annotation
+        return BINARY[operation](left, right)
+    return builtins.elementwise(BINARY[operation], left, right)
 
 
 def is_runtime(value: object) -> bool:
@@ -66,8 +68,11 @@ def is_runtime(value: object) -> bool:
     return isinstance(value, Operand) and not isinstance(value, E.IntImm)
 
 
-def _is_size(value: object) -> bool:
-    return isinstance(value, TypeVar) or (isinstance(value, type) and isinstance(value, Operand))
+def _meaning(symbol: Any) -> Any:
+    """What a `TypeVar` or a class stands for: a dtype, a size, or else itself."""
+    if is_dtype_variable(symbol):
+        return chosen(symbol)
+    return ops.as_expr(symbol) if isinstance(symbol, TypeVar | Operand) else symbol
 
 
 def refuse_pointer(indexed: object, node: cst.CSTNode) -> None:
@@ -100,7 +105,7 @@ class Evaluator:
         try:
             if type(node) is cst.Name:
                 value = self.names[identifier(node)]
-                return ops.as_expr(value) if _is_size(value) else value
+                return _meaning(value) if isinstance(value, TypeVar | type) else value
             if type(node) is cst.Integer:
                 return int(node.value, 0)
             return (yield from getattr(self, type(node).__name__, self.unsupported)(node))
@@ -115,6 +120,9 @@ class Evaluator:
         return ast.literal_eval(node.value)
 
     Float = SimpleString = literal
+
+    def Imaginary(self, node: cst.Imaginary) -> Steps:
+        raise ScriptError(f"a kernel has no complex numbers; {COMPLEX_ADVICE}")
 
     def Ellipsis(self, node: cst.Ellipsis) -> Steps:
         yield from ()
@@ -138,7 +146,13 @@ class Evaluator:
             return functools.partial(BUFFER_METHODS[name], owner)
         if name == "ty" and isinstance(owner, E.PrimExpr):  # TVM prints a type as `T.handle().ty`
             return owner.dtype
+        if name in builtins.ARRAY_ATTRIBUTES and isinstance(self.array(owner, name != "dtype"), BufferRegion):
+            return builtins.ARRAY_ATTRIBUTES[name](owner)
         return getattr(owner, name)
+
+    def array(self, value: Any, insists: bool = True) -> Any:
+        """A value that is about to be used as an array."""
+        return value
 
     def following(self, earlier: list[Any], node: cst.CSTNode) -> Steps:
         """Evaluate a node after the `earlier` values, which must not see what it stores."""
@@ -193,22 +207,19 @@ class Evaluator:
     def Subscript(self, node: cst.Subscript) -> Steps:
         owner = yield node.value
         key = yield from self.key(node)
-        if isinstance(owner, list | tuple | np.ndarray) and is_runtime(key):
-            raise ScriptError(
-                "a Python sequence needs a constant index; pass it as a buffer, or use T.allocate_const"
-            )
+        if isinstance(owner, list | tuple | np.ndarray) and any(
+            map(is_runtime, key if type(key) is tuple else [key])
+        ):
+            owner = open_function().table(owner)
         if isinstance(owner, dict) and has_operand(key):
             return call_as_user(operator.getitem, owner, key)
         refuse_pointer(owner, node.value)
-        if isinstance(owner, E.PrimExpr):
+        if isinstance(self.array(owner), E.PrimExpr):
             raise TypeMismatchError(f"`{Text(node.value)}` is a value, not an array; T.Shuffle picks lanes")
-        if type(owner) is Buffer and len(owner.shape) > 1 and ops.is_operand(key):
-            raise BoundsError(
-                f"`{owner.name}` has {len(owner.shape)} dimensions, but is given 1 index; "
-                f"give them all at once, as in {owner.name}[i, j]"
-            )
-        result = owner[key]
-        if isinstance(owner, Buffer) and isinstance(result, E.BufferLoad):
+        if not arrays.is_array(owner):
+            return owner[key]
+        result = arrays.subscript(owner, key)
+        if isinstance(result, E.BufferLoad):
             set_field(result, "span", self.span.narrow(Text(node)))
         return result
 
@@ -245,22 +256,18 @@ class Evaluator:
         value = yield node.expression
         if isinstance(node.operator, cst.Not):
             return ops.logical_not(value) if isinstance(value, Operand) else not value
-        return _UNARY[type(node.operator).__name__](value)
+        return builtins.elementwise(_UNARY[type(node.operator).__name__], value)
 
-    def conditionally(self, node: cst.CSTNode) -> Steps:
-        """Evaluate what runs only sometimes, where a macro's statements would run always."""
-        before = self.emitted()
-        value = yield node
-        if self.emitted() != before:
-            raise ScriptError("a call that adds statements cannot run conditionally; use an `if` statement")
-        return value
+    def conditionally(self, node: cst.CSTNode, test: Any, holds: bool) -> Steps:
+        """Evaluate what runs only if the test holds, or fails. Gives the test to use, and the value."""
+        return test, (yield node)
 
     def BooleanOperation(self, node: cst.BooleanOperation) -> Steps:
         left = yield node.left
         is_and = isinstance(node.operator, cst.And)
         if not is_runtime(left):
             return (yield node.right) if bool(left) == is_and else left
-        right = yield from self.conditionally(node.right)
+        left, right = yield from self.conditionally(node.right, left, is_and)
         if ops.as_expr(left).dtype.is_bool and ops.as_expr(right).dtype.is_bool:
             return ops.logical_and(left, right) if is_and else ops.logical_or(left, right)
         return ops.if_then_else(left, *((right, left) if is_and else (left, right)))
@@ -269,11 +276,13 @@ class Evaluator:
         left = [(yield node.left)]
         result: Any = None
         for link in node.comparisons:
-            step = self.conditionally if is_runtime(result) else functools.partial(self.following, left)
             other = link.comparator
             if isinstance(link.operator, cst.In | cst.NotIn) and isinstance(other, cst.Set):
                 other = cst.List(other.elements)  # a set could not hold run-time values
-            right = yield from step(other)
+            if is_runtime(result):
+                result, right = yield from self.conditionally(other, result, True)
+            else:
+                right = yield from self.following(left, other)
             test = compare(type(link.operator).__name__, left[0], right)
             result = ops.logical_and(result, test) if is_runtime(result) else test
             if len(node.comparisons) > 1 and not is_runtime(result) and not result:
@@ -285,12 +294,13 @@ class Evaluator:
         test = yield node.test
         if not is_runtime(test):
             return (yield node.body if test else node.orelse)
-        chosen = yield from self.conditionally(node.body)
-        return ops.if_then_else(test, chosen, (yield from self.conditionally(node.orelse)))
+        test, first = yield from self.conditionally(node.body, test, True)
+        test, second = yield from self.conditionally(node.orelse, test, False)
+        return ops.if_then_else(test, first, second)
 
-    def inside(self, names: dict[str, Any]) -> Evaluator:
+    def inside(self, names: dict[str, Any], around: Mapping[str, Any] | None = None) -> Evaluator:
         inner = copy.copy(self)
-        inner.names = ChainMap(names, self.names)  # type: ignore[arg-type]
+        inner.names = ChainMap(names, self.names if around is None else around)  # type: ignore[arg-type]
         return inner
 
     def Lambda(self, node: cst.Lambda) -> Steps:
@@ -330,7 +340,10 @@ def unpack(target: cst.BaseExpression, value: Any) -> Iterator[tuple[cst.BaseExp
         yield target, value
         return
     # `for (i,) in T.grid(4)` is given the index alone.
-    values = [value] if isinstance(value, Operand) else list(value)
+    if arrays.is_array(value):
+        values = builtins.listed(value)
+    else:
+        values = [value] if isinstance(value, Operand) else list(value)
     count = len(target.elements)
     star = next((at for at, part in enumerate(target.elements) if isinstance(part, cst.StarredElement)), None)
     if star is not None and len(values) >= count - 1:

@@ -40,6 +40,15 @@ def _below(stmt: ast.stmt) -> Iterator[ast.stmt]:
             stack += (*getattr(item, "body", ()), *getattr(item, "orelse", ()))
 
 
+def has_jumps(loop: ast.For) -> bool:
+    """Whether it has a `break` or a `continue` of its own."""
+    stack = list(loop.body)
+    while stack and not isinstance(stack[-1], ast.Break | ast.Continue):
+        if isinstance(item := stack.pop(), ast.If | ast.With):
+            stack += (*item.body, *getattr(item, "orelse", ()))
+    return bool(stack)
+
+
 def _chain(stmt: ast.If) -> list[ast.If]:
     """An `if` and its `elif`s."""
     found = [stmt]
@@ -70,11 +79,23 @@ class Lookahead:
             anywhere: dict[str, int] = {}
             nested: dict[str, int] = {}
             for position, stmt in enumerate(body):
-                names = {name for inner in _below(stmt) for name in _assigned(inner)}
+                names = {
+                    name for inner in _below(stmt) for name in _assigned(inner) | self._kept_indices(inner)
+                }
                 anywhere.update(dict.fromkeys(names, position))
                 nested.update(dict.fromkeys(self._nested(stmt, names) if names else (), position))
             self._last[id(body)] = anywhere, nested
         return self._last[id(body)]
+
+    def _kept_indices(self, stmt: ast.stmt) -> set[str]:
+        return (
+            {name for name in _targets(stmt) if self.index_escapes(stmt, name)}
+            if isinstance(stmt, ast.For)
+            else set()
+        )
+
+    def index_escapes(self, loop: ast.For, name: str) -> bool:
+        return self._is_read_next(name, loop.end_lineno or 0)
 
     def _nested(self, stmt: ast.stmt, names: set[str]) -> set[str]:
         if isinstance(stmt, ast.If) and self._is_static(stmt):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -13,22 +14,29 @@ import libcst as cst
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.symbols import loaded
+from primscript.ir.analysis.verify import always_returns
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
+from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
+from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import ScriptError, TypeMismatchError
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.node import substitute
+from primscript.ir.core.operators import Operand
+from primscript.ir.passes.exits import with_exits_at_end
 from primscript.script.ir_builder.base import IRBuilder
-from primscript.script.ir_builder.tir.frames import BodyFrame, earlier_statements
+from primscript.script.ir_builder.tir.frames import BodyFrame, append, earlier_statements
 from primscript.script.ir_builder.tir.function import FunctionFrame
+from primscript.script.ir_builder.tir.statements import local_scalar
 from primscript.script.parser import syntax
+from primscript.script.parser.arrays import View, pinned
 from primscript.script.parser.body import BodyParser
 from primscript.script.parser.entry import Definition
 from primscript.script.parser.expressions import identifier
 from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.modules import Members
-from primscript.script.parser.names import Names, Outside, frozen
+from primscript.script.parser.names import Names, Outside, frozen, settled
 from primscript.script.parser.source import SourceFile, is_decorated
 from primscript.script.parser.widths import Widths
 
@@ -38,26 +46,56 @@ class _Returned(BaseException):
 
 
 class _MacroBody(BodyParser):
-    result: Any = None
-
     def Return(self, node: cst.Return, tree: ast.stmt) -> None:
-        if len(self.names.scopes) > 1 or self.builder.frames[-1] is not self.frame:
-            raise ScriptError(
-                "a macro cannot return from inside a loop, branch or block; assign a local and return that"
-            )
-        self.result = self.evaluate(node.value) if node.value else None
-        if self.evaluate.emitted() > self.start:
-            self.result = frozen(self.result, "result")
-        raise _Returned
+        value = self.evaluate(node.value) if node.value else None
+        is_last = len(self.names.scopes) == 1 and self.builder.frames[-1] is self.frame
+        if is_last and not self.returns:
+            self.result = frozen(value, "result") if self.evaluate.emitted() > self.start else value
+            raise _Returned
+        mark = S.Return(span=self.builder.span)
+        self.returns[mark] = value
+        append(self.builder, mark)
+        if is_last:
+            raise _Returned
 
     def expand(self, node: cst.FunctionDef, tree: ast.FunctionDef, arguments: dict[str, Any]) -> Any:
         self.frame, self.start = self.builder.frames[-1], self.evaluate.emitted()
-        try:
-            with self.unrolling():
-                self.body(node.body, tree.body, [(cst.Name(name), v) for name, v in arguments.items()])
-        except _Returned:
-            return self.result
-        return None
+        self.result: Any = None
+        self.returns: dict[S.Stmt, Any] = {}  # unless there is only one, at the end
+        with contextlib.suppress(_Returned), self.unrolling():
+            self.body(node.body, tree.body, [(cst.Name(name), v) for name, v in arguments.items()])
+        return self.joined(tree.name) if self.returns else self.result
+
+    def joined(self, name: str) -> Any:
+        """The value of several `return`s, each of which stores into the same locals."""
+        assert isinstance(self.frame, BodyFrame)
+        body, values = S.seq(*self.frame.statements[self.start :]), list(self.returns.values())
+        del self.frame.statements[self.start :]
+        rows = [value if isinstance(value, tuple) else (value,) * (value is not None) for value in values]
+        if len(set(map(len, rows))) > 1 or (rows[0] and not always_returns(body)):
+            raise ScriptError(f"`{name}` must return the same number of values, whichever way it ends")
+        if not all(ops.is_operand(part) and not isinstance(part, View) for row in rows for part in row):
+            raise ScriptError(f"`{name}` returns from a branch or a loop, so it can return only numbers")
+        results = [
+            IRBuilder.name(name, local_scalar(_common_dtype(column))) for column in zip(*rows, strict=True)
+        ]
+        exits = {
+            mark: S.seq(
+                *(
+                    S.BufferStore(r, ops.cast(v, r.dtype), (), span=mark.span)
+                    for r, v in zip(results, row, strict=True)
+                )
+            )
+            for mark, row in zip(self.returns, rows, strict=True)
+        }
+        self.frame.statements += S.statements(with_exits_at_end(body, exits))
+        loads = tuple(result[()] for result in results)
+        return loads if isinstance(values[0], tuple) else loads[0] if loads else None
+
+
+def _common_dtype(values: Sequence[Any]) -> DType:
+    typed = sorted(values, key=lambda value: not isinstance(value, Operand))  # so that a number meets them
+    return functools.reduce(lambda a, b: ops.select(True, a, b), typed[1:], ops.as_expr(typed[0])).dtype
 
 
 @dataclass(eq=False)
@@ -70,6 +108,7 @@ class Macro:
     signature: inspect.Signature
     # Gives the names around the definition. Without it, the caller's are used.
     surroundings: Callable[[], Mapping[str, Any]] | None
+    is_helper: bool = False  # a plain function, each of whose arguments is evaluated once
 
     def __post_init__(self) -> None:
         self.lookahead = Lookahead(self.tree)
@@ -97,8 +136,11 @@ class Macro:
         try:
             given = self.signature.bind(*args, **options)
         except TypeError as error:
-            raise TypeMismatchError(f"the macro `{self.tree.name}` is called wrongly: {error}") from None
+            kind = "function" if self.is_helper else "macro"
+            raise TypeMismatchError(f"the {kind} `{self.tree.name}` is called wrongly: {error}") from None
         given.apply_defaults()
+        if self.is_helper:
+            return {name: settled(name, pinned(value)) for name, value in given.arguments.items()}
         return {name: frozen(v, name) if has_effects(v) else v for name, v in given.arguments.items()}
 
 

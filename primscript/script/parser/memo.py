@@ -13,7 +13,7 @@ import re
 import sys
 from collections import ChainMap
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from primscript import _store
 from primscript.ir.core import ops
@@ -68,7 +68,8 @@ def _key(definition: Definition) -> Iterator[str]:
     for name in sorted(_names(*tree.body) - Lookahead(tree).locals):
         yield f"{name} {_describe(outside.get(name, _UNDEFINED))}"
     around = ChainMap(definition.enclosing, outside)
-    headers = {arg.arg: arg.annotation for arg in (*tree.args.posonlyargs, *tree.args.args)}
+    headers = {arg.arg: arg.annotation for arg in ast.walk(tree.args) if isinstance(arg, ast.arg)}
+    yield _describe((definition.function.__defaults__, *(definition.function.__kwdefaults__ or {}).values()))
     for key, written in (headers | {"return": tree.returns}).items():
         value = definition.annotations.get(key, "")
         yield _describe(value)
@@ -96,14 +97,22 @@ def _names(*roots: ast.AST, quoted: bool = False) -> set[str]:
 def _describe(value: Any) -> str:
     """Text that two values share only if no kernel could tell them apart."""
     kind = type(value)
-    if kind in (bool, float, str, ScalarType) or value is None or value is Literal or value is Annotated:
+    if (
+        kind in (bool, float, str, ScalarType)
+        or value is None
+        or value is type(None)
+        or value is Literal
+        or value is Annotated
+    ):
         return repr(value)
     if kind is int:
         return hex(value)
     if kind is tuple:
         return f"({', '.join(map(_describe, value))})"
     if kind is TypeVar or (kind is type(Dim) and value.__bases__ == (Dim,) and not _members(value)):
-        return f"size {value.__name__}"
+        return f"variable {value.__name__} {_describe(getattr(value, '__constraints__', ()))}"
+    if get_origin(value) in (Annotated, Union, tuple):
+        return f"{get_origin(value)} {_describe(get_args(value))}"
     if kind is Buffer and all(map(_is_named_size, sizes := find(value, Var))):
         return f"buffer {fingerprint(value, True)} {[item.name for item in (value, *sizes)]}"
     if value is math:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownAttributeError, suggest
+from primscript.ir.core.generic import VARIANTS, GenericKernel
 from primscript.ir.core.module import BaseFunc, IRModule, PrimFunc
 from primscript.script.ir_builder.tir.function import KernelSignature
 from primscript.script.parser.entry import Definition
@@ -60,7 +61,8 @@ def ir_module(mod: type | None = None, check_well_formed: bool = True, *, s_tir:
             functions[key] = value
     doc = inspect.cleandoc(mod.__doc__) if mod.__doc__ else None
     attrs = entries.get("__module_attrs__", {})
-    return IRModule(members._added | functions, attrs, name=mod.__name__, doc=doc)
+    kind = GenericKernel if VARIANTS in attrs else IRModule
+    return kind(members._added | functions, attrs, name=mod.__name__, doc=doc)
 
 
 class Module:

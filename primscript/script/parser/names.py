@@ -18,14 +18,17 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import SCALAR, Buffer, BufferRegion
 from primscript.ir.core.dtype import DType
-from primscript.ir.core.errors import Error, ScriptError, UnknownNameError, suggest
+from primscript.ir.core.errors import ScriptError, UnknownNameError, suggest
+from primscript.ir.core.node import substitute
 from primscript.ir.core.operators import Operand
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import statements
 from primscript.script.ir_builder.tir.annotations import MetaVar
 from primscript.script.ir_builder.tir.frames import BodyFrame
+from primscript.script.parser import arrays
 from primscript.script.parser.entry import UNBOUND
 from primscript.script.parser.lookahead import Lookahead
+from primscript.script.parser.swaps import Swapped
 from primscript.script.parser.widths import Widths
 
 
@@ -93,6 +96,7 @@ class Names(Mapping[str, Any]):
         self.outside, self.lookahead, self.widths = outside, lookahead, widths
         self.scopes = [Scope("function")]
         self.ended: dict[str, str] = {}
+        self.swapping: list[Swapped] = []
         self.sizes: dict[str, E.Var] = {}  # named in the signature, and maybe declared again in the body
 
     def __iter__(self) -> Iterator[str]:
@@ -131,9 +135,51 @@ class Names(Mapping[str, Any]):
     def scope(self, kind: str) -> Iterator[None]:
         self.scopes.append(Scope(kind))
         try:
+            self._require_whole_swaps()
             yield
+            self._require_whole_swaps()
         finally:
             self.ended.update(dict.fromkeys(self.scopes.pop().values, kind))
+
+    @contextlib.contextmanager
+    def statement(self, tree: ast.stmt) -> Iterator[None]:
+        """Around each statement, which may swap buffers or hold one that does."""
+        values, swapped = self.scopes[-1].values, self.widths.swaps.get(tree, [])
+        if swapped:
+            self.swapping.append(Swapped({name: values[name] for name in swapped}, values))
+            self.widths.swapped.append(self.swapping[-1])
+        yield
+        for group in self.swapping:
+            if renamed := group.settle():
+                for scope in self.scopes:
+                    scope.values.update({name: _renamed(v, renamed) for name, v in scope.values.items()})
+        if swapped:
+            self.swapping.pop()
+
+    def _require_whole_swaps(self) -> None:
+        if not all(group.is_whole() for group in self.swapping):
+            raise ScriptError(
+                "a loop or a branch can only swap buffers, as in `A, B = B, A`; use another name"
+            )
+
+    def _swap(self, name: str, owner: Scope, value: Buffer) -> None:
+        at = owner.positions[-1]
+        known = self.widths.swaps.setdefault(at.body[at.index], [])
+        if name not in known:
+            known.append(name)
+            self.widths.changed = True
+            raise ScriptError(f"`{name}` is swapped")  # which ends this parse
+        owner.values[name] = value
+
+    def outlives_loop(self, name: str, loop: ast.For) -> Local | None:
+        """The local that is to keep a loop's index, if the name is assigned before it and read after."""
+        owner = self._owner(name)
+        local = None if owner is None else owner.values[name]
+        return local if isinstance(local, Local) and self.lookahead.index_escapes(loop, name) else None
+
+    def keep_index(self, name: str, local: Local, value: Any) -> None:
+        self._store(name, local, value)
+        self.scopes[-1].values[name] = local if self._assigned_later(name, nested=False) else value
 
     def _assigned_later(self, name: str, nested: bool) -> bool:
         places = self.scopes[-1].positions
@@ -193,23 +239,29 @@ class Names(Mapping[str, Any]):
         owner = self._owner(name)
         old = None if owner is None else owner.values[name]
         here = owner is self.scopes[-1]
+        if isinstance(value, BufferRegion) and (name in self.widths.views or not arrays.is_vector(value)):
+            value = arrays.pinned(value)
+        elif isinstance(value, arrays.Computed):
+            value = arrays.stored(value, name)
         if name in self.sizes and isinstance(value, E.Var) and not value.name and len(self.scopes) == 1:
             self.define(name, self.sizes[name])
         elif dtype is None and (isinstance(value, MetaVar) or _is_unnamed(value)):
             self.define(name, value.value if isinstance(value, MetaVar) else value)
         elif isinstance(old, Local) and (not here or _suits(old, value, dtype)):
             self._store(name, old, value if dtype is None else ops.assignable(value, dtype, f"`{name}`"))
+        elif owner is not None and not here and type(old) is Buffer and type(value) is Buffer:
+            self._swap(name, owner, value)
         elif owner is not None and not here and not isinstance(old, Expired):
             raise ScriptError(
                 f"`{name}` cannot be changed inside this {self.scopes[-1].kind}, as only numbers can vary "
-                "while a kernel runs; use another name"
+                "while a kernel runs, and only whole buffers be swapped; use another name"
             )
         elif dtype is not None and self._assigned_later(name, nested=False):
             self._store(name, self.declare(name, dtype), value)
         elif _is_scalar(value) and dtype is None and self._assigned_later(name, nested=True):
             self._store(name, self._new_local(name), value)
         else:
-            self.scopes[-1].values[name] = _settled(name, value, dtype)
+            self.scopes[-1].values[name] = settled(name, value, dtype)
 
     def _store(self, name: str, local: Local, value: Any) -> None:
         if local.buffer is None:
@@ -237,6 +289,12 @@ class Names(Mapping[str, Any]):
         local.home.statements.append(S.Allocate(local.buffer, span=builder.span, comments=comments))
 
 
+def _renamed(value: Any, buffers: Mapping[Buffer, Buffer]) -> Any:
+    if type(value) in (tuple, list) and any(map(arrays.is_array, value)):
+        return type(value)(_renamed(part, buffers) for part in value)
+    return substitute(value, buffers) if isinstance(value, Buffer | BufferRegion) else value
+
+
 def _suits(local: Local, value: Any, dtype: DType | None) -> bool:
     """Whether an assignment in a local's own scope keeps that local, and does not start another."""
     if local.buffer is None or not _is_scalar(value):
@@ -252,10 +310,7 @@ def _is_unnamed(value: object) -> bool:
 
 def _is_scalar(value: object) -> bool:
     if isinstance(value, BufferRegion):
-        try:
-            value.as_expr()
-        except Error:
-            return False
+        return arrays.is_vector(value)
     return ops.is_operand(value) and not isinstance(value, E.Address | E.StringImm)
 
 
@@ -263,7 +318,7 @@ def _is_expression(value: object) -> bool:
     return isinstance(value, E.PrimExpr | BufferRegion) and _is_scalar(value)
 
 
-def _settled(name: str, value: Any, dtype: DType | None) -> Any:
+def settled(name: str, value: Any, dtype: DType | None = None) -> Any:
     """What a name that is assigned once stands for. An expression is evaluated here and now."""
     if dtype is not None:
         return statements.bind(value, var=E.Var(name, dtype))
@@ -278,6 +333,6 @@ def frozen(value: Any, name: str = "value") -> Any:
         old = list(value.values())
         return value if (new := frozen(old, name)) is old else dict(zip(value, new, strict=True))
     if type(value) not in (tuple, list):
-        return statements.snapshot(value.as_expr(), name) if _is_expression(value) else value
+        return statements.snapshot(value.as_expr(), name) if _is_expression(value) else arrays.pinned(value)
     parts = [frozen(part, name) for part in value]
     return value if all(a is b for a, b in zip(parts, value, strict=True)) else type(value)(parts)

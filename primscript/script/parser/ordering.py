@@ -15,16 +15,23 @@ import libcst as cst
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.errors import ScriptError
+from primscript.ir.core.calling import DEFAULTS, RESULTS
+from primscript.ir.core.errors import Error, ScriptError
 from primscript.ir.core.functions import CONSTRUCTORS
+from primscript.ir.core.generic import GenericKernel
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import children, post_order
 from primscript.ir.core.span import Span
 from primscript.script.ir_builder.base import IRBuilder
-from primscript.script.ir_builder.tir.frames import BodyFrame
+from primscript.script.ir_builder.tir import statements
+from primscript.script.ir_builder.tir.frames import BodyFrame, Capture, append
+from primscript.script.ir_builder.tir.function import KernelSignature
 from primscript.script.ir_builder.tir.loops import LoopFrame
 from primscript.script.ir_builder.tir.statements import BranchFrame, WhileFrame
-from primscript.script.parser.expressions import Evaluator
+from primscript.script.parser.arrays import is_array
+from primscript.script.parser.comparisons import has_operand
+from primscript.script.parser.expressions import Evaluator, Steps
+from primscript.script.parser.inlining import inline_kernel
 from primscript.script.parser.names import Names, frozen
 from primscript.script.parser.varying import varies
 
@@ -57,19 +64,42 @@ class KernelEvaluator(Evaluator):
         return value
 
     def held(self, value: Any, since: int) -> Any:
-        statements = self._statements()
-        if not (added := statements[since:]):
+        body = self._statements()
+        if not (added := body[since:]):
             return value
-        del statements[since:]
+        del body[since:]
         value = frozen(value)
-        statements += added
+        body += added
         return value
 
+    def array(self, value: Any, insists: bool = True) -> Any:
+        """A name for a constant slice is a vector, until it is used as an array. Then the parse starts again."""
+        is_vector = isinstance(value, E.Var) and value.dtype.lanes > 1
+        if is_vector and insists and value.name not in self.scopes.widths.views:
+            self.scopes.widths.views.add(value.name)
+            self.scopes.widths.changed = True
+        return value
+
+    def conditionally(self, node: cst.CSTNode, test: Any, holds: bool) -> Steps:
+        with Capture() as added:
+            value = yield node
+        if not added:
+            return test, value
+        fixed = test if isinstance(test, E.Var) else IRBuilder.name("test", statements.bind(test))
+        if value is not None:
+            result = IRBuilder.name("result", statements.local_scalar(ops.as_expr(value).dtype))
+            added.append(S.BufferStore(result, ops.as_expr(value), ()))
+        condition = statements.condition_of(fixed)
+        append(self.builder, S.when(condition if holds else ops.logical_not(condition), S.seq(*added)))
+        return fixed, None if value is None else result[()]
+
     def call(self, function: Any, args: list[Any], options: dict[str, Any]) -> Any:
-        if isinstance(function, PrimFunc):
-            raise ScriptError(
-                f"to call `{function.name}` from a kernel, put both in an @I.ir_module, or make it a T.macro"
-            )
+        if isinstance(function, KernelSignature) and _needs_body(function, args, options):
+            function = function.whole()
+        if isinstance(function, PrimFunc | GenericKernel):
+            return inline_kernel(function, args, options)
+        if any(function is each for each in (len, sum, min, max, zip, enumerate, reversed)):
+            args = [self.array(arg, function not in (min, max) or len(args) == 1) for arg in args]
         owner = getattr(function, "__self__", None)
         if isinstance(owner, list | dict | set) and function.__name__ in _MUTATORS:
             self.scopes.check_can_change(owner)
@@ -77,7 +107,19 @@ class KernelEvaluator(Evaluator):
         inputs, before = (owner, *args, *options.values()), self.emitted()
         for value in inputs:
             self.check_can_consume(value)
-        result = super().call(function, args, options)
+        try:
+            result = super().call(function, args, options)
+        except Exception as error:
+            from primscript.script.parser.helpers import parsed_helper  # which is built on this module
+
+            is_ours = isinstance(error, Error) or any(map(_is_of_kernel, inputs))
+            if not is_ours or (helper := parsed_helper(function, self)) is None:
+                raise
+            del self._statements()[before:]
+        else:
+            helper = None
+        if helper is not None:
+            return helper(*args, **options)
         if _must_run_once(result):
             self.effects.append(result)
         if function is CONSTRUCTORS["Cast"]:
@@ -104,6 +146,21 @@ class KernelEvaluator(Evaluator):
                 "a Python iterator cannot advance inside a loop or branch that runs in the kernel; "
                 "pass the values in a buffer"
             )
+
+
+def _is_of_kernel(value: Any) -> bool:
+    return has_operand(value) or is_array(value)
+
+
+def _needs_body(callee: KernelSignature, args: list[Any], options: dict[str, Any]) -> bool:
+    """Whether a call of a module's kernel uses what only its definition has: results, names or defaults."""
+    is_plain = len(args) == len(callee.params) and not options
+    if is_plain and callee.ret_type != "void":
+        return False
+    whole = callee.whole()
+    return whole is not None and (
+        RESULTS in whole.attrs or bool(options) or (DEFAULTS in whole.attrs and not is_plain)
+    )
 
 
 def _refuse_repeats(root: E.PrimExpr, effects: list[Any]) -> None:

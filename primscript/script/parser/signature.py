@@ -43,13 +43,13 @@ class Signature:
         self.names_float = self.names_float or value is float
         return value
 
-    def parameters(self) -> Iterator[tuple[str, Any]]:
+    def parameters(self, takes_defaults: bool = False) -> Iterator[tuple[str, Any]]:
         given = self.node.params
-        if given.kwonly_params or given.star_kwarg or isinstance(given.star_arg, cst.Param):
-            raise ScriptError("a script function takes only plain, positional parameters", self.span)
-        for param in (*given.posonly_params, *given.params):
+        if given.star_kwarg or isinstance(given.star_arg, cst.Param):
+            raise ScriptError("a script function names each of its parameters, with no * or **", self.span)
+        for param in (*given.posonly_params, *given.params, *given.kwonly_params):
             name = identifier(param.name)
-            if param.default:
+            if param.default and not takes_defaults:
                 raise ScriptError("a parameter can have no default", self.span.narrow(name))
             annotation = self.annotation(name, param.annotation)
             self.sizes.update({size.name: size for size in find(annotation, Var)})

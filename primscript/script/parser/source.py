@@ -9,6 +9,7 @@ import inspect
 import io
 import linecache
 import marshal
+import sys
 import warnings
 import weakref
 import zipimport
@@ -223,9 +224,15 @@ def _defines(file: SourceFile, function: FunctionType) -> bool:
     )
 
 
-def _loaded_source(function: FunctionType) -> SourceFile:
+def loaded_source(function: FunctionType) -> SourceFile:
     """The text that the function was compiled from, whatever has happened to its file since."""
     code, module = function.__code__, function.__globals__
+    if isinstance(given := module.get("__source_file__"), SourceFile) and given.name == code.co_filename:
+        return given
+    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"] and len(sys.orig_argv) > len(sys.argv):
+        command = read_file("<string>", tuple(io.StringIO(sys.orig_argv[-len(sys.argv)], newline=None)))
+        if _defines(command, function):
+            return command
     if id(code) in _first_read:
         return read_file(code.co_filename, _first_read[id(code)])
     lines = tuple(_lines_of(function))
@@ -249,10 +256,7 @@ def _loaded_source(function: FunctionType) -> SourceFile:
 
 def locate(function: FunctionType) -> tuple[SourceFile, ast.FunctionDef]:
     """The file that defines a Python function, and its definition there."""
-    code = function.__code__
-    file = function.__globals__.get("__source_file__")
-    if not isinstance(file, SourceFile) or file.name != code.co_filename:
-        file = _loaded_source(function)
+    code, file = function.__code__, loaded_source(function)
     found = file.definitions.get(code.co_firstlineno)
     if found is None or found.name != code.co_name:
         raise ScriptError(

@@ -1,4 +1,4 @@
-"""The dtypes that a kernel's text leaves open. When one turns out too narrow, it is parsed again.
+"""What a kernel's text leaves open, such as dtypes. When a later line settles one, it is parsed again.
 
 count = 0                      count: T.int64 = 0
 for i in range(100_000):  ->   for i in range(100_000):
@@ -26,14 +26,17 @@ _RING = (E.Add, E.Sub, E.Mul)
 class Widths:
     dtypes: dict[int, DType] = field(default_factory=dict)  # of locals, in the order that they are made
     least_float: DType = FLOAT32
+    views: set[str] = field(default_factory=set)  # names of constant slices that are used as arrays
+    swaps: dict[object, list[str]] = field(default_factory=dict)  # the buffers' names that a statement swaps
     # Of the current parse:
+    swapped: list[Any] = field(default_factory=list)
     changed: bool = False
     count: int = 0
     counters: dict[Buffer, int] = field(default_factory=dict)  # int32 locals that start from a Python int
     written_casts: set[Node] = field(default_factory=set)  # by `T.Cast`, which means just what it says
 
     def restart(self) -> Widths:
-        return Widths(self.dtypes, self.least_float)
+        return Widths(self.dtypes, self.least_float, self.views, self.swaps)
 
     def widen(self, key: int, dtype: DType) -> None:
         self.dtypes[key] = ops.promote(dtype, self.dtypes.get(key, dtype))

@@ -9,13 +9,14 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import limits, ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.calling import RESULTS, inputs_of, result_kinds, results_of
 from primscript.ir.core.dtype import INT32, INT64, DType
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import children, find, replace, walk
 from primscript.ir.core.span import Span
 from primscript.script.printer.expressions import ExpressionPrinter, Steps
-from primscript.script.printer.kernel import KernelPrinter
+from primscript.script.printer.kernel import KernelPrinter, listed_results
 from primscript.script.printer.page import Page, identifier
 
 
@@ -68,7 +69,7 @@ class TypedPrinter(KernelPrinter):
         self.others: set[str] = {"l", "O"}  # linters refuse these two
 
     def function(self, func: PrimFunc) -> None:
-        self.used = set(_uses(func))
+        self.used = {*_uses(func), *results_of(func)}
         super().function(func)
 
     def decorate(self, func: PrimFunc, options: list[str]) -> None:
@@ -78,11 +79,22 @@ class TypedPrinter(KernelPrinter):
         super().decorate(func, options)
 
     def returns(self, func: PrimFunc) -> str:
-        return super().returns(func) or " -> None"
+        if RESULTS not in func.attrs:
+            return super().returns(func) or " -> None"
+        types = [
+            f"T.{result.dtype}" if kind == "scalar" else self.annotation(result) or _any_extents(result)
+            for result, kind in zip(results_of(func), result_kinds(func.attrs[RESULTS]), strict=True)
+        ]
+        return (
+            f" -> {types[0]}"
+            if func.attrs[RESULTS] == "buffer"
+            else f" -> tuple[{listed_results(func, types)}]"
+        )
 
     def undeclared_sizes(self, func: PrimFunc) -> list[E.Var]:
         wide = {size for size in func.sizes if size.dtype == INT64}
-        plain = [b for b in func.buffers if _has_only_shape(b) and wide.issuperset(find(b, E.Var))]
+        given = [param for param in inputs_of(func) if isinstance(param, Buffer)]
+        plain = [b for b in given if _has_only_shape(b) and wide.issuperset(find(b, E.Var))]
         self.dims = set(find(tuple(plain), E.Var))
         for param in func.params:
             # One that has a handle is a local of the body, which linters want used or marked.
@@ -124,6 +136,10 @@ class TypedPrinter(KernelPrinter):
         name = name.lower() if name.isupper() and not is_array else name  # or it is a constant
         is_excused = symbol in self.used or name.startswith("_")
         return self.page.define(symbol, name if is_excused else f"_{name}", avoid=avoid)
+
+
+def _any_extents(buffer: Buffer) -> str:
+    return f"T.Buffer[T.{buffer.dtype}{', int' * buffer.ndim}]"
 
 
 def _has_only_shape(buffer: Buffer) -> bool:
@@ -176,6 +192,7 @@ class TvmPrinter(KernelPrinter):
     """What TVM 0.27 reads."""
 
     expression_printer = _TvmExpressions
+    spelled_attrs = ()
     python_nesting = limits.NESTING  # its T.grid takes only extents
 
     def __init__(self, page: Page) -> None:

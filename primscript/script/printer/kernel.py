@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from primscript.ir.analysis.symbols import symbols
+from primscript.ir.analysis.verify import always_returns
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.calling import DEFAULTS, RESULTS, result_kinds, results_of, returned
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import is_effect
 from primscript.ir.core.module import PrimFunc
@@ -37,10 +39,17 @@ def _nesting(stmt: S.Stmt) -> int:
     return max((own + _nesting(body) for body in S.bodies(stmt)), default=0)
 
 
+def listed_results(func: PrimFunc, texts: list[str]) -> str:
+    """A text for each of the kernel's results, as the items of a tuple if it returns one."""
+    items = returned(func.attrs[RESULTS], texts)
+    return items if isinstance(items, str) else ", ".join(map(str, items)) + "," * (len(items) == 1)
+
+
 class KernelPrinter:
     """Each method that is named after a kind of statement prints that kind."""
 
     expression_printer = ExpressionPrinter
+    spelled_attrs: tuple[str, ...] = (DEFAULTS, RESULTS)  # as Python's defaults and `return`
     python_nesting = 19  # CPython compiles no function with more nested loops and `with`s
 
     def __init__(self, page: Page) -> None:
@@ -49,6 +58,7 @@ class KernelPrinter:
         self.loops: dict[E.Var, S.For] = {}
         self.store_counts: collections.Counter[Buffer] = collections.Counter()
         self.joins_all_loops = False
+        self.result = ""  # what each `return` gives, if the kernel has results
 
     def function(self, func: PrimFunc) -> None:
         page = self.page
@@ -79,9 +89,13 @@ class KernelPrinter:
                 page.write_doc(func.doc)
                 for line in (*declarations, *map(self.declaration, free)):
                     page.write(line)
-                if func.attrs:
-                    page.write(page.mark(func, func, f"T.func_attr({self.text(func.attrs)})"))
+                if attrs := {
+                    key: value for key, value in func.attrs.items() if key not in self.spelled_attrs
+                }:
+                    page.write(page.mark(func, func, f"T.func_attr({self.text(attrs)})"))
                 self.fragment(func.body)
+                if self.result and not always_returns(func.body):
+                    page.write(f"return {self.result}")
 
     def declaration(self, symbol: E.Var | Buffer) -> str:
         """A line that makes a symbol and gives it no value."""
@@ -108,16 +122,33 @@ class KernelPrinter:
         """The parameters, and the lines that declare sizes and the buffers that use them."""
         params = []
         declarations = [f"{self.text(size)} = T.{size.dtype}()" for size in self.undeclared_sizes(func)]
-        for param in func.params:
+        results = results_of(func) if RESULTS in self.spelled_attrs else []
+        defaults = func.attrs.get(DEFAULTS, {}) if DEFAULTS in self.spelled_attrs else {}
+        for at, param in enumerate(func.params[: len(func.params) - len(results)]):
             name = self.text(param)
+            if (
+                param.name not in defaults
+                and "*" not in params
+                and any(p.name in defaults for p in func.params[:at])
+            ):
+                params.append("*")
             if isinstance(param, E.Var):
-                params.append(f"{name}: T.{param.dtype}")
+                default = f" = {self.text(defaults[param.name])}" if param.name in defaults else ""
+                params.append(f"{name}: T.{param.dtype}{default}")
             elif annotation := self.annotation(param):
                 params.append(f"{name}: {annotation}")
             else:
                 handle = self.page.define(object(), f"{self.page.name(param, '')}_handle")
                 params.append(f"{handle}: T.handle")
                 declarations.append(f"{name} = T.match_buffer({handle}, {self.layout(param)})")
+        if results:
+            declarations += [
+                f"{self.text(result)} = T.alloc_buffer({self.layout(result)})" for result in results
+            ]
+            kinds = zip(results, result_kinds(func.attrs[RESULTS]), strict=True)
+            self.result = listed_results(
+                func, [self.text(result) + "[()]" * (kind == "scalar") for result, kind in kinds]
+            )
         return params, declarations
 
     def view_layout(self, view: Buffer) -> str:
@@ -228,7 +259,7 @@ class KernelPrinter:
         self.line(stmt, f"assert {self.text(stmt.condition)}{message}")
 
     def Return(self, stmt: S.Return) -> None:
-        self.line(stmt, "return" if stmt.value is None else f"return {self.text(stmt.value)}")
+        self.line(stmt, f"return {self.result if stmt.value is None else self.text(stmt.value)}".rstrip())
 
     def Break(self, stmt: S.Break) -> None:
         self.line(stmt, "break")

@@ -17,6 +17,7 @@ from primscript.backend.devices.hexagon.session import HexagonDevice, Session, o
 from primscript.backend.export.manifest import Manifest
 from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.module import Module
+from primscript.backend.runtime.results import as_function
 from primscript.backend.runtime.tensor import Tensor
 from primscript.backend.runtime.timing import BenchmarkResult
 from primscript.ir.core import upward
@@ -56,7 +57,12 @@ class HexagonModule(Module):
     def __init__(self, program: IRModule, code: Code, checked: bool, session: Session | None = None) -> None:
         self.code, self.session = code, session
         self._signatures = {name: kernel.signature() for name, kernel in code.manifest.kernels.items()}
-        functions = {name: functools.partial(self._call, name) for name in self._signatures}
+        functions = {
+            name: as_function(
+                functools.partial(self._call, name), signature, home=lambda: self._session(()).device
+            )
+            for name, signature in self._signatures.items()
+        }
         super().__init__(program, code.manifest.target, functions, checked)
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
@@ -78,10 +84,13 @@ class HexagonModule(Module):
     def _call(self, name: str, *args: Any) -> Any:
         return self._run(name, args)[0]
 
-    def _run(self, name: str, args: tuple[Any, ...]) -> tuple[Any, Counts]:
-        signature, devices = self._signatures[name], (getattr(arg, "device", None) for arg in args)
+    def _session(self, args: tuple[Any, ...]) -> Session:
+        devices = (getattr(arg, "device", None) for arg in args)
         held = (device.session for device in devices if isinstance(device, HexagonDevice))
-        session = self.session or next(held, None) or open_device("hexagon", 0).session
+        return self.session or next(held, None) or open_device("hexagon", 0).session
+
+    def _run(self, name: str, args: tuple[Any, ...]) -> tuple[Any, Counts]:
+        signature, session = self._signatures[name], self._session(args)
         values = signature.bind(args, session.device)
         slots = [_slot(*pair) for pair in zip((*signature.params, *signature.sizes), values, strict=True)]
         after, counts = session.call(self.code, name, b"".join(slots) + bytes(8))

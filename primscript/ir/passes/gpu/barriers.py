@@ -22,8 +22,8 @@ from primscript.ir.core.expr import Var, int_value
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import replace, walk
+from primscript.ir.passes.exits import without_jumps
 from primscript.ir.passes.gpu.divergence import Varying, guarded
-from primscript.ir.passes.gpu.exits import without_jumps
 from primscript.ir.passes.gpu.ownership import owned
 from primscript.ir.passes.gpu.threads import (
     BLOCKS,

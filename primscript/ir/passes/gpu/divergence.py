@@ -13,7 +13,7 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import is_effect, is_volatile
 from primscript.ir.core.node import find, replace, rewrite, walk
-from primscript.ir.passes.gpu.exits import jumps_of
+from primscript.ir.passes.exits import jumps_of
 from primscript.ir.passes.gpu.threads import BARRIER, is_thread_loop, private_buffers
 
 

@@ -16,7 +16,7 @@ from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import Node, children, descend, find, map_children, replace, substitute
-from primscript.ir.passes.gpu.exits import without_exits
+from primscript.ir.passes.exits import without_exits
 
 _Task = tuple[PrimExpr, PrimExpr]  # an expression, and the condition under which it is evaluated
 

@@ -21,7 +21,7 @@ from primscript.ir.core.expr import Var
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import find, replace, substitute, walk
-from primscript.ir.passes.gpu.exits import without_exits
+from primscript.ir.passes.exits import without_exits
 from primscript.ir.passes.gpu.threads import (
     BLOCKS,
     THREADS,

@@ -20,8 +20,8 @@ from primscript.ir.core.buffer import SCALAR, Buffer
 from primscript.ir.core.dtype import BOOL, DType
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.node import replace, substitute
+from primscript.ir.passes.exits import jumps_of, without_exits, without_jumps
 from primscript.ir.passes.gpu.divergence import Varying
-from primscript.ir.passes.gpu.exits import jumps_of, without_exits, without_jumps
 from primscript.ir.passes.gpu.threads import is_thread_loop, private_buffers
 
 _TRUE, _FALSE = ops.const(True), ops.const(False)

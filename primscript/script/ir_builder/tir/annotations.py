@@ -7,14 +7,18 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import HANDLE, INT64, SCALARS, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core.node import replace
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.tracing import default_float, user_frame
 from primscript.script.ir_builder.tir import spellings
 from primscript.script.ir_builder.tir.buffers import decl_buffer, describe
+from primscript.script.ir_builder.tir.function import open_function
 
 __all__ = ["Buffer", "Dim", "let", "meta_var", "var"]
 
@@ -44,6 +48,9 @@ class ScalarType:
             )
         return self
 
+    def __or__(self, other: None) -> Any:
+        return typing.Optional[self] if other is None else NotImplemented  # noqa: UP045
+
     __iter__ = None  # or Python would iterate through `__getitem__`
 
     def __repr__(self) -> str:
@@ -58,6 +65,27 @@ def unlisted_type(name: str) -> ScalarType | None:
     match = re.fullmatch(r"(\w+?)x\d+", name)
     is_vector = match and match[1] in SCALARS
     return ScalarType(name) if is_vector or re.fullmatch(r"float[468]_\w+|u?int[24](x\d+)?", name) else None
+
+
+def names_dtype(value: object) -> bool:
+    """Whether it is a type of elements: one of ours, of Python's, of NumPy's or of PyTorch's."""
+    if isinstance(value, type):
+        return value in (int, float, bool) or issubclass(value, np.generic)
+    return isinstance(value, ScalarType | np.dtype) or repr(type(value)) == "<class 'torch.dtype'>"
+
+
+def is_dtype_variable(value: Any) -> bool:
+    return isinstance(value, typing.TypeVar) and any(map(names_dtype, value.__constraints__))
+
+
+def chosen(annotation: Any) -> Any:
+    """An annotation, with the dtypes that the variant being parsed gives its variables."""
+    if is_dtype_variable(annotation):
+        choices = [dtype_of(each) for each in annotation.__constraints__]
+        return ScalarType(open_function().choose(annotation.__name__, choices))
+    if typing.get_origin(annotation) is typing.Annotated and is_dtype_variable(annotation.__metadata__[0]):
+        return replace(annotation.__origin__, dtype=chosen(annotation.__metadata__[0]).name)
+    return annotation
 
 
 def var(dtype: object, name: str = "") -> Var:
@@ -100,15 +128,17 @@ class Buffer:
     def __new__(
         cls, shape: Any, dtype: object = "float32", data: Any = None, *more: Any, **options: Any
     ) -> Any:
+        if is_dtype_variable(dtype):  # which the parser fills in
+            return typing.Annotated[cls(shape, "float32", data, *more, **options), dtype]
         if data is not None:
             return decl_buffer(shape, dtype, data, *more, **options)
         return describe(shape, dtype, *more, **options)
 
     def __class_getitem__(cls, key: Any) -> Any:
         first, *rest = key if isinstance(key, tuple) and key else (key,)
-        if isinstance(first, ScalarType) or any(first is kind for kind in (int, float, bool)):
+        if names_dtype(first) or is_dtype_variable(first):
             return cls([typed_extent(extent) for extent in rest], first)
-        if len(rest) == 1 and isinstance(rest[0], str | ScalarType):
+        if len(rest) == 1 and (isinstance(rest[0], str) or names_dtype(rest[0])):
             return cls(first, rest[0])
         return cls(key)
 
@@ -134,7 +164,7 @@ def annotated_dtype(annotation: object) -> DType:
         return annotation.dtype
     if annotation is float:
         return default_float()
-    if isinstance(annotation, ScalarType | str) or annotation is int or annotation is bool:
+    if isinstance(annotation, str) or names_dtype(annotation):
         return dtype_of(annotation)
     raise TypeMismatchError(f"expected a type such as T.int32 or T.Buffer(...), but found {annotation!r}")
 

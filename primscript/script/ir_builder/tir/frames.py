@@ -61,6 +61,21 @@ class SimpleFrame(BodyFrame):
         return self.wrap(body)
 
 
+class Capture(BodyFrame):
+    """A frame whose statements go nowhere. Its user puts them where they belong."""
+
+    def entered(self) -> Any:
+        if self.comments:  # they are for the next statement
+            self.builder.comments, self.builder.comment_beside = (
+                list(self.comments.above),
+                self.comments.beside,
+            )
+        return self.statements
+
+    def finish(self) -> None:
+        pass
+
+
 def append(builder: IRBuilder, stmt: Stmt) -> None:
     builder.built += 1
     if not builder.frames:

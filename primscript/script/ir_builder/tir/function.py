@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.core import ops
@@ -15,7 +17,7 @@ from primscript.ir.core.expr import FuncCall, PrimExpr, Var
 from primscript.ir.core.functions import argument
 from primscript.ir.core.module import GlobalVar, PrimFunc
 from primscript.ir.core.node import replace, substitute
-from primscript.ir.core.stmt import MatchBuffer, make_attrs
+from primscript.ir.core.stmt import Allocate, MatchBuffer, attr_value, make_attrs
 from primscript.ir.core.tracing import tracing
 from primscript.script.ir_builder.base import IRBuilder, enclosing
 from primscript.script.ir_builder.ir import deliver
@@ -36,7 +38,20 @@ class FunctionFrame(BodyFrame):
         self.names: Any = None  # the parser's, for the macros that the kernel calls
         self.replacements: dict[Var, PrimExpr] = {}  # such as a handle, once it is matched
         self.least_float = FLOAT32
+        self.variant: dict[str, Any] = {}  # of a generic kernel: what is chosen so far,
+        self.choices: dict[str, Sequence[Any]] = {}  # and from what
+        self.tables: dict[int, tuple[object, Allocate]] = {}  # Python's sequences that it indexes, by `id`
         self._tracing = tracing(self.default_float)
+
+    def choose(self, name: str, choices: Sequence[Any]) -> Any:
+        self.choices[name] = choices
+        return self.variant.setdefault(name, choices[0])
+
+    def table(self, numbers: Any) -> Buffer:
+        """A constant buffer with the elements of a list, a tuple or a NumPy array."""
+        if id(numbers) not in self.tables:
+            self.tables[id(numbers)] = numbers, _table(numbers, self.default_float())
+        return self.tables[id(numbers)][1].buffer
 
     def default_float(self) -> DType:
         """The dtype of a Python float that meets no float."""
@@ -68,6 +83,21 @@ class FunctionFrame(BodyFrame):
         if self.check:
             verify_well_formed(func)
         deliver(self.builder, func)
+
+
+def _table(numbers: Any, default_float: DType) -> Allocate:
+    array = np.asarray(numbers, object)
+    if not array.size or not all(isinstance(item, int | float | np.generic) for item in array.flat):
+        raise TypeMismatchError(
+            "only a sequence of Python numbers, or of equal rows of them, can take an index that the kernel "
+            "computes; put other values in a T.alloc_buffer"
+        )
+    array = np.asarray(numbers)
+    dtype = default_float if array.dtype == FLOAT64 else dtype_of(array.dtype)
+    if dtype == "int64" and not isinstance(numbers, np.ndarray):
+        dtype = ops.promote(*(ops.as_expr(int(end)).dtype for end in (array.min(), array.max())))
+    values = tuple(attr_value(ops.const(item, dtype)) for item in array.ravel().tolist())
+    return Allocate(Buffer("table", ops.shape(array.shape), dtype), values=values)
 
 
 def open_function() -> FunctionFrame:
@@ -126,11 +156,12 @@ class KernelSignature:
     name_hint: str
     params: tuple[tuple[str, DType], ...]
     ret_type: DType
+    whole: Callable[[], PrimFunc | None]  # the kernel with its body, unless that is being parsed
 
     @staticmethod
-    def of(name: str, func: PrimFunc) -> KernelSignature:
+    def of(name: str, func: PrimFunc, whole: Callable[[], PrimFunc | None] | None = None) -> KernelSignature:
         params = tuple((p.name, HANDLE if isinstance(p, Buffer) else p.dtype) for p in func.params)
-        return KernelSignature(name, params, func.ret_type)
+        return KernelSignature(name, params, func.ret_type, whole or (lambda: func))
 
     def __call__(self, *args: Any) -> FuncCall:
         if len(args) != len(self.params):

@@ -13,11 +13,12 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.dtype import INT32, INT64, UINT64, DType, dtype_of
 from primscript.ir.core.errors import LimitError, ProgramError, TypeMismatchError, suggest
 from primscript.ir.core.expr import IntImm, PrimExpr, Var, int_value
+from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.core.node import find, replace, substitute
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir.frames import BodyFrame
 from primscript.script.ir_builder.tir.function import FunctionFrame
-from primscript.script.ir_builder.tir.statements import Assert, snapshot
+from primscript.script.ir_builder.tir.statements import Assert, BranchFrame, snapshot
 
 __all__ = [
     "env_thread",
@@ -151,11 +152,13 @@ def _wide_count(first: PrimExpr, last: PrimExpr, step: PrimExpr) -> PrimExpr:
 
 
 def known_here() -> Analyzer:
-    """What the kernel's sizes, and the loops and lets that are open, say about integers."""
+    """What the kernel's sizes, and the loops, branches and lets that are open, say about integers."""
     known = Analyzer()
     for frame in IRBuilder.current().frames if IRBuilder.is_in_scope() else ():
         if isinstance(frame, FunctionFrame):
             known = Analyzer(find(tuple(param for param in frame.params if param.plan.children), Var))
+        if isinstance(frame, BranchFrame) and not is_volatile(frame.condition):
+            known = known.assume(frame.condition)
         for header in getattr(frame, "headers", ()):
             known = known.enter_range(header.loop_var, header.start, header.stop)
         for stmt in getattr(frame, "statements", ()):

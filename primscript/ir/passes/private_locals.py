@@ -1,0 +1,34 @@
+"""Give each iteration its own copy of a local that is declared outside the loop, but carries nothing.
+
+t = 0                          t = 0
+for i in T.parallel(n):   ->   for i in T.parallel(n):
+    t = X[i] * 2                   t_1 = X[i] * 2
+    Y[i] = t                       Y[i] = t_1
+"""
+
+from __future__ import annotations
+
+from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.coverage import first_unwritten
+from primscript.ir.analysis.symbols import stored
+from primscript.ir.arith import Analyzer
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.node import replace, substitute
+
+
+def with_private_local(body: S.Stmt, local: Buffer) -> S.Stmt:
+    """The body is unchanged if anything would still read the local itself."""
+
+    def visit(stmt: S.Stmt) -> S.Stmt:
+        if local not in stored(stmt):
+            return stmt
+        if isinstance(stmt, S.For) and not first_unwritten(footprint(stmt, Analyzer()).by_buffer[local]):
+            own = replace(local)
+            inner = with_private_local(substitute(stmt.body, {local: own}), own)
+            return replace(stmt, body=S.seq(S.Allocate(own) if own in stored(inner) else None, inner))
+        return S.map_bodies(stmt, visit)
+
+    changed = visit(body)
+    accesses = footprint(changed, Analyzer()).accesses
+    return changed if all(access.is_write for access in accesses if access.buffer is local) else body

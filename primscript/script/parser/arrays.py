@@ -1,0 +1,285 @@
+"""Rows and slices as NumPy has them. They exist only during the parse, and leave plain loops and indices.
+
+row = X[i, 1:]
+Y[i, :] = row * 2    ->    for j in range(N - 1): Y[i, j] = X[i, 1 + j] * 2
+
+A slice of constant length is also a vector, which is what operators and assignment take it for.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core.buffer import Buffer, BufferRegion, Range
+from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.errors import BoundsError, Error, TypeMismatchError
+from primscript.ir.core.expr import PrimExpr
+from primscript.ir.core.intrinsics import is_volatile
+from primscript.ir.core.node import find, substitute
+from primscript.script.ir_builder.base import IRBuilder
+from primscript.script.ir_builder.tir import buffers, loops, statements
+from primscript.script.ir_builder.tir.function import open_function
+
+
+class View(BufferRegion):
+    """A region that is never taken for a vector, such as `X[i]`."""
+
+    __slots__ = ()
+
+    def as_expr(self) -> E.BufferLoad:
+        name, count = self.buffer.name, len(self.region)
+        raise BoundsError(
+            f"`{name}` has {count} dimensions, so `{self}` is an array and not a number; index it"
+        )
+
+
+@dataclass(frozen=True)
+class Computed:
+    """An array whose elements are worked out where they are used: arithmetic on arrays, or a `zip`."""
+
+    shape: tuple[PrimExpr, ...]
+    at: Callable[..., Any]
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, Buffer | BufferRegion | Computed)
+
+
+def is_vector(value: object) -> bool:
+    if not isinstance(value, BufferRegion) or (E.int_value(value.ranges()[-1].start) or 0) < 0:
+        return False
+    try:
+        value.as_expr()
+    except Error:
+        return False
+    return True
+
+
+def shape_of(array: Any) -> tuple[PrimExpr, ...]:
+    """An extent may be negative where NumPy's would be 0."""
+    if not isinstance(array, BufferRegion):
+        return tuple(array.shape)
+    ranges = [part for part in _clipped(array).region if isinstance(part, Range)]
+    return tuple(part.extent if part.step == 1 else ops.ceildiv(part.extent, part.step) for part in ranges)
+
+
+def sizes_of(array: Any) -> tuple[PrimExpr, ...]:
+    return array.shape if isinstance(array, Buffer) else loops.known_here().extents(shape_of(array))
+
+
+def _clipped(region: BufferRegion) -> BufferRegion:
+    """With Python's meaning for the ends of slices that are negative or too large."""
+    if isinstance(region, View):
+        return region
+    parts = [
+        _within(part, size) if isinstance(part, Range) else part
+        for part, size in zip(region.region, region.buffer.shape, strict=True)
+    ]
+    return View(region.buffer, tuple(parts))
+
+
+def _within(part: Range, size: PrimExpr) -> Range:
+    known = loops.known_here()
+    scalars = {param for param in open_function().params if isinstance(param, E.Var)}
+
+    def position(end: PrimExpr) -> PrimExpr:
+        # Arithmetic on sizes, such as `N - 1`, is negative only where the slice is empty either way.
+        is_data = is_volatile(end) or not scalars.isdisjoint(find(end, E.Var)) or isinstance(end, E.Mul)
+        if known.proves(end < 0):
+            return known.simplify(size + end)
+        return ops.select(end < 0, size + end, end) if is_data and not known.proves(end >= 0) else end
+
+    start, stop = position(part.start), position(part.stop)
+    if start is not part.start:
+        start = known.simplify(ops.maximum(start, 0))
+    return Range(
+        *ops.unify(start, stop if known.proves(stop <= size) else ops.minimum(stop, size)), part.step
+    )
+
+
+def pinned(array: Any) -> Any:
+    """A view that stays where it is now, whatever is stored later."""
+    if not isinstance(array, BufferRegion):
+        return array
+    view = _clipped(array)
+    ends = [
+        end
+        for part in view.region
+        for end in ((part.start, part.stop) if isinstance(part, Range) else (part,))
+    ]
+    return substitute(view, {end: statements.snapshot(end, "index") for end in dict.fromkeys(ends)})
+
+
+def subscript(array: Any, key: Any) -> Any:
+    """`array[key]`: an element, or with slices or fewer indices a view."""
+    parts = list(key) if isinstance(key, tuple | list) else [key]
+    shape = shape_of(array)
+    is_whole = len(parts) >= len(shape) and not any(part is ... for part in parts)
+    if isinstance(array, Buffer) and is_whole:
+        return array[key]
+    gap = next((at for at, part in enumerate(parts) if part is ...), len(parts))
+    parts[gap : gap + 1] = [slice(None)] * (len(shape) - len(parts) + (gap < len(parts)))
+    if len(parts) != len(shape):
+        raise BoundsError(f"this array has {len(shape)} dimensions, but is given {len(parts)} indices")
+    if isinstance(array, Computed):
+        raise TypeMismatchError(
+            "only a buffer or a part of one can be indexed; assign this to a buffer first"
+        )
+    if isinstance(array, BufferRegion):
+        view, rest = _clipped(array), zip(parts, shape, strict=True)
+        sizes = zip(view.region, view.buffer.shape, strict=True)
+        parts = [_inside(own, size, *next(rest)) if isinstance(own, Range) else own for own, size in sizes]
+    found = getattr(array, "buffer", array)[tuple(parts)]
+    return _clipped(found) if isinstance(found, BufferRegion) else found
+
+
+def _inside(own: Range, size: PrimExpr, part: Any, length: PrimExpr) -> Any:
+    """An index or a slice of one dimension of a view, as one of its buffer."""
+    if isinstance(part, slice):
+        inner = _within(Buffer("", (length,))[part].region[0], length)
+        stop = own.stop if part.stop is None else own.start + inner.stop * own.step
+        return slice(own.start + inner.start * own.step, stop, inner.step * own.step)
+    at = ops.index(part)
+    index, known = own.start + at * own.step, loops.known_here()
+    # Where the view ends before its buffer does, an index past it must still be out of bounds.
+    edges = ((at >= 0, ops.eq(own.start, 0)), (at < length, ops.eq(own.stop, size)))
+    tests = [test for test, is_shared in edges if not (known.proves(is_shared) or known.proves(test))]
+    return ops.select(ops.all_of(*tests), index, size) if tests else index
+
+
+def element(array: Any, indices: Sequence[PrimExpr]) -> Any:
+    """At indices that are known to be in range. Leading ones that it has no dimension for are dropped."""
+    if not is_array(array):
+        return array
+    own = indices[len(indices) - len(shape_of(array)) :]
+    if isinstance(array, Computed):
+        return array.at(*own)
+    rest = iter(own)
+    view = _clipped(array) if isinstance(array, BufferRegion) else array.whole()
+    place = (part.start + next(rest) * part.step if isinstance(part, Range) else part for part in view.region)
+    return E.BufferLoad(view.buffer, tuple(place), None, IRBuilder.current().span)
+
+
+def require_shape(found: Sequence[PrimExpr], wanted: Sequence[PrimExpr], what: str) -> None:
+    """Refuse shapes that differ: now if that is certain, and otherwise when the kernel runs."""
+    known, message = (
+        loops.known_here(),
+        f"{what} has shape {tuple(found)}, but must have shape {tuple(wanted)}",
+    )
+    pairs = [(a, b) for a, b in zip(found, wanted, strict=False) if not known.equal(a, b)]
+    pairs = [(a, b) for a, b in map(known.extents, pairs) if not known.equal(a, b)]
+    if len(found) != len(wanted) or any(known.proves(a < b) or known.proves(b < a) for a, b in pairs):
+        raise TypeMismatchError(message)
+    for a, b in pairs:
+        statements.Assert(ops.eq(a, b), message)
+
+
+def mapped(function: Callable[..., Any], operands: Sequence[Any]) -> Computed:
+    """A function of numbers, applied to each element."""
+    parts = [pinned(part) if is_array(part) else _now(part) for part in operands]
+    shapes = [shape_of(part) for part in parts if is_array(part)]
+    widest = max(shapes, key=len)
+    for shape in shapes:
+        require_shape(shape, widest[len(widest) - len(shape) :], "one operand")
+    return Computed(widest, lambda *at: function(*(element(part, at) for part in parts)))
+
+
+def _now(value: Any) -> Any:
+    return statements.snapshot(value) if isinstance(value, PrimExpr) else value
+
+
+@contextlib.contextmanager
+def each_index(shape: Sequence[PrimExpr]) -> Iterator[list[PrimExpr]]:
+    with contextlib.ExitStack() as nest:
+        frames = [loops.serial(extent) for extent in shape]
+        for axis, frame in enumerate(frames):
+            IRBuilder.name(f"i{axis}", frame.headers[0].loop_var)
+        yield [nest.enter_context(frame) for frame in frames]
+
+
+def assign(target: Any, value: Any) -> None:
+    """`target[...] = value`. A value that reads other elements of the target is computed in full first."""
+    pair = mapped(lambda *both: both, [target, value])
+    shape = shape_of(target)
+    require_shape(pair.shape, shape, "the value")
+    place, source = pair.at(*(E.Var("i", extent.dtype) for extent in shape))
+    own = [load for load in find(source, E.BufferLoad) if load.buffer is place.buffer]
+    if not all(structural_equal(load.indices, place.indices) for load in own):
+        assign(target, stored(value, "copy"))
+        return
+    with each_index(shape) as indices:
+        place, source = pair.at(*indices)
+        statements.buffer_store(place.buffer, source, place.indices)
+
+
+def dtype_of_elements(array: Any) -> Any:
+    return ops.as_expr(element(array, [E.Var("i", extent.dtype) for extent in shape_of(array)])).dtype
+
+
+def stored(array: Any, name: str) -> Buffer:
+    """A new buffer with the array's elements."""
+    buffer = IRBuilder.name(name, buffers.alloc_buffer(sizes_of(array), dtype_of_elements(array)))
+    assign(buffer, array)
+    return buffer
+
+
+def reduced(combine: Callable[[Any, Any], PrimExpr], array: Any, start: Any = None) -> PrimExpr:
+    """`sum`, `min` or `max` of a row. With no `start`, it begins from the first element."""
+    row = pinned(array)
+    if len(shape := shape_of(row)) != 1:
+        raise TypeMismatchError(f"this takes an array of one dimension, not {len(shape)}; loop over its rows")
+    first = element(row, [ops.index(0)]) if start is None else start
+    if start is None and not isinstance(row, Buffer):
+        require_shape([ops.minimum(shape[0], 1)], [ops.index(1)], "an empty array has no such element: it")
+    dtype = combine(first, E.Var("x", dtype_of_elements(row))).dtype
+    is_count = start is not None and not dtype.is_float  # which NumPy widens
+    total = IRBuilder.name(
+        "total", statements.local_scalar("int64" if is_count and dtype.bits < 64 else dtype)
+    )
+    statements.buffer_store(total, first, ())
+    with each_index(shape) as indices:
+        statements.buffer_store(total, combine(total[()], element(row, indices)), ())
+    return statements.snapshot(total[()], "total")
+
+
+def items(iterable: Any) -> Computed:
+    """What a loop over an array, a `range` or the result of `zipped` meets."""
+    if isinstance(iterable, range):
+        iterable = loops.serial(iterable.start, iterable.stop, iterable.step)
+    if isinstance(iterable, loops.LoopFrame):
+        (loop,), (index,) = iterable.headers, iterable.indices
+        start = statements.snapshot(loop.start)
+        return Computed(
+            (loop.extent,), lambda at: substitute(index, {loop.loop_var: ops.cast(start + at, start.dtype)})
+        )
+    array = pinned(iterable if is_array(iterable) else open_function().table(iterable))
+    if not (shape := shape_of(array)):
+        raise TypeMismatchError("an array with no dimensions has nothing to loop over")
+    if len(shape) == 1:
+        return Computed(shape, lambda at: element(array, [at]))
+    return Computed(shape[:1], lambda at: subscript(array, at))
+
+
+def zipped(*iterables: Any, strict: bool = False) -> Computed:
+    parts = [items(iterable) for iterable in iterables]
+    for part in parts if strict else ():
+        require_shape(part.shape, parts[0].shape, "one argument of `zip`")
+    length = loops.known_here().simplify(functools.reduce(ops.minimum, (part.shape[0] for part in parts)))
+    return Computed((length,), lambda at: tuple(part.at(at) for part in parts))
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Computed:
+    inner, first = items(iterable), _now(start)
+    return Computed(inner.shape, lambda at: (at + first, inner.at(at)))
+
+
+def backwards(iterable: Any) -> Computed:
+    inner = items(iterable)
+    last = statements.snapshot(inner.shape[0] - 1)
+    return Computed(inner.shape, lambda at: inner.at(last - at))
