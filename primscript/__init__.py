@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from primscript.backend.tuning.search import tune
     from primscript.ir.core.errors import Error
     from primscript.ir.core.module import IRModule
+    from primscript.ir.passes.gradient import grad
 
 __all__ = [
     "Error",
@@ -28,6 +29,7 @@ __all__ = [
     "cpu",
     "device",
     "explain",
+    "grad",
     "interpret",
     "ir",
     "lower",
@@ -53,6 +55,7 @@ _HOMES = {
     "cpu": "backend.runtime.device",
     "device": "backend.runtime.device",
     "explain": "backend.driver.explain",
+    "grad": "ir.passes.gradient",
     "interpret": "backend.interpreter",
     "lower": "backend.driver.compile",
     "register_func": "backend.runtime.registry",

@@ -12,7 +12,7 @@ from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.shapes import evaluate, solve
 from primscript.backend.runtime.tensor import Tensor, as_array, device_of, empty
-from primscript.ir.core.arrays import is_torch_tensor
+from primscript.ir.core.arrays import is_torch_tensor, untraced
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.calling import Results, bind_arguments, result_kinds, returned
 from primscript.ir.core.errors import ProgramError
@@ -46,7 +46,7 @@ def as_function(
         run(*args, *outputs)
         return packed(results, [_in_library(output, first) for output in outputs])
 
-    return call
+    return untraced(call)
 
 
 def allocate_results(signature: Signature, args: Sequence[Any], like: Any) -> list[Any]:
@@ -58,7 +58,7 @@ def allocate_results(signature: Signature, args: Sequence[Any], like: Any) -> li
         raise
     made = []
     for buffer, shape in zip(signature.params[len(args) :], shapes, strict=True):
-        if min(shape, default=0) < 0:
+        if any(extent < 0 for extent in shape):
             signature.inputs.bind(args, device_of(args))
             raise ProgramError(f"the result `{buffer.name}` of `{signature.name}` would have shape {shape}")
         if is_torch_tensor(like):

@@ -106,6 +106,8 @@ def _error(
             message = message.replace("the index is", f"`{text}` reaches")
     for key, poly in (("{index}", index), ("{extent}", extent)):
         message = message.replace(key, plain(known.substitute(poly, point)))
+    if limit.axis is not None and (index.constant or 0) < 0:
+        message += f"; an index does not count from the end, so write `{plain(extent + index)}` or use `len`"
     return BoundsError(message + (f" when {values}" if values else ""), span)
 
 

@@ -44,7 +44,8 @@ def _table(rows: Mapping[str, tuple[Function, str, str]]) -> dict[str, Function]
 
 def _intrinsic(name: str) -> tuple[Function, str, str]:
     row = intrinsics.INTRINSICS[name]
-    return functools.partial(intrinsics.call, name), ", ".join("xyz"[: row.arity]), row.summary
+    parameters = "seed, counter" if row.takes == "counter" else ", ".join("xyz"[: row.arity])
+    return functools.partial(intrinsics.call, name), parameters, row.summary
 
 
 def _constructor(kind: type[E.Binary]) -> tuple[Function, str, str]:
@@ -61,12 +62,6 @@ def _chain(combine: Callable[[Any, Any], PrimExpr]) -> Function:
 def _clip(x: Any, low: Any, high: Any) -> PrimExpr:
     value = ops.as_expr(x) if low is None else ops.maximum(x, low)
     return value if high is None else ops.minimum(value, high)
-
-
-def _sign(x: Any) -> PrimExpr:
-    value = ops.as_expr(x)
-    lower = ops.select(value < 0, -1, value) if value.dtype.kind in ("int", "float") else value
-    return ops.select(value > 0, ops.const(1, value.dtype), lower)
 
 
 def _cast_node(dtype: object, value: Any) -> PrimExpr:
@@ -220,7 +215,7 @@ FUNCTIONS = _table(
         "min": (_chain(ops.minimum), "a, b, *more", "The least value, or NaN if any is NaN"),
         "max": (_chain(ops.maximum), "a, b, *more", "The greatest value, or NaN if any is NaN"),
         "clip": (_clip, "x, low, high", "x, but no less than `low` and no more than `high`"),
-        "sign": (_sign, "x", "-1, 0 or 1 in the dtype of x, or NaN"),
+        "sign": (intrinsics.sign, "x", "-1, 0 or 1 in the dtype of x, or NaN"),
         "div": (ops.truncdiv, "a, b", "a / b, with integers rounded towards zero"),
         "truncdiv": (ops.truncdiv, "a, b", "a / b, rounded towards zero"),
         "truncmod": (ops.truncmod, "a, b", "The remainder of `truncdiv`, with the sign of a"),

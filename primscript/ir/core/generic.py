@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from primscript.ir.core.arrays import untraced
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.calling import DEFAULTS, bind_arguments
 from primscript.ir.core.dtype import dtype_of
@@ -22,12 +23,11 @@ class GenericKernel(IRModule):
 
     caller: Callable[..., Any] | None = ignored(init=False, default=None)
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        caller = self.caller
-        if caller is None:
-            caller = dispatcher(self, self.__getitem__)
-            set_field(self, "caller", caller)
-        return caller(*args, **keywords)
+    @property
+    def __call__(self) -> Callable[..., Any]:
+        if (caller := self.caller) is None:
+            set_field(self, "caller", caller := dispatcher(self, self.__getitem__))
+        return caller
 
     def specialize(self, param_map: Mapping[Any, Any]) -> Any:
         """Fix dtype variables, optional buffers (as None or True), and whatever a kernel's `specialize` does.
@@ -108,4 +108,4 @@ def dispatcher(
         function, positions = found
         return function(*args) if len(positions) == len(args) else function(*[args[at] for at in positions])
 
-    return call
+    return untraced(call)

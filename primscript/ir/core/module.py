@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from primscript.ir.core import upward
+from primscript.ir.core.arrays import untraced
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import VOID, DType
 from primscript.ir.core.errors import TypeMismatchError, UnknownAttributeError, UnknownKeyError, suggest
@@ -90,13 +91,16 @@ class PrimFunc(BaseFunc):
         special: PrimFunc = upward.specialize(self, param_map)
         return special
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    # A property, so that a call reaches native code without passing its arguments through Python.
+    @property
+    def __call__(self) -> Callable[..., Any]:
         """Schedule for the arrays' device, compile once, and run."""
-        caller = self.caller
-        if caller is None:
-            caller = upward.direct_caller(self)
-            set_field(self, "caller", caller)
-        return caller(*args, **keywords)
+        return self.caller or untraced(PrimFunc._new_caller)(self)
+
+    def _new_caller(self) -> Callable[..., Any]:
+        caller: Callable[..., Any] = upward.direct_caller(self)
+        set_field(self, "caller", caller)
+        return caller
 
 
 @node

@@ -9,10 +9,11 @@ from typing import Any
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.calling import DEFAULTS, RESULTS, inputs_of
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownKeyError, suggest
 from primscript.ir.core.module import BaseFunc, PrimFunc
-from primscript.ir.core.node import find, rewrite
+from primscript.ir.core.node import find, replace, rewrite
 from primscript.ir.core.stmt import BufferStore, find_statements
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
@@ -42,6 +43,10 @@ class KernelCall:
             )
         results: list[Any] = I.leaves(info)
         sizes = [G.PrimValue(size) for shape in more for size in shape.values]
+        defaults, left = kernel.attrs.get(DEFAULTS, {}), inputs_of(kernel)[len(inputs) :]
+        if RESULTS in kernel.attrs and all(param.name in defaults for param in left):
+            omitted = (G.PrimValue(ops.const(defaults[param.name], param.dtype)) for param in left)
+            inputs = replace(inputs, fields=(*inputs.fields, *omitted))
         given = [*(arg.struct_info for arg in inputs.fields), *results, *(size.struct_info for size in sizes)]
         found = _match(kernel, given)
         stored = {store.buffer for store in find_statements(kernel.body, BufferStore)}

@@ -23,12 +23,14 @@ def with_private_local(body: S.Stmt, local: Buffer) -> S.Stmt:
     def visit(stmt: S.Stmt) -> S.Stmt:
         if local not in stored(stmt):
             return stmt
-        if isinstance(stmt, S.For) and not first_unwritten(footprint(stmt, Analyzer()).by_buffer[local]):
+        inside = footprint(stmt, Analyzer()).by_buffer.get(local) if isinstance(stmt, S.For) else None
+        if isinstance(stmt, S.For) and inside and not first_unwritten(inside):
             own = replace(local)
             inner = with_private_local(substitute(stmt.body, {local: own}), own)
             return replace(stmt, body=S.seq(S.Allocate(own) if own in stored(inner) else None, inner))
         return S.map_bodies(stmt, visit)
 
-    changed = visit(body)
+    if (changed := visit(body)) is body:
+        return body
     accesses = footprint(changed, Analyzer()).accesses
     return changed if all(access.is_write for access in accesses if access.buffer is local) else body

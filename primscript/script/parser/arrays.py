@@ -86,14 +86,12 @@ def _clipped(region: BufferRegion) -> BufferRegion:
 
 def _within(part: Range, size: PrimExpr) -> Range:
     known = loops.known_here()
-    scalars = {param for param in open_function().params if isinstance(param, E.Var)}
 
     def position(end: PrimExpr) -> PrimExpr:
-        # Arithmetic on sizes, such as `N - 1`, is negative only where the slice is empty either way.
-        is_data = is_volatile(end) or not scalars.isdisjoint(find(end, E.Var)) or isinstance(end, E.Mul)
-        if known.proves(end < 0):
-            return known.simplify(size + end)
-        return ops.select(end < 0, size + end, end) if is_data and not known.proves(end >= 0) else end
+        # `N - 1` is left as it is: it is negative only for an array that is too short to have that part.
+        if known.proves(end >= 0) or (not isinstance(end, E.IntImm) and (known.poly(end) - known.poly(size)).constant is not None):
+            return end
+        return known.simplify(size + end) if known.proves(end < 0) else ops.select(end < 0, size + end, end)
 
     start, stop = position(part.start), position(part.stop)
     if start is not part.start:

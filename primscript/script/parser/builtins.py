@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from primscript.ir.core import ops
+from primscript.ir.core.dtype import COMPLEX_ADVICE
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import IntImm
 from primscript.ir.core.functions import FUNCTIONS
@@ -139,11 +140,11 @@ _ON_ARRAYS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def listed(array: Any) -> list[Any]:
-    """The items of an array, as in `x, y = points[i]`."""
+def listed(array: Any, count: int) -> list[Any]:
+    """The items of an array, as in `x, y = points[i]`. It has `count`, unless its length is a constant."""
     items = arrays.items(array)
-    if not isinstance(count := _length(items), int):
-        raise TypeMismatchError(f"this array has `{count}` items, which Python cannot count; index it")
+    count = length if isinstance(length := _length(items), int) else count
+    arrays.require_shape(items.shape, [ops.index(count)], "this array")
     return [items.at(ops.index(at)) for at in range(count)]
 
 
@@ -187,7 +188,8 @@ def _on_numbers(function: Any, args: Sequence[Any], options: dict[str, Any]) -> 
     except TypeError as error:
         if not operands or isinstance(error, TypeMismatchError):
             raise
+        advice = COMPLEX_ADVICE if function is complex or getattr(function, "__module__", "") == "cmath" else "use the functions of T, or a loop"
         raise TypeMismatchError(
             f"`{function.__name__}` cannot be called like this with `{operands[0]}`, which is only known "
-            "when the kernel runs; use the functions of T, or a loop"
+            f"when the kernel runs; {advice}"
         ) from error

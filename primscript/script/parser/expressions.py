@@ -341,7 +341,7 @@ def unpack(target: cst.BaseExpression, value: Any) -> Iterator[tuple[cst.BaseExp
         return
     # `for (i,) in T.grid(4)` is given the index alone.
     if arrays.is_array(value):
-        values = builtins.listed(value)
+        values = builtins.listed(value, len(target.elements))
     else:
         values = [value] if isinstance(value, Operand) else list(value)
     count = len(target.elements)

@@ -172,7 +172,7 @@ class _TvmExpressions(ExpressionPrinter):
         return super().Binary(item)
 
     def Call(self, item: E.Call) -> Steps:
-        if item.op in ("print", "breakpoint", "check_index", "expm1"):
+        if item.op in ("print", "breakpoint", "check_index", "expm1", "erfc", "lgamma", "cbrt", "random"):
             raise _lacking(f"`{item.op}`", item.span)
         return super().Call(item)
 

@@ -16,11 +16,11 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core.dtype import FLOAT32, DType
 from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.intrinsics import INTRINSICS, call
+from primscript.ir.core.intrinsics import INTRINSICS, call, threefry
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, find, rewrite
 from primscript.ir.passes.expand_arithmetic import let as bind_once
-from primscript.ir.passes.fast_math import exponential, logarithm, power, trigonometric
+from primscript.ir.passes.fast_math import exponential, logarithm, power, special, trigonometric
 from primscript.ir.passes.fast_math.builder import Builder, copysign
 from primscript.ir.passes.fast_math.coefficients import LN2, LN10
 
@@ -37,6 +37,9 @@ EXPANSIONS: dict[str, Formula] = {
     "tanh": exponential.tanh,
     "sigmoid": exponential.sigmoid,
     "erf": exponential.erf,
+    "erfc": special.erfc,
+    "lgamma": special.lgamma,
+    "cbrt": special.cbrt,
     "log": logarithm.log,
     "log2": partial(logarithm.log, log_of_base=LN2),
     "log10": partial(logarithm.log, log_of_base=LN10),
@@ -63,6 +66,7 @@ IDENTITIES: dict[str, Formula] = {
     "ldexp": lambda x, y: x * call("exp2", y),
     "nearbyint": lambda x: call("round", x),
     "fma": lambda x, y, z: x * y + z,
+    "random": lambda seed, counter: _random(seed, counter),
     "isnan": lambda x: E.Not(E.EQ(x, x)),
     "isinf": lambda x: ops.eq(call("abs", x), math.inf),
     "isfinite": lambda x: ops.lt(call("abs", x), math.inf),
@@ -122,6 +126,12 @@ def _expand_constant_power(item: Node) -> PrimExpr | None:
     if isinstance(exponent, E.FloatImm) and exponent.value in power.CHEAP_EXPONENTS:
         return _expand(partial(power.constant_power, exponent.value), item.args[:1])
     return None
+
+
+def _random(seed: PrimExpr, counter: PrimExpr) -> PrimExpr:
+    let = Builder(FLOAT32)
+    word = threefry(let("seed", seed), let("counter", counter), lambda x: ops.cast(x, "uint32"), partial(let, "word"))
+    return let.around(ops.cast(ops.cast(word >> 8, "int32"), FLOAT32) * 2.0**-24)
 
 
 def _nextafter(let: Builder, x: E.Var, y: E.Var) -> PrimExpr:

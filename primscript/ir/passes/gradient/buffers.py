@@ -1,0 +1,50 @@
+"""Whole-buffer steps of a gradient, placed where the elements are in the cache anyway."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from primscript.ir.analysis.symbols import symbols
+from primscript.ir.arith import Analyzer
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.node import replace, walk
+
+Indices = tuple[E.PrimExpr, ...]
+
+
+def filled(
+    buffer: Buffer, value: Callable[[Indices], Any] = lambda _: 0, fixed: Mapping[int, E.Var] | None = None
+) -> S.Stmt:
+    """Store into every element, or into those with the `fixed` indices on some axes."""
+    own = {axis: E.Var(f"i{axis}", n.dtype) for axis, n in enumerate(buffer.shape) if axis not in (fixed or {})}
+    at = tuple({**own, **(fixed or {})}[axis] for axis in range(buffer.ndim))
+    loops = [S.loop(var, buffer.shape[axis], S.seq()) for axis, var in own.items()]
+    return S.nest(loops, S.BufferStore(buffer, ops.cast(value(at), buffer.dtype), at))
+
+
+def beside_uses(
+    body: S.Stmt, buffer: Buffer, step: Callable[[dict[int, E.Var]], S.Stmt], ahead: bool, fixed: Any = None
+) -> S.Stmt:
+    """Put a step ahead of the buffer's first use, or after its last: inside any loop there that covers an axis."""
+    parts, fixed = list(S.statements(body)), fixed or {}
+    users = [at for at, part in enumerate(parts) if buffer in symbols(part)] or [0]
+    at = users[0 if ahead else -1]
+    if parts and isinstance(loop := parts[at], S.For) and (axis := _covered_axis(loop, buffer)) is not None:
+        inner = beside_uses(loop.body, buffer, step, ahead, fixed | {axis: loop.loop_var})
+        parts[at] = replace(loop, body=inner)
+    else:
+        parts.insert(at + (not ahead), step(fixed))
+    return S.seq(*parts)
+
+
+def _covered_axis(loop: S.For, buffer: Buffer) -> int | None:
+    accesses: list[Any] = [item for item in walk(loop) if getattr(item, "buffer", None) is buffer]
+    for axis, extent in enumerate(buffer.shape):
+        is_whole = E.int_value(loop.start) == 0 and Analyzer().equal(loop.stop, extent)
+        if is_whole and accesses and all(access.indices[axis] is loop.loop_var for access in accesses):
+            return axis
+    return None

@@ -1,0 +1,116 @@
+"""The chain rule within one expression."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.dtype import FLOAT32, DType
+from primscript.ir.core.expr import PrimExpr
+from primscript.ir.core.intrinsics import INTRINSICS, call
+from primscript.ir.core.node import Node, children, post_order, rewrite
+from primscript.ir.passes.gradient.forward import cannot
+
+
+def _extreme(ahead: PrimExpr, g: PrimExpr, a: PrimExpr, b: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
+    """A tie shares the gradient, except with a constant: as in PyTorch, relu has the slope 0 at 0."""
+    tie = 0.0 if E.FloatImm in (type(a), type(b)) else g * 0.5
+    is_tied = ops.eq(a, b)
+    return ops.select(is_tied, tie, ops.select(ahead, g, 0.0)), ops.select(is_tied, tie, ops.select(ahead, 0.0, g))
+
+
+# From the result's gradient, the result and the operands: each operand's gradient.
+_RULES: dict[object, Callable[..., tuple[Any, ...]]] = {
+    E.Cast: lambda g, r, a: (g,),
+    E.Add: lambda g, r, a, b: (g, g),
+    E.Sub: lambda g, r, a, b: (g, -g),
+    E.Mul: lambda g, r, a, b: (g * b, g * a),
+    E.Div: lambda g, r, a, b: (g / b, -(g / b) * r),
+    E.FloorDiv: lambda g, r, a, b: (None, None),
+    E.FloorMod: lambda g, r, a, b: (g, -g * (a // b)),
+    E.Mod: lambda g, r, a, b: (g, -g * call("trunc", a / b)),
+    E.Max: lambda g, r, a, b: _extreme(a > b, g, a, b),
+    E.Min: lambda g, r, a, b: _extreme(a < b, g, a, b),
+}
+
+
+def wide(dtype: DType) -> DType:
+    """Gradients of 16-bit floats are computed and summed in float32."""
+    return ops.promote(dtype, FLOAT32)
+
+
+def is_active(expr: Any, adjoints: Mapping[Any, Any]) -> bool:
+    """Whether it changes with something that has an adjoint."""
+    return expr in _active_parts(expr, adjoints)
+
+
+def _active_parts(expr: PrimExpr, adjoints: Mapping[Any, Any]) -> set[Node]:
+    found: set[Node] = set()
+    for item in post_order(expr, lambda item: not isinstance(item, E.BufferLoad)):
+        if isinstance(item, E.BufferLoad | E.Var):
+            found.update([item] * (getattr(item, "buffer", item) in adjoints))
+        elif not found.isdisjoint(children(item)):
+            if isinstance(item, E.Call) and item.op not in INTRINSICS:
+                raise cannot(f"`{item.op}`, which has no derivative", item.span)
+            found.update([item] * item.dtype.is_float)  # type: ignore[attr-defined]
+    return found
+
+
+def added(adjoint: Buffer, indices: tuple[PrimExpr, ...], value: PrimExpr) -> S.BufferStore:
+    return S.BufferStore(adjoint, E.Add(adjoint[indices], ops.cast(value, adjoint.dtype)), indices)
+
+
+def propagate(expr: PrimExpr, gradient: PrimExpr, adjoints: Mapping[Any, Buffer]) -> S.Stmt:
+    """Statements that add the expression's gradient to the adjoints of what it reads."""
+    active, steps = _active_parts(expr, adjoints), list[S.Stmt]()
+
+    def let(name: str, value: PrimExpr) -> PrimExpr:
+        if not value.plan.children or (isinstance(value, E.BufferLoad) and not value.indices):
+            return value
+        steps.append(S.Bind(var := E.Var(name, value.dtype), value))
+        return var
+
+    # The arms of a choice are evaluated only if they are chosen, and so are their gradients.
+    order: list[Any] = post_order(expr, lambda item: item in active and not isinstance(item, E.Select | E.BufferLoad))
+    uses = collections.Counter(part for item in order for part in children(item))
+    values: dict[Node, PrimExpr] = {}
+
+    def named(item: Any) -> PrimExpr:
+        result: PrimExpr = rewrite(item, mapping=values, enter=lambda part: not isinstance(part, E.BufferLoad))
+        return result
+
+    for item in order:
+        if isinstance(item, E.Call | E.Div | E.Select) or uses[item] > 1:
+            values[item] = let(getattr(item, "op", "value"), named(item))
+    gradients = {expr: gradient}
+    for item in (item for item in reversed(order) if item in gradients and item in active):
+        g = ops.cast(gradients[item], wide(item.dtype))
+        if isinstance(item, E.BufferLoad | E.Var):
+            steps.append(added(adjoints[getattr(item, "buffer", item)], getattr(item, "indices", ()), g))
+            continue
+        if isinstance(item, E.Select | E.Min | E.Max) or len(active.intersection(children(item))) > 1:
+            g = let("grad", g)
+        if isinstance(item, E.Select):
+            arms = (propagate(arm, g, adjoints) for arm in (item.true_value, item.false_value))
+            steps.append(S.when(item.condition, *arms))
+            continue
+        result, *operands = (ops.cast(named(part), g.dtype) for part in (item, *children(item)))
+        for part, share in zip(children(item), _shares(item, g, result, operands), strict=True):
+            if share is not None:
+                gradients[part] = gradients[part] + share if part in gradients else share  # type: ignore[index]
+    return S.seq(*steps)
+
+
+def _shares(item: PrimExpr, g: PrimExpr, result: PrimExpr, operands: list[PrimExpr]) -> tuple[Any, ...]:
+    if not isinstance(item, E.Call):
+        return _RULES[type(item)](g, result, *operands)
+    derivative = INTRINSICS[item.op].derivative
+    if derivative is None:  # a step function
+        return (None,) * len(operands)
+    slopes = derivative(result, *operands)
+    return tuple(None if slope is None else g * slope for slope in (slopes if isinstance(slopes, tuple) else (slopes,)))

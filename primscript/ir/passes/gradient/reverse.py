@@ -1,0 +1,233 @@
+"""The statements of a gradient. Each body is computed again, and then its statements are reversed, last first."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from primscript.ir.analysis.access import footprint
+from primscript.ir.analysis.coverage import first_unwritten
+from primscript.ir.analysis.dependence import distinct
+from primscript.ir.analysis.symbols import defined, definitions, fresh_copy, header, jumps_out, loaded, stored
+from primscript.ir.arith import Analyzer
+from primscript.ir.core import expr as E
+from primscript.ir.core import ops
+from primscript.ir.core import stmt as S
+from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core.calling import results_of
+from primscript.ir.core.equality import structural_equal
+from primscript.ir.core.errors import reported_at
+from primscript.ir.core.module import PrimFunc
+from primscript.ir.core.node import Node, find, map_children, replace, rewrite, set_field, substitute, walk
+from primscript.ir.passes.gradient.buffers import beside_uses, filled
+from primscript.ir.passes.gradient.chain_rule import is_active, propagate, wide
+from primscript.ir.passes.gradient.forward import cannot
+from primscript.ir.passes.gradient.memory import LOST, Memory
+from primscript.ir.passes.gradient.selections import Selections
+from primscript.ir.passes.gradient.tidy import subject, with_lets, without_dead_code
+
+
+def differentiate(func: PrimFunc, seeds: Mapping[Buffer, Any], gradients: Mapping[Any, Buffer]) -> S.Stmt:
+    """A body that fills the `gradients` of some parameters, from the `seeds`: those of the outputs."""
+    body, copies = _on_copies(func, gradients)
+    selections = Selections()
+    body = selections.in_body(body)
+    reverser = _Reverser(body, Analyzer.of(func), selections, gradients)
+    given = {copies[output]: seed for output, seed in seeds.items() if copies.get(output) in reverser.adjoints}
+    backward = reverser.backward(body, given)
+    for param, gradient in gradients.items():
+        backward = _delivered(backward, reverser.adjoints[param], gradient)
+    body = S.seq(reverser.forward(body, definitions(body)), backward)
+    wanted = {*gradients.values(), *(stmt for stmt in S.statements(body) if isinstance(stmt, S.AssertStmt))}
+    body = without_dead_code(with_lets(without_dead_code(body, wanted)), wanted)
+    for stmt in S.walk_statements(body):
+        for lost in (item for item in find(header(stmt), E.Call) if item.op == LOST):
+            raise cannot(
+                f"this recurrence: the gradient needs each step's `{lost.args[0].value}`, which the next step "  # type: ignore[attr-defined]
+                "overwrites; keep every step's state in a buffer, as in H[t + 1] = f(H[t])",
+                lost.span or stmt.span,
+            )
+    return body
+
+
+def _on_copies(func: PrimFunc, wrt: Mapping[Any, Buffer]) -> tuple[S.Stmt, dict[Buffer, Buffer]]:
+    """The kernel's body, with new memory for all that it writes."""
+    found, results = footprint(func.body, Analyzer.of(func)), results_of(func)
+    copies = {p: Buffer(p.name, p.shape, p.dtype) for p in func.buffers if p in found.writes}
+    starts: list[S.Stmt] = []
+    for param, copy in copies.items():
+        starts.append(S.Allocate(copy))
+        if param in wrt or (param not in results and first_unwritten(found.by_buffer[param])):
+            starts.append(filled(copy, param.__getitem__))
+    return S.seq(*starts, substitute(func.body, copies)), copies
+
+
+def _zeroed(body: S.Stmt, adjoint: Buffer) -> S.Stmt:
+    return beside_uses(body, adjoint, lambda fixed: filled(adjoint, fixed=fixed), ahead=True)
+
+
+def _delivered(body: S.Stmt, adjoint: Buffer, gradient: Buffer) -> S.Stmt:
+    body = _zeroed(body, adjoint)
+    if adjoint.dtype == gradient.dtype and not adjoint.is_scalar:
+        return substitute(body, {adjoint: gradient})
+    narrowed = functools.partial(filled, gradient, adjoint.__getitem__)
+    return S.seq(S.Allocate(adjoint), beside_uses(body, adjoint, narrowed, ahead=False))
+
+
+def _seeded(body: S.Stmt, adjoint: Buffer, seed: E.Var | Buffer) -> S.Stmt:
+    """The caller's gradient is copied only if the reverse pass changes it."""
+
+    def value(at: tuple[E.PrimExpr, ...]) -> E.PrimExpr:
+        return ops.cast(seed[at] if isinstance(seed, Buffer) else seed, adjoint.dtype)
+
+    if adjoint in stored(body):
+        copy = functools.partial(filled, adjoint, value)
+        return S.seq(S.Allocate(adjoint), beside_uses(body, adjoint, copy, ahead=True))
+    return rewrite(body, lambda item: value(item.indices) if getattr(item, "buffer", None) is adjoint else None)
+
+
+def _summand(store: S.BufferStore) -> E.PrimExpr | None:
+    """x, if the store is `B[i] = B[i] + x` in any spelling."""
+    own = [load for load in find(store.value, E.BufferLoad) if load.buffer is store.buffer]
+    if len(own) != 1 or not structural_equal(own[0].indices, store.indices):
+        return None
+    term = store.value
+    while isinstance(term, E.Add | E.Sub | E.Cast) and term.dtype.is_float:
+        parts = [part for part in (term.a, term.b) if store.buffer in loaded(part)] if isinstance(term, E.Binary) else [term.value]
+        if len(parts) > 1 or (isinstance(term, E.Sub) and parts[0] is term.b):
+            return None
+        term = parts[0]
+    return substitute(store.value, {term: ops.const(0, term.dtype)}) if term is own[0] else None
+
+
+class _Reverser:
+    def __init__(self, body: S.Stmt, known: Analyzer, selections: Selections, wrt: Mapping[Any, Buffer]) -> None:
+        self.memory, self.selections = Memory(body, known), selections
+        self.adjoints = {symbol: _adjoint_of(symbol) for symbol in wrt}
+        assignments: list[Any] = [s for s in S.walk_statements(body) if isinstance(s, S.Bind | S.BufferStore)]
+        self.active: set[Node] = set()  # the assignments whose values depend on `wrt`
+        count = -1
+        while count < (count := len(self.adjoints)):
+            for stmt in assignments:
+                with reported_at(stmt.span):
+                    if is_active(stmt.value, self.adjoints):
+                        self.adjoints.setdefault(subject(stmt), _adjoint_of(subject(stmt)))
+                        self.active.add(stmt)
+        self.selecting = _own_accesses(selections.tests)
+        sums = [stmt for stmt in assignments if isinstance(stmt, S.BufferStore) and _summand(stmt) is not None]
+        self.unordered = self.selecting | _own_accesses(sums)  # whose order does not matter to the gradient
+
+    def forward(self, stmt: S.Stmt, live: set[Any]) -> S.Stmt:
+        """Compute the `live` buffers again, with their tapes. Any other is complete already."""
+        if isinstance(stmt, S.BufferStore) and stmt.buffer not in live:
+            return S.seq(*self.recalling(self.memory.saving(header(stmt), live), live))
+        if isinstance(stmt, S.IfThenElse) and len(stmt.branches) > 1:
+            rest = self.forward(replace(stmt, branches=stmt.branches[1:]), live)
+            first = self.forward(replace(stmt, branches=stmt.branches[:1], else_case=None), live)
+            *steps, branch = S.statements(first)
+            return S.seq(*steps, replace(branch, else_case=rest))
+        steps = self.memory.saving(header(stmt), live)
+        if isinstance(stmt, S.Allocate):
+            steps += [S.Allocate(tape) for load, tape in self.memory.tapes.items() if load.buffer is stmt.buffer]  # type: ignore[attr-defined]
+        return S.seq(*self.recalling([*steps, S.map_bodies(stmt, lambda body: self.forward(body, live))], live))
+
+    def recalling(self, steps: list[S.Stmt], live: set[Any]) -> list[S.Stmt]:
+        loads = find(tuple(map(header, steps)), E.BufferLoad) + find(tuple(steps[:-1]), E.BufferLoad)
+        recalled = self.memory.recalled
+        mapping = {load: recalled[load] for load in loads if load in recalled and load.buffer not in live}
+        return [substitute(step, mapping) for step in steps]
+
+    def backward(self, body: S.Stmt, seeds: Mapping[Buffer, Any]) -> S.Stmt:
+        parts = S.statements(body)
+        steps = S.seq(*(self.reverse(part) for part in reversed(parts)))
+        for symbol in (symbol for part in parts if (symbol := defined(part)) in self.adjoints):
+            adjoint = self.adjoints[symbol]
+            if symbol in seeds:
+                steps = _seeded(steps, adjoint, seeds[symbol])
+            else:
+                steps = S.seq(S.Allocate(adjoint), _zeroed(steps, adjoint))
+        return steps
+
+    def again(self, body: S.Stmt) -> S.Stmt:
+        """The reverse of a loop's or a branch's body, after the locals that it needs."""
+        return fresh_copy(S.seq(self.forward(body, definitions(body)), self.backward(body, {})))
+
+    def reverse(self, stmt: S.Stmt) -> S.Stmt:
+        if self.adjoints.keys().isdisjoint(definitions(stmt) | stored(stmt)):
+            return S.seq()
+        if isinstance(stmt, S.While) or (isinstance(stmt, S.For) and jumps_out(stmt.body)):
+            if self.adjoints.keys().isdisjoint(stored(stmt) - definitions(stmt)):
+                return S.seq()
+            raise cannot("a loop that ends on a test; give it bounds, with an `if` inside", stmt.span)
+        result: S.Stmt = S.seq()
+        if isinstance(stmt, S.For):
+            result = self.reverse_loop(stmt)
+        elif isinstance(stmt, S.IfThenElse):
+            result = S.map_bodies(stmt, self.again)
+            if stmt in self.selections.tests:
+                result = S.when(self.selections.tests[stmt], S.bodies(result)[0])
+        elif isinstance(stmt, S.Bind):
+            result = propagate(stmt.value, self.adjoints[stmt.var][()], self.adjoints)
+        elif isinstance(stmt, S.BufferStore):
+            result = self.reverse_store(stmt)
+        for step in S.walk_statements(result):
+            set_field(step, "span", step.span or stmt.span)
+        return self.recalled(result)
+
+    def recalled(self, stmt: S.Stmt) -> S.Stmt:
+        return substitute(stmt, {load: self.memory.recalled[load] for load in find(stmt, E.BufferLoad) if load in self.memory.recalled})
+
+    def reverse_store(self, store: S.BufferStore) -> S.Stmt:
+        adjoint = self.adjoints[store.buffer]
+        if (summand := _summand(store)) is not None:
+            return propagate(summand, adjoint[store.indices], self.adjoints)
+        gradient = E.Var("grad", adjoint.dtype)
+        clear = S.BufferStore(adjoint, ops.const(0, adjoint.dtype), store.indices)
+        return S.seq(
+            S.Bind(gradient, adjoint[store.indices]),
+            clear if self.hides_earlier(store) else None,
+            propagate(store.value, gradient, self.adjoints),
+        )
+
+    def hides_earlier(self, store: S.BufferStore) -> bool:
+        """Whether it may replace a value, which must then get none of the gradient."""
+        if store in self.selecting and not store.indices:  # `reverse_loop` clears it once, so the loop has no recurrence
+            return False
+        writes = self.memory.writes[store.buffer]
+        own = next(write for write in writes if write.node is store)
+        return any(write.node in self.active and self.memory.precedes(write, own) for write in writes)
+
+    def reverse_loop(self, loop: S.For) -> S.Stmt:
+        var = replace(loop.loop_var)
+        index = loop.start + loop.stop - 1 - var if self.is_ordered(loop) else var
+        steps: list[S.Stmt] = [replace(loop, loop_var=var, body=substitute(self.again(loop.body), {loop.loop_var: index}))]
+        for winner in (winner for winner, own in self.selections.searches.items() if own is loop.loop_var):
+            if self.memory.is_rewritten_outside(winner, loop):
+                raise cannot("a running maximum or minimum that is read between its steps", loop.span)
+            if not winner.shape:
+                chosen = stored(tuple(site for site in self.selections.tests if winner in stored(site)))
+                clears = (filled(adjoint) for local, adjoint in self.adjoints.items() if local in chosen)
+                steps.append(S.when(ops.ne(winner[()], 0), S.seq(*clears)))
+        return S.seq(*steps)
+
+    def is_ordered(self, loop: S.For) -> bool:
+        """Whether gradients pass from one iteration to another, so that they must be taken last first."""
+        inside = [a for a in self.memory.accesses if loop in a.context.loops and a.buffer in self.adjoints]
+        return any(
+            var is loop.loop_var and any(dependence.allows(held | {var: sign}) for sign in (1, -1))
+            for write in inside if write.is_write
+            for other in inside
+            if other.buffer is write.buffer and not self.unordered.issuperset((write.node, other.node))
+            for dependence, held, var in self.memory.levels(write, other)
+        )
+
+
+def _own_accesses(updates: Iterable[S.Stmt]) -> set[Node]:
+    """The loads and stores of the buffers that each statement stores to."""
+    return {item for stmt in updates for item in walk(stmt) if getattr(item, "buffer", None) in stored(stmt)}
+
+
+def _adjoint_of(symbol: E.Var | Buffer) -> Buffer:
+    is_array = isinstance(symbol, Buffer) and not symbol.is_scalar
+    return Buffer(f"d{symbol.name}", getattr(symbol, "shape", ()), wide(symbol.dtype), "global" if is_array else SCALAR)
