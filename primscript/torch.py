@@ -74,15 +74,22 @@ class _Operator:
         self.names: list[str] = list(kernel.attrs[PARAMETERS])
         self.defaults = kernel.attrs.get(DEFAULTS, {})
         self.written = {
-            at for key, own in self.layouts.items() for index, at in enumerate(own) if index in self.signatures[key].written
+            at
+            for key, own in self.layouts.items()
+            for index, at in enumerate(own)
+            if index in self.signatures[key].written
         }
         counts = {len(results_of(func)) for func in self.kernel.kernels().values()}
         if len(counts) > 1:
-            raise TypeMismatchError(f"the variants of `{kernel.name}` must all return the same number of arrays")
+            raise TypeMismatchError(
+                f"the variants of `{kernel.name}` must all return the same number of arrays"
+            )
         (self.count,) = counts
         self.backwards: dict[tuple[str, tuple[str, ...]], Callable[..., Any]] = {}
         arguments = ", ".join(map(self.declaration, range(len(self.names))))
-        _LIBRARY.define(f"{name}({arguments}) -> ({', '.join(['Tensor'] * self.count)})", tags=torch.Tag.pt2_compliant_tag)
+        _LIBRARY.define(
+            f"{name}({arguments}) -> ({', '.join(['Tensor'] * self.count)})", tags=torch.Tag.pt2_compliant_tag
+        )
         self.op = getattr(torch.ops.primscript, name).default
         _LIBRARY.impl(name, self.run, "CompositeExplicitAutograd")
         torch.library.register_fake(self.op, self.fake, lib=_LIBRARY)
@@ -133,11 +140,19 @@ class _Operator:
 
         def cost(own: dict[int, Any]) -> tuple[int, int]:
             pairs = [(arg.dtype, getattr(torch, own[at].dtype)) for at, arg in floats.items()]
-            return sum(torch.promote_types(a, b) != b for a, b in pairs), sum(b.itemsize for a, b in pairs if a != b)
+            return sum(torch.promote_types(a, b) != b for a, b in pairs), sum(
+                b.itemsize for a, b in pairs if a != b
+            )
 
-        fitting = [own for own in self.layouts.values() if all(at in own and own[at].dtype.is_float for at in floats)]
+        fitting = [
+            own for own in self.layouts.values() if all(at in own and own[at].dtype.is_float for at in floats)
+        ]
         best = min(fitting, key=cost, default={})
-        cast = {at: arg.to(getattr(torch, best[at].dtype)) for at, arg in floats.items() if best and at not in self.written}
+        cast = {
+            at: arg.to(getattr(torch, best[at].dtype))
+            for at, arg in floats.items()
+            if best and at not in self.written
+        }
         with torch.autocast(device, enabled=False):
             return self.op(*(cast.get(at, arg) for at, arg in enumerate(args)))
 
@@ -146,7 +161,10 @@ class _Operator:
         ctx.numbers = [None if torch.is_tensor(arg) else arg for arg in inputs]
 
     def backward(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        args = [number if saved is None else saved for saved, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)]
+        args = [
+            number if saved is None else saved
+            for saved, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)
+        ]
         variant = variant_for(self.kernel, args)
         seeds = [g for g, result in zip(gradients, results_of(variant), strict=True) if result.dtype.is_float]
         if self.given_backward is None:
@@ -161,5 +179,7 @@ class _Operator:
             found = (custom_op(own) if isinstance(own, PrimFunc | GenericKernel) else own)(*args, *seeds)
         found = found if isinstance(found, tuple | list) else (found,)
         if len(found) != len(wanted):
-            raise TypeMismatchError(f"the backward of `{self.kernel.name}` must return {len(wanted)} gradients, not {len(found)}")
+            raise TypeMismatchError(
+                f"the backward of `{self.kernel.name}` must return {len(wanted)} gradients, not {len(found)}"
+            )
         return tuple(map(dict(zip(wanted, found, strict=True)).get, range(len(ctx.needs_input_grad))))

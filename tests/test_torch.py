@@ -66,7 +66,10 @@ def test_tensors_in_give_tensors_out():
     for _ in range(2):
         x = torch.rand(5, 3).T
         torch.testing.assert_close(norm(x), expected(x))
-        assert norm(x.bfloat16()).dtype == torch.bfloat16 and norm(x.numpy(), x[0]).__class__.__name__ == "ndarray"
+        assert (
+            norm(x.bfloat16()).dtype == torch.bfloat16
+            and norm(x.numpy(), x[0]).__class__.__name__ == "ndarray"
+        )
 
 
 def test_a_bare_kernel_takes_a_parameter_only_with_gradients_off():
@@ -151,10 +154,15 @@ def test_a_backward_of_ones_own():
         assert torch.autograd.grad(custom_op(square, backward)(x).sum(), x)[0].tolist() == [wanted] * 3
 
 
-@pytest.mark.parametrize("kernel", [square.with_attr("new", 1), norm.with_attr("new", 1), primscript.compile(square)])
+@pytest.mark.parametrize(
+    "kernel", [square.with_attr("new", 1), norm.with_attr("new", 1), primscript.compile(square)]
+)
 def test_a_bare_kernel_is_one_graph_break(kernel):
     torch._dynamo.reset()
-    counters, shape = torch._dynamo.utils.counters, (4,) if kernel is not norm and "norm" not in repr(kernel) else (1, 4)
+    counters, shape = (
+        torch._dynamo.utils.counters,
+        (4,) if kernel is not norm and "norm" not in repr(kernel) else (1, 4),
+    )
     counters.clear()
     compiled = torch.compile(lambda x: kernel(x - 1) + 1, backend="eager")
     for _ in range(2):

@@ -146,13 +146,29 @@ INTRINSICS: dict[str, Intrinsic] = {
     "acosh": _float(np.arccosh, "The inverse hyperbolic cosine", lambda r, x: _rsqrt(x * x - 1)),
     "atanh": _float(np.arctanh, "The inverse hyperbolic tangent", lambda r, x: 1 / (1 - x * x)),
     "pow": _float(np.float_power, "x to the power of y", _power_slopes),
-    "atan2": _float(np.arctan2, "The angle whose tangent is x / y", lambda r, x, y: (y / (x * x + y * y), -x / (x * x + y * y))),
+    "atan2": _float(
+        np.arctan2,
+        "The angle whose tangent is x / y",
+        lambda r, x, y: (y / (x * x + y * y), -x / (x * x + y * y)),
+    ),
     "hypot": _float(np.hypot, "sqrt(x * x + y * y), without overflow", lambda r, x, y: (x / r, y / r)),
-    "fmod": _float(np.fmod, "The remainder of x / y, with the sign of x", lambda r, x, y: (1, -call("trunc", x / y))),
-    "copysign": _float(np.copysign, "The size of x with the sign of y", lambda r, x, y: (sign(x) * sign(r), None)),
+    "fmod": _float(
+        np.fmod, "The remainder of x / y, with the sign of x", lambda r, x, y: (1, -call("trunc", x / y))
+    ),
+    "copysign": _float(
+        np.copysign, "The size of x with the sign of y", lambda r, x, y: (sign(x) * sign(r), None)
+    ),
     "nextafter": _float(np.nextafter, "The float next to x in the direction of y", lambda r, x, y: (1, None)),
-    "ldexp": _float(lambda x, y: x * np.exp2(y), "x times 2 to the power of y", lambda r, x, y: (call("exp2", y), r * math.log(2))),
-    "fma": _float(lambda x, y, z: x * y + z, "x * y + z, rounded once where the target can", lambda r, x, y, z: (y, x, 1)),
+    "ldexp": _float(
+        lambda x, y: x * np.exp2(y),
+        "x times 2 to the power of y",
+        lambda r, x, y: (call("exp2", y), r * math.log(2)),
+    ),
+    "fma": _float(
+        lambda x, y, z: x * y + z,
+        "x * y + z, rounded once where the target can",
+        lambda r, x, y, z: (y, x, 1),
+    ),
     "floor": Intrinsic("rounding", 1, np.floor, "Round down"),
     "ceil": Intrinsic("rounding", 1, np.ceil, "Round up"),
     "trunc": Intrinsic("rounding", 1, np.trunc, "Round towards zero"),
@@ -170,7 +186,9 @@ INTRINSICS: dict[str, Intrinsic] = {
     "shift_right": Intrinsic("int", 2, np.right_shift, "x >> y; only the sign if y is negative or too large"),
     "popcount": Intrinsic("int", 1, _popcount, "The number of bits that are set"),
     "clz": Intrinsic("int", 1, _clz, "The number of leading zero bits"),
-    "random": Intrinsic("counter", 2, _random, "A float32 in [0, 1) that depends on nothing but its arguments"),
+    "random": Intrinsic(
+        "counter", 2, _random, "A float32 in [0, 1) that depends on nothing but its arguments"
+    ),
     "likely": Intrinsic("bits", 1, lambda x: x, "x, with a hint that it usually holds"),
 }
 

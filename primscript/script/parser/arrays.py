@@ -89,7 +89,9 @@ def _within(part: Range, size: PrimExpr) -> Range:
 
     def position(end: PrimExpr) -> PrimExpr:
         # `N - 1` is left as it is: it is negative only for an array that is too short to have that part.
-        if known.proves(end >= 0) or (not isinstance(end, E.IntImm) and (known.poly(end) - known.poly(size)).constant is not None):
+        if known.proves(end >= 0) or (
+            not isinstance(end, E.IntImm) and (known.poly(end) - known.poly(size)).constant is not None
+        ):
             return end
         return known.simplify(size + end) if known.proves(end < 0) else ops.select(end < 0, size + end, end)
 

@@ -188,7 +188,11 @@ def _on_numbers(function: Any, args: Sequence[Any], options: dict[str, Any]) -> 
     except TypeError as error:
         if not operands or isinstance(error, TypeMismatchError):
             raise
-        advice = COMPLEX_ADVICE if function is complex or getattr(function, "__module__", "") == "cmath" else "use the functions of T, or a loop"
+        advice = (
+            COMPLEX_ADVICE
+            if function is complex or getattr(function, "__module__", "") == "cmath"
+            else "use the functions of T, or a loop"
+        )
         raise TypeMismatchError(
             f"`{function.__name__}` cannot be called like this with `{operands[0]}`, which is only known "
             f"when the kernel runs; {advice}"

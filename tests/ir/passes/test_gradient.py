@@ -131,7 +131,10 @@ PROGRAMS = {
         """,
         "(M,)",
     ),
-    "column maxima": ("Y[:] = X[0]\nfor i, j in T.grid(M, N):\n    Y[j] = T.max(X[i, j], Y[j], Z[i, j])", "(N,)"),
+    "column maxima": (
+        "Y[:] = X[0]\nfor i, j in T.grid(M, N):\n    Y[j] = T.max(X[i, j], Y[j], Z[i, j])",
+        "(N,)",
+    ),
     "pooling": (
         """
         for i, j in T.grid(M - 1, N - 1):
@@ -188,7 +191,10 @@ PROGRAMS = {
         for i, j in T.grid(M, N):
             Y[i, j] = huber(X[i, j] - Z[i, j])
         """,
-    "scalar result": ("s = 0.0\nfor i, j in T.grid(M, N):\n    s -= X[i, j] ** 3 * W[j]\nif s > 9:\n    return s\nreturn s * s", None),
+    "scalar result": (
+        "s = 0.0\nfor i, j in T.grid(M, N):\n    s -= X[i, j] ** 3 * W[j]\nif s > 9:\n    return s\nreturn s * s",
+        None,
+    ),
     "search that has no gradient": """
         n = 0
         while n < N - 1 and W[n] < 0.5:
@@ -210,7 +216,9 @@ def test_gradients_match_finite_differences(name):
     check(program(name), lambda func: func, sizes={"M": 33, "N": 40})
 
 
-@pytest.mark.parametrize("name", [name for name, row in INTRINSICS.items() if row.takes in ("float", "number", "rounding")])
+@pytest.mark.parametrize(
+    "name", [name for name, row in INTRINSICS.items() if row.takes in ("float", "number", "rounding")]
+)
 def test_each_intrinsic_has_its_derivative(name):
     positive = name in ("log", "log2", "log10", "sqrt", "rsqrt", "acosh", "pow")
     operands = ["X[i, j] + 2.5" if positive else "X[i, j]", "Z[i, j]", "W[j]"][: INTRINSICS[name].arity]
@@ -228,14 +236,21 @@ def random_program(draw):
     def statement(leaves):
         target = draw.choice(["Y[i, j]", "H[i, j]", "s", "Y[i, N - 1 - j]", "H[K[i], j]"])
         update = draw.choice(["{0} = {1}", "{0} += {1}", "{0} += {1}", "{0} = max({0}, {1} + 0.02)"])
-        line = update.format(target, value(2, [leaf for leaf in leaves if leaf != target or draw.random() < 0.3]))
+        line = update.format(
+            target, value(2, [leaf for leaf in leaves if leaf != target or draw.random() < 0.3])
+        )
         return f"if {value(1, leaves)} > 0.05: {line}" if draw.random() < 0.2 else line
 
     lines = ["H = T.alloc_buffer((M, N), 'float64')", "H[:] = Z[:] * 0.5", "Y[:] = 0.25"]
     for _ in range(draw.randint(1, 2)):
         lines += ["for i in range(M):", "    s = X[i, 0] * 0.75"]
         for _ in range(draw.randint(1, 3)):
-            leaves = ["X[i, j]", "W[j]", "X[K[i], j]", *draw.sample(["s", "H[i, j]", "Y[i, j]", "H[i, 0]"], 1)]
+            leaves = [
+                "X[i, j]",
+                "W[j]",
+                "X[K[i], j]",
+                *draw.sample(["s", "H[i, j]", "Y[i, j]", "H[i, 0]"], 1),
+            ]
             lines += [f"    for j in {draw.choice(['range(N)', 'reversed(range(N))', 'range(i, N)'])}:"]
             lines += [f"        {statement(leaves)}" for _ in range(draw.randint(1, 2))]
         lines += ["    Y[i, 0] += s"]
@@ -256,9 +271,17 @@ def test_random_programs_are_right_or_refused():
 @pytest.mark.parametrize(
     ("body", "line", "reason"),
     [
-        ("h = 0.0\nfor j in range(N):\n    h = T.tanh(h * W[j] + X[0, j])\nY[:] = h", "h = T.tanh", "recurrence"),
+        (
+            "h = 0.0\nfor j in range(N):\n    h = T.tanh(h * W[j] + X[0, j])\nY[:] = h",
+            "h = T.tanh",
+            "recurrence",
+        ),
         ("p = 1.0\nfor j in range(N):\n    p *= X[0, j]\nY[:] = p", "p *=", "recurrence"),
-        ("m = 0.0\nfor i in range(M):\n    for j in range(N):\n        m = max(m, X[i, j])\n    Y[i] = m", "for j", "running"),
+        (
+            "m = 0.0\nfor i in range(M):\n    for j in range(N):\n        m = max(m, X[i, j])\n    Y[i] = m",
+            "for j",
+            "running",
+        ),
         ("s = X[0, 0]\nwhile s < 9:\n    s += 1 + abs(s)\nY[:] = s", "while s", "ends on a test"),
         ('Y[:] = T.call_pure_extern("float64", "j0", X[0, 0])', "j0", "no derivative"),
         ("Y[:] = 0\nY[0, 0:2] = X[0, 0:2]", "0:2", "vectors"),

@@ -164,7 +164,10 @@ def test_a_helper_that_python_can_run_is_still_one_expression():
         except IndexError:
             return 0
 
-    func = from_source("@T.prim_func\ndef f(x: T.float32) -> T.float32:\n    return horner(x, TAPS)", locals() | {"TAPS": TAPS})
+    func = from_source(
+        "@T.prim_func\ndef f(x: T.float32) -> T.float32:\n    return horner(x, TAPS)",
+        locals() | {"TAPS": TAPS},
+    )
     assert func(2.0) == 17 and isinstance(func.body, primscript.tir.Stmt) and "\n    return" in func.script()
 
 

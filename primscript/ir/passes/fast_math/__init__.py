@@ -130,7 +130,9 @@ def _expand_constant_power(item: Node) -> PrimExpr | None:
 
 def _random(seed: PrimExpr, counter: PrimExpr) -> PrimExpr:
     let = Builder(FLOAT32)
-    word = threefry(let("seed", seed), let("counter", counter), lambda x: ops.cast(x, "uint32"), partial(let, "word"))
+    word = threefry(
+        let("seed", seed), let("counter", counter), lambda x: ops.cast(x, "uint32"), partial(let, "word")
+    )
     return let.around(ops.cast(ops.cast(word >> 8, "int32"), FLOAT32) * 2.0**-24)
 
 

@@ -48,7 +48,9 @@ def grad(kernel: PrimFunc | IRModule, wrt: Sequence[str] | str | None = None) ->
 def differentiable(func: PrimFunc) -> list[str]:
     """The default for `wrt`."""
     written = stored(as_plain_loops(func).body)
-    return [p.name for p in inputs_of(func) if isinstance(p, Buffer) and p.dtype.is_float and p not in written]
+    return [
+        p.name for p in inputs_of(func) if isinstance(p, Buffer) and p.dtype.is_float and p not in written
+    ]
 
 
 def _of_variants(generic: GenericKernel, wrt: list[str] | None) -> GenericKernel:
@@ -84,13 +86,17 @@ def _gradient(kernel: PrimFunc, wrt: list[str] | None, optional: Sequence[str] =
     }
     if not seeds or not wrt or len(set(wrt)) < len(wrt):
         raise ProgramError(f"`{func.name}` needs a float result, and `wrt` some float parameters, each once")
-    gradients: dict[Any, Any] = {inputs[name]: _derivative(inputs[name], taken) for name in wrt if name in inputs}
+    gradients: dict[Any, Any] = {
+        inputs[name]: _derivative(inputs[name], taken) for name in wrt if name in inputs
+    }
     gives = ["none" if name not in inputs else _kind(inputs[name]) for name in wrt]
     attrs = {key: value for key, value in func.attrs.items() if key in (DEFAULTS, "target")}
     attrs[RESULTS] = gives[0] if len(gives) == 1 else tuple(gives)
     params = (*inputs.values(), *seeds.values(), *gradients.values())
     body = differentiate(func, seeds, gradients)
-    return replace(func, params=params, body=body, attrs=S.make_attrs(attrs), name=f"{func.name}_grad", doc=None)
+    return replace(
+        func, params=params, body=body, attrs=S.make_attrs(attrs), name=f"{func.name}_grad", doc=None
+    )
 
 
 def _kind(param: E.Var | Buffer) -> str:
@@ -102,7 +108,9 @@ def _derivative(symbol: E.Var | Buffer, taken: set[str], is_number: bool = False
     while name in taken:
         name += "_"
     taken.add(name)
-    return E.Var(name, symbol.dtype) if is_number else Buffer(name, getattr(symbol, "shape", ()), symbol.dtype)
+    return (
+        E.Var(name, symbol.dtype) if is_number else Buffer(name, getattr(symbol, "shape", ()), symbol.dtype)
+    )
 
 
 __all__ = ["differentiable", "grad", "with_result_parameter"]

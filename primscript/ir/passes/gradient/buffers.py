@@ -20,7 +20,9 @@ def filled(
     buffer: Buffer, value: Callable[[Indices], Any] = lambda _: 0, fixed: Mapping[int, E.Var] | None = None
 ) -> S.Stmt:
     """Store into every element, or into those with the `fixed` indices on some axes."""
-    own = {axis: E.Var(f"i{axis}", n.dtype) for axis, n in enumerate(buffer.shape) if axis not in (fixed or {})}
+    own = {
+        axis: E.Var(f"i{axis}", n.dtype) for axis, n in enumerate(buffer.shape) if axis not in (fixed or {})
+    }
     at = tuple({**own, **(fixed or {})}[axis] for axis in range(buffer.ndim))
     loops = [S.loop(var, buffer.shape[axis], S.seq()) for axis, var in own.items()]
     return S.nest(loops, S.BufferStore(buffer, ops.cast(value(at), buffer.dtype), at))

@@ -35,7 +35,9 @@ def with_result_parameter(func: PrimFunc) -> PrimFunc:
         return func
     result = Buffer("result", (), func.ret_type)
     returns = S.find_statements(func.body, S.Return)
-    stores: dict[Any, S.Stmt] = {r: S.BufferStore(result, r.value, (), span=r.span) for r in returns if r.value is not None}
+    stores: dict[Any, S.Stmt] = {
+        r: S.BufferStore(result, r.value, (), span=r.span) for r in returns if r.value is not None
+    }
     body = with_exits_at_end(func.body, stores)
     return replace(func, params=(*func.params, result), body=body, ret_type=VOID).with_attr(RESULTS, "scalar")
 

@@ -48,9 +48,13 @@ class Memory:
                 self.recalled[load] = E.Call(load.dtype, LOST, (E.StringImm(load.buffer.name),), load.span)
             elif load not in self.recalled and any(self.precedes(read, w) for w in self.writes[load.buffer]):
                 self.tapes[load] = replace(load.buffer, name=f"{load.buffer.name}_before", strides=())
-                self.recalled[load] = self.tapes[load][tuple(substitute(i, self.recalled) for i in load.indices)]
+                self.recalled[load] = self.tapes[load][
+                    tuple(substitute(i, self.recalled) for i in load.indices)
+                ]
 
-    def levels(self, first: Access, second: Access) -> Iterator[tuple[Dependence, dict[E.Var, int], E.Var | None]]:
+    def levels(
+        self, first: Access, second: Access
+    ) -> Iterator[tuple[Dependence, dict[E.Var, int], E.Var | None]]:
         """Each loop that could carry a dependence during the buffer's life, with those outside it held. Then none."""
         dependence, held = Dependence(self.known, first, second), {}
         for var in dependence.loops:
@@ -71,7 +75,9 @@ class Memory:
     def meets_change(self, read: Access) -> bool:
         """Whether it may read an element twice, with a store to it in between."""
         return any(
-            var is not None and dependence.allows(held) and Dependence(self.known, read, read).allows(held | {var: 1})
+            var is not None
+            and dependence.allows(held)
+            and Dependence(self.known, read, read).allows(held | {var: 1})
             for write in distinct(self.writes[read.buffer])
             for dependence, held, var in self.levels(read, write)
         )
@@ -98,5 +104,9 @@ class Memory:
             if isinstance(item, E.Select | E.And | E.Or):
                 arms = parts[0], ops.logical_not(parts[0])
                 tests[1:] = (ops.logical_and(test, arm) for arm in arms[isinstance(item, E.Or) :])
-            stack += (pair for pair in zip(parts, tests, strict=False) if self.tapes.keys() & find(pair[0], E.BufferLoad))
+            stack += (
+                pair
+                for pair in zip(parts, tests, strict=False)
+                if self.tapes.keys() & find(pair[0], E.BufferLoad)
+            )
         return steps[::-1]

@@ -34,7 +34,9 @@ def differentiate(func: PrimFunc, seeds: Mapping[Buffer, Any], gradients: Mappin
     selections = Selections()
     body = selections.in_body(body)
     reverser = _Reverser(body, Analyzer.of(func), selections, gradients)
-    given = {copies[output]: seed for output, seed in seeds.items() if copies.get(output) in reverser.adjoints}
+    given = {
+        copies[output]: seed for output, seed in seeds.items() if copies.get(output) in reverser.adjoints
+    }
     backward = reverser.backward(body, given)
     for param, gradient in gradients.items():
         backward = _delivered(backward, reverser.adjoints[param], gradient)
@@ -84,7 +86,9 @@ def _seeded(body: S.Stmt, adjoint: Buffer, seed: E.Var | Buffer) -> S.Stmt:
     if adjoint in stored(body):
         copy = functools.partial(filled, adjoint, value)
         return S.seq(S.Allocate(adjoint), beside_uses(body, adjoint, copy, ahead=True))
-    return rewrite(body, lambda item: value(item.indices) if getattr(item, "buffer", None) is adjoint else None)
+    return rewrite(
+        body, lambda item: value(item.indices) if getattr(item, "buffer", None) is adjoint else None
+    )
 
 
 def _summand(store: S.BufferStore) -> E.PrimExpr | None:
@@ -94,7 +98,11 @@ def _summand(store: S.BufferStore) -> E.PrimExpr | None:
         return None
     term = store.value
     while isinstance(term, E.Add | E.Sub | E.Cast) and term.dtype.is_float:
-        parts = [part for part in (term.a, term.b) if store.buffer in loaded(part)] if isinstance(term, E.Binary) else [term.value]
+        parts = (
+            [part for part in (term.a, term.b) if store.buffer in loaded(part)]
+            if isinstance(term, E.Binary)
+            else [term.value]
+        )
         if len(parts) > 1 or (isinstance(term, E.Sub) and parts[0] is term.b):
             return None
         term = parts[0]
@@ -102,7 +110,9 @@ def _summand(store: S.BufferStore) -> E.PrimExpr | None:
 
 
 class _Reverser:
-    def __init__(self, body: S.Stmt, known: Analyzer, selections: Selections, wrt: Mapping[Any, Buffer]) -> None:
+    def __init__(
+        self, body: S.Stmt, known: Analyzer, selections: Selections, wrt: Mapping[Any, Buffer]
+    ) -> None:
         self.memory, self.selections = Memory(body, known), selections
         self.adjoints = {symbol: _adjoint_of(symbol) for symbol in wrt}
         assignments: list[Any] = [s for s in S.walk_statements(body) if isinstance(s, S.Bind | S.BufferStore)]
@@ -115,7 +125,9 @@ class _Reverser:
                         self.adjoints.setdefault(subject(stmt), _adjoint_of(subject(stmt)))
                         self.active.add(stmt)
         self.selecting = _own_accesses(selections.tests)
-        sums = [stmt for stmt in assignments if isinstance(stmt, S.BufferStore) and _summand(stmt) is not None]
+        sums = [
+            stmt for stmt in assignments if isinstance(stmt, S.BufferStore) and _summand(stmt) is not None
+        ]
         self.unordered = self.selecting | _own_accesses(sums)  # whose order does not matter to the gradient
 
     def forward(self, stmt: S.Stmt, live: set[Any]) -> S.Stmt:
@@ -129,8 +141,12 @@ class _Reverser:
             return S.seq(*steps, replace(branch, else_case=rest))
         steps = self.memory.saving(header(stmt), live)
         if isinstance(stmt, S.Allocate):
-            steps += [S.Allocate(tape) for load, tape in self.memory.tapes.items() if load.buffer is stmt.buffer]  # type: ignore[attr-defined]
-        return S.seq(*self.recalling([*steps, S.map_bodies(stmt, lambda body: self.forward(body, live))], live))
+            steps += [
+                S.Allocate(tape) for load, tape in self.memory.tapes.items() if load.buffer is stmt.buffer
+            ]  # type: ignore[attr-defined]
+        return S.seq(
+            *self.recalling([*steps, S.map_bodies(stmt, lambda body: self.forward(body, live))], live)
+        )
 
     def recalling(self, steps: list[S.Stmt], live: set[Any]) -> list[S.Stmt]:
         loads = find(tuple(map(header, steps)), E.BufferLoad) + find(tuple(steps[:-1]), E.BufferLoad)
@@ -176,7 +192,14 @@ class _Reverser:
         return self.recalled(result)
 
     def recalled(self, stmt: S.Stmt) -> S.Stmt:
-        return substitute(stmt, {load: self.memory.recalled[load] for load in find(stmt, E.BufferLoad) if load in self.memory.recalled})
+        return substitute(
+            stmt,
+            {
+                load: self.memory.recalled[load]
+                for load in find(stmt, E.BufferLoad)
+                if load in self.memory.recalled
+            },
+        )
 
     def reverse_store(self, store: S.BufferStore) -> S.Stmt:
         adjoint = self.adjoints[store.buffer]
@@ -192,7 +215,9 @@ class _Reverser:
 
     def hides_earlier(self, store: S.BufferStore) -> bool:
         """Whether it may replace a value, which must then get none of the gradient."""
-        if store in self.selecting and not store.indices:  # `reverse_loop` clears it once, so the loop has no recurrence
+        if (
+            store in self.selecting and not store.indices
+        ):  # `reverse_loop` clears it once, so the loop has no recurrence
             return False
         writes = self.memory.writes[store.buffer]
         own = next(write for write in writes if write.node is store)
@@ -201,7 +226,9 @@ class _Reverser:
     def reverse_loop(self, loop: S.For) -> S.Stmt:
         var = replace(loop.loop_var)
         index = loop.start + loop.stop - 1 - var if self.is_ordered(loop) else var
-        steps: list[S.Stmt] = [replace(loop, loop_var=var, body=substitute(self.again(loop.body), {loop.loop_var: index}))]
+        steps: list[S.Stmt] = [
+            replace(loop, loop_var=var, body=substitute(self.again(loop.body), {loop.loop_var: index}))
+        ]
         for winner in (winner for winner, own in self.selections.searches.items() if own is loop.loop_var):
             if self.memory.is_rewritten_outside(winner, loop):
                 raise cannot("a running maximum or minimum that is read between its steps", loop.span)
@@ -216,7 +243,8 @@ class _Reverser:
         inside = [a for a in self.memory.accesses if loop in a.context.loops and a.buffer in self.adjoints]
         return any(
             var is loop.loop_var and any(dependence.allows(held | {var: sign}) for sign in (1, -1))
-            for write in inside if write.is_write
+            for write in inside
+            if write.is_write
             for other in inside
             if other.buffer is write.buffer and not self.unordered.issuperset((write.node, other.node))
             for dependence, held, var in self.memory.levels(write, other)
@@ -230,4 +258,6 @@ def _own_accesses(updates: Iterable[S.Stmt]) -> set[Node]:
 
 def _adjoint_of(symbol: E.Var | Buffer) -> Buffer:
     is_array = isinstance(symbol, Buffer) and not symbol.is_scalar
-    return Buffer(f"d{symbol.name}", getattr(symbol, "shape", ()), wide(symbol.dtype), "global" if is_array else SCALAR)
+    return Buffer(
+        f"d{symbol.name}", getattr(symbol, "shape", ()), wide(symbol.dtype), "global" if is_array else SCALAR
+    )

@@ -53,7 +53,9 @@ class Selections:
         for number, (stmt, site) in enumerate(sites.items(), 1):
             at = S.find_statements(site, S.BufferStore)[0].indices
             around = [each.loop_var for each in S.find_statements(loop, S.For) if stmt in set(walk(each))]
-            place = {replace(winner, name=f"winner_{v.name}", dtype=v.dtype): v for v in around if v not in set(at)}
+            place = {
+                replace(winner, name=f"winner_{v.name}", dtype=v.dtype): v for v in around if v not in set(at)
+            }
             if not place:  # each element is met once
                 return loop
             records += place
@@ -84,13 +86,18 @@ def _as_branch(store: S.BufferStore) -> S.Stmt | None:
     value: Any = store.value
     own = store.buffer[store.indices]
     if isinstance(value, E.Select):
-        for kept, other, test in ((value.false_value, value.true_value, value.condition), (value.true_value, value.false_value, E.Not(value.condition))):
+        for kept, other, test in (
+            (value.false_value, value.true_value, value.condition),
+            (value.true_value, value.false_value, E.Not(value.condition)),
+        ):
             if structural_equal(kept, own):
                 return replace(S.when(test, replace(store, value=other)), span=store.span)
     if not isinstance(value, E.Max | E.Min):
         return None
     kind = type(value)
-    operands = [item for item in walk(value, lambda item: isinstance(item, kind)) if not isinstance(item, kind)]
+    operands = [
+        item for item in walk(value, lambda item: isinstance(item, kind)) if not isinstance(item, kind)
+    ]
     others = [item for item in operands if not structural_equal(item, own)]
     if len(others) == len(operands) or not others:
         return None

@@ -45,7 +45,9 @@ def with_lets(body: S.Stmt) -> S.Stmt:
     """A local that only its own sequence stores to becomes lets, and a sum that starts from 0 loses the 0."""
     parts = S.statements(body)
     nested = stored(tuple(part for part in parts if S.bodies(part)))
-    straight = {part.buffer for part in parts if isinstance(part, S.Allocate) and part.buffer.is_scalar} - nested
+    straight = {
+        part.buffer for part in parts if isinstance(part, S.Allocate) and part.buffer.is_scalar
+    } - nested
     values: dict[Any, E.PrimExpr] = {}
 
     def current(item: Node) -> Node | None:
@@ -66,7 +68,9 @@ def with_lets(body: S.Stmt) -> S.Stmt:
             if isinstance(symbol, Buffer):
                 values[symbol] = var = E.Var(symbol.name, symbol.dtype)
                 stmt = S.Bind(var, stmt.value, span=stmt.span)
-        done.append(_from_zero(stmt, done) if isinstance(stmt, S.BufferStore) else S.map_bodies(stmt, with_lets))
+        done.append(
+            _from_zero(stmt, done) if isinstance(stmt, S.BufferStore) else S.map_bodies(stmt, with_lets)
+        )
     return S.seq(*done)
 
 
@@ -80,7 +84,9 @@ def _from_zero(store: S.BufferStore, done: list[S.Stmt]) -> S.Stmt:
     if not (isinstance(last, S.BufferStore) and _is_zero(last.value) and isinstance(store.value, E.Add)):
         return store
     own = store.buffer[store.indices]
-    if store.buffer in symbols(store.value.b) or not structural_equal((last.buffer[last.indices], store.value.a), (own, own)):
+    if store.buffer in symbols(store.value.b) or not structural_equal(
+        (last.buffer[last.indices], store.value.a), (own, own)
+    ):
         return store
     done.pop()
     return replace(store, value=store.value.b)
