@@ -18,14 +18,7 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
-from primscript.ir.schedule.dataflow import (
-    Dataflow,
-    covers_axes,
-    extent_of,
-    require_pure,
-    uses,
-    with_ranges,
-)
+from primscript.ir.schedule.dataflow import Dataflow, covers_axes, extent_of, require_pure, uses, with_ranges
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.placement import (
     require_can_run_earlier,

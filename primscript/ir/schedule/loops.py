@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import random
 from collections.abc import Mapping, Sequence
 
 from primscript.ir.analysis.symbols import fresh_copy, jumps_out
@@ -105,6 +107,31 @@ def split(site: Site[S.For], factors: Sequence[PrimExpr | None]) -> Loops:
     guard = known.simplify(index < count)
     value = ops.cast(loop.start + index, loop.loop_var.dtype)
     return site.replace(S.nest(headers, rebound(loop.body, known, {loop.loop_var: value}, guard))), headers
+
+
+def perfect_tile(
+    draw: random.Random, loop: Site[S.For], count: int, innermost: int, decision: Sequence[int] | None
+) -> list[int]:
+    """Random factors whose product is the loop's extent. For a symbolic one the first is -1, "the rest"."""
+    extent = E.int_value(loop.stmt.extent)
+    if count < 1 or (decision is not None and len(decision) != count):
+        raise ScheduleError(
+            f"a decision has one factor for each of the {count} loops, and there is at least one"
+        )
+    if not extent:
+        return [-1] + [1] * (count - 1)
+    factors: list[int] = []
+    for position in reversed(range(1, count)):
+        if decision is not None:
+            wanted = decision[position]
+            factor = wanted if wanted > 0 and extent % wanted == 0 else extent
+        else:
+            small = [d for d in range(1, math.isqrt(extent) + 1) if extent % d == 0]
+            divisors = sorted({*small, *(extent // d for d in small)})
+            factor = draw.choice([d for d in divisors if factors or innermost < 0 or d <= max(innermost, 1)])
+        factors.insert(0, factor)
+        extent //= factor
+    return [extent, *factors]
 
 
 def _require_nested(sites: Sequence[Site[S.For]]) -> None:

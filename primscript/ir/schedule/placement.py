@@ -63,6 +63,18 @@ def compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops: bool, i
     return still_concurrent(kernel, [*loop.above(S.For), loop], outputs)
 
 
+def compute_locations(block: Site[S.Block]) -> list[Site[S.For]]:
+    """The loops around all of a block's consumers, down to the first that reduces."""
+    consumers = Dataflow(block.scope).consumers(block)
+    if not consumers:
+        return []
+    first = consumers[0].stmt
+    reducing = loop_variables(first, reduce=True) if isinstance(first, S.Block) else set()
+    loops = [loop for loop in consumers[0].loops if all(other.is_under(loop) for other in consumers)]
+    stop = next((at for at, loop in enumerate(loops) if loop.stmt.loop_var in reducing), len(loops))
+    return loops[: stop + 1]
+
+
 def _footprint_of_whole_tiles(loop: Site[S.For]) -> Footprint:
     """What the loop's body touches. A ragged tile counts as whole even if it is the only one."""
     around = [site.stmt for site in (*loop.loops, loop)]

@@ -10,11 +10,11 @@ from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.core.node import substitute
-from primscript.ir.schedule import caching, factoring, inline, layout, loops, placement, sampling, tensorize
+from primscript.ir.schedule import caching, factoring, inline, layout, loops, placement, tensorize
 from primscript.ir.schedule.dataflow import Dataflow, uses
 from primscript.ir.schedule.handles import INLINE, ROOT, BlockRV, LoopRV
-from primscript.ir.schedule.index_map import IndexMap
 from primscript.ir.schedule.infer_blocks import infer_blocks
+from primscript.ir.schedule.layout import IndexMap
 from primscript.ir.schedule.loops import fuse as fuse_loops
 from primscript.ir.schedule.site import Site
 from primscript.ir.schedule.state import State, step
@@ -369,14 +369,14 @@ class Schedule(State):
         """`n` factors that multiply to the loop's extent."""
         site, count, most = self._loop(loop), self._number(n), self._number(max_innermost_factor)
         chosen = decision and list(map(self._number, _listed(decision)))
-        factors = self._arguments["decision"] = sampling.perfect_tile(self._random, site, count, most, chosen)
+        factors = self._arguments["decision"] = loops.perfect_tile(self._random, site, count, most, chosen)
         return [self._sample(factor) for factor in factors]
 
     @step
     def sample_compute_location(self, block: Block, decision: int | None = None) -> LoopRV:
         """A place for `compute_at`: -2 inlines, -1 leaves the block where it is, others count loops."""
         site = self._inner_block(block)
-        places = sampling.compute_locations(site)
+        places = placement.compute_locations(site)
         if decision is None:
             decision = self._random.randrange(-1, len(places))
         decision = self._arguments["decision"] = min(decision, len(places) - 1)

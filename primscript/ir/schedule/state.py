@@ -9,20 +9,26 @@ import random
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
+import numpy as np
+
+from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.regions import with_regions
-from primscript.ir.arith import simplify
+from primscript.ir.arith import Analyzer, simplify
 from primscript.ir.core import ops, upward
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import Error, ScheduleError, UnknownAttributeError, suggest
 from primscript.ir.core.expr import IntImm, PrimExpr, Var
 from primscript.ir.core.module import IRModule, PrimFunc, as_module
 from primscript.ir.core.node import replace, substitute
-from primscript.ir.schedule import checking, trace
+from primscript.ir.schedule import trace
 from primscript.ir.schedule.handles import BlockRV, Handle, LoopRV
 from primscript.ir.schedule.site import Kernel, Site
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+_SAMPLE_SIZES = (13, 7, 11, 5, 9)  # odd, so that every split is ragged
+_TOLERANCE = {16: 5e-2, 32: 1e-3, 64: 1e-9}
 
 
 def step(method: Method) -> Method:
@@ -133,7 +139,7 @@ class State:
         args = {key: trace.encode(value, self._names) for key, value in self._arguments.items()}
         changed = [function for function, kernel in self._kernels.items() if kernel is not before[function]]
         for function in changed if self._verify else ():
-            checking.require_same_results(self._module_of(before), self.mod, function)
+            _require_same_results(self._module_of(before), self.mod, function)
         for function in changed:
             self._previous = before
             gone = before[function].sites.keys() - self._kernels[function].sites.keys()
@@ -229,3 +235,51 @@ class State:
         listed = ", ".join(f"{side} {at} is `{buffer.name}`" for buffer, side, at in choices)
         hint = listed or "there are none"
         raise ScheduleError(f"{block.name} has no {kind or 'such'} buffer {which!r}: {hint}")
+
+
+# Running a kernel before and after a step, for `Schedule(..., verify=True)`
+
+
+def _require_same_results(before: IRModule, after: IRModule, name: str) -> None:
+    old, new = before[name], after[name]
+    if not structural_equal(old.params, new.params, map_free_vars=True):
+        return  # a parameter has a new layout, so the two take different arrays
+    wanted = _run(before, name)
+    try:
+        got = _run(after, name)
+    except Error as error:
+        raise ScheduleError(f"the interpreter now fails: {error}") from error
+    written = footprint(old.body, Analyzer.of(old)).writes
+    for param, want, have in zip(old.params, wanted, got, strict=True):
+        if isinstance(param, Buffer) and param in written:
+            close = have == want
+            if param.dtype.is_float:
+                limit = _TOLERANCE[param.dtype.bits]
+                close = np.isclose(have.astype(float), want.astype(float), limit, limit, equal_nan=True)
+            if not close.all():
+                at = tuple(map(int, np.argwhere(~close)[0]))
+                raise ScheduleError(
+                    f"it changes a result: `{param.name}{list(at)}` was {want[at]} and is now {have[at]}"
+                )
+
+
+def _run(module: IRModule, name: str) -> list[Any]:
+    arguments = _sample_arguments(module[name])
+    upward.interpret(module)[name](*arguments)
+    return arguments
+
+
+def _sample_arguments(func: PrimFunc) -> list[Any]:
+    integers = [var for var in (*func.params, *func.sizes) if isinstance(var, Var) and var.dtype.is_int]
+    values = {var: _SAMPLE_SIZES[n % len(_SAMPLE_SIZES)] for n, var in enumerate(integers)}
+    buffers, draw = iter(func.specialize(values).buffers), np.random.default_rng(0)
+    arguments: list[Any] = []
+    for param in func.params:
+        if isinstance(param, Var):
+            arguments.append(values.get(param, 1))
+        else:
+            shape = [int(extent) for extent in next(buffers).shape]  # type: ignore[call-overload]
+            # Integers stay small, since they may be indices.
+            numbers = draw.uniform(0.1, 1, shape) if param.dtype.is_float else draw.integers(0, 2, shape)
+            arguments.append(np.array(numbers).astype(param.dtype.numpy()))
+    return arguments

@@ -13,7 +13,7 @@ from primscript.ir.core import ops
 from primscript.ir.core.errors import Error, ScheduleError
 from primscript.ir.core.intrinsics import INFIX, call
 from primscript.ir.schedule.handles import BlockRV, Handle
-from primscript.ir.schedule.index_map import IndexMap
+from primscript.ir.schedule.layout import IndexMap
 
 if TYPE_CHECKING:
     from primscript.ir.schedule.schedule import Schedule
