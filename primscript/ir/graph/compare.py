@@ -10,18 +10,8 @@ from primscript.ir.core import expr as E
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.node import find, replace, rewrite
-from primscript.ir.graph.info import (
-    OBJECT,
-    FuncStructInfo,
-    ObjectStructInfo,
-    PrimStructInfo,
-    ShapeStructInfo,
-    StructInfo,
-    TensorStructInfo,
-    TupleStructInfo,
-    extents_of,
-    leaves,
-)
+from primscript.ir.graph import info as I
+from primscript.ir.graph.info import StructInfo
 from primscript.ir.passes.specialize import refold
 
 
@@ -52,26 +42,26 @@ def _same_fact(wanted: object, found: object, unknown: object) -> Fit:
 
 def fits(found: StructInfo, wanted: StructInfo) -> Fit:
     """Whether a value that `found` describes is one that `wanted` describes."""
-    if found is wanted or isinstance(wanted, ObjectStructInfo):
+    if found is wanted or isinstance(wanted, I.ObjectStructInfo):
         return Fit.ALWAYS
     if type(found) is not type(wanted):
-        return Fit.MAYBE if isinstance(found, ObjectStructInfo) else Fit.NEVER
-    if isinstance(found, TupleStructInfo) and isinstance(wanted, TupleStructInfo):
+        return Fit.MAYBE if isinstance(found, I.ObjectStructInfo) else Fit.NEVER
+    if isinstance(found, I.TupleStructInfo) and isinstance(wanted, I.TupleStructInfo):
         same_length = len(found.fields) == len(wanted.fields)
         return _worst(map(fits, found.fields, wanted.fields)) if same_length else Fit.NEVER
-    if isinstance(found, FuncStructInfo) and isinstance(wanted, FuncStructInfo):
+    if isinstance(found, I.FuncStructInfo) and isinstance(wanted, I.FuncStructInfo):
         return _function_fits(found, wanted)
     facts = [
         _same_fact(getattr(wanted, name, unknown), getattr(found, name, unknown), unknown)
         for name, unknown in (("dtype", ""), ("ndim", -1))
     ]
-    if (extents := extents_of(wanted)) is not None:
-        own = extents_of(found)
+    if (extents := I.extents_of(wanted)) is not None:
+        own = I.extents_of(found)
         facts += [Fit.MAYBE] if own is None else map(same_extent, own, extents)
     return _worst(facts)
 
 
-def _function_fits(found: FuncStructInfo, wanted: FuncStructInfo) -> Fit:
+def _function_fits(found: I.FuncStructInfo, wanted: I.FuncStructInfo) -> Fit:
     if wanted.purity and not found.purity:
         return Fit.NEVER
     if found.params is None or wanted.params is None:
@@ -89,26 +79,26 @@ def join(a: StructInfo, b: StructInfo) -> StructInfo:
     if fits(a, b) is Fit.ALWAYS:
         return b
     match a, b:
-        case TupleStructInfo(), TupleStructInfo() if len(a.fields) == len(b.fields):
-            return TupleStructInfo(tuple(map(join, a.fields, b.fields)))
-        case TensorStructInfo(), TensorStructInfo():
-            shape = join(ShapeStructInfo(a.shape, a.ndim), ShapeStructInfo(b.shape, b.ndim))
-            assert isinstance(shape, ShapeStructInfo)
-            return TensorStructInfo(shape.values, a.dtype if a.dtype == b.dtype else "", ndim=shape.ndim)
-        case ShapeStructInfo(), ShapeStructInfo():
-            return ShapeStructInfo(None, a.ndim if a.ndim == b.ndim else -1)
-        case PrimStructInfo(), PrimStructInfo() if a.dtype == b.dtype:
-            return PrimStructInfo(a.dtype)
-    return OBJECT
+        case I.TupleStructInfo(), I.TupleStructInfo() if len(a.fields) == len(b.fields):
+            return I.TupleStructInfo(tuple(map(join, a.fields, b.fields)))
+        case I.TensorStructInfo(), I.TensorStructInfo():
+            shape = join(I.ShapeStructInfo(a.shape, a.ndim), I.ShapeStructInfo(b.shape, b.ndim))
+            assert isinstance(shape, I.ShapeStructInfo)
+            return I.TensorStructInfo(shape.values, a.dtype if a.dtype == b.dtype else "", ndim=shape.ndim)
+        case I.ShapeStructInfo(), I.ShapeStructInfo():
+            return I.ShapeStructInfo(None, a.ndim if a.ndim == b.ndim else -1)
+        case I.PrimStructInfo(), I.PrimStructInfo() if a.dtype == b.dtype:
+            return I.PrimStructInfo(a.dtype)
+    return I.OBJECT
 
 
 def erase(info: StructInfo, known: Collection[E.Var]) -> StructInfo:
     """Forget each shape or value that needs a size which is not in `known`."""
-    if isinstance(info, TupleStructInfo):
-        return TupleStructInfo(tuple(erase(field, known) for field in info.fields))
-    if all(var in known for var in find(extents_of(info), E.Var)):
+    if isinstance(info, I.TupleStructInfo):
+        return I.TupleStructInfo(tuple(erase(field, known) for field in info.fields))
+    if all(var in known for var in find(I.extents_of(info), E.Var)):
         return info
-    field = {TensorStructInfo: "shape", ShapeStructInfo: "values", PrimStructInfo: "value"}[type(info)]
+    field = {I.TensorStructInfo: "shape", I.ShapeStructInfo: "values", I.PrimStructInfo: "value"}[type(info)]
     return replace(info, **{field: None})
 
 
@@ -116,8 +106,8 @@ def find_sizes(wanted: Sequence[StructInfo], found: Sequence[StructInfo]) -> dic
     """The value in `found` of each size that stands alone in `wanted`."""
     values: dict[E.Var, E.PrimExpr] = {}
     for pattern, given in zip(wanted, found, strict=True):
-        for a, b in zip(leaves(pattern), leaves(given), strict=False):
-            for own, value in zip(extents_of(a) or (), extents_of(b) or (), strict=False):
+        for a, b in zip(I.leaves(pattern), I.leaves(given), strict=False):
+            for own, value in zip(I.extents_of(a) or (), I.extents_of(b) or (), strict=False):
                 if isinstance(own, E.Var) and own.dtype.is_int == value.dtype.is_int:
                     values.setdefault(own, value)
     return values
@@ -128,7 +118,7 @@ def with_sizes(info: StructInfo, values: dict[E.Var, E.PrimExpr]) -> StructInfo:
     return rewrite(erase(info, values), refold, values)
 
 
-def result_of_call(function: FuncStructInfo, args: Sequence[StructInfo], name: str) -> StructInfo:
+def result_of_call(function: I.FuncStructInfo, args: Sequence[StructInfo], name: str) -> StructInfo:
     if function.params is None:
         return function.ret
     if len(args) != len(function.params):

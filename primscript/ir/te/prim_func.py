@@ -25,7 +25,6 @@ from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, find, replace, rewrite, substitute
 from primscript.ir.te.operations import ComputeOp, ExternOp, ScanOp, check_like, compute
-from primscript.ir.te.recurrence import steps_of, time_bindings
 from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_defined, producers_first
 
 
@@ -33,11 +32,6 @@ def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: str | No
     """The kernel whose parameters are these tensors and scalars. Other tensors are its own buffers."""
     index_dtype = dtype_of(index_dtype_override) if index_dtype_override else None
     return KernelWriter(index_dtype=index_dtype).write(ops)
-
-
-def _shape_checks(roots: list[Operation]) -> list[S.Stmt]:
-    """Assertions about extents that only a call can check."""
-    return [S.AssertStmt(*assertion) for op in producers_first(roots) for assertion in op.assertions]
 
 
 def block_namer() -> Callable[[str], str]:
@@ -78,7 +72,7 @@ class KernelWriter:
         params = self.parameters(args)
         roots = [arg.op for arg in args if isinstance(arg, Tensor)]
         order = producers_first(roots, self.current)
-        scans = {op: steps_of(op, self.current) for op in order if isinstance(op, ScanOp)}
+        scans = {op: _steps_of(op, self.current) for op in order if isinstance(op, ScanOp)}
         copies = {op: self.share_state(op) for op in scans}
         repeated = {op for steps in scans.values() for op in steps}
         body: list[S.Stmt] = []
@@ -87,8 +81,9 @@ class KernelWriter:
                 body += self.scan(op, scans[op], *copies[op])
             elif op not in repeated:
                 body += self.statements(op, args)
-        body = [*_shape_checks(roots), *self.allocations, *body]
-        func = PrimFunc(params, S.seq(*body), attrs={"tir.noalias": True})
+        # Assertions about extents that only a call can check
+        checks = [S.AssertStmt(*assertion) for op in producers_first(roots) for assertion in op.assertions]
+        func = PrimFunc(params, S.seq(*checks, *self.allocations, *body), attrs={"tir.noalias": True})
         verify_well_formed(func)
         return func
 
@@ -199,7 +194,7 @@ class KernelWriter:
                 alone = isinstance(part.op, ComputeOp) and part not in self.buffers
                 # An update that ignores the state would be computed whole, over the first rows too.
                 is_update = made is copies[1]
-                if not alone or (is_update and self.current(part.op) not in steps_of(op, self.current)):
+                if not alone or (is_update and self.current(part.op) not in _steps_of(op, self.current)):
                     part = compute(part.shape, part, f"{part.name}_copy")
                     made.append(part.op)
                 self.buffers[part] = self.buffer(output)
@@ -211,5 +206,69 @@ class KernelWriter:
         yield from (self.compute(init, {}) for init in inits)
         start, stop = self.index(op.scan_axis.range.start), self.index(op.scan_axis.range.stop)
         time = S.For(Var(op.scan_axis.var.name, stop.dtype), start, stop, S.seq())
-        bindings = time_bindings(op, [*steps, *updates], updates, time.loop_var)
+        bindings = _time_bindings(op, [*steps, *updates], updates, time.loop_var)
         yield S.nest([time], S.seq(*(self.compute(step, fixed, time) for step, fixed in bindings.items())))
+
+
+# What a scan computes at each step: the operations that depend on its state, and which row of each
+
+
+def _steps_of(scan: ScanOp, current: Callable[[Operation], Operation]) -> list[Operation]:
+    """The operations between a scan's states and its updates, producers first."""
+    changing: set[Tensor] = set(scan.state_placeholder)
+    steps = []
+    for op in producers_first((tensor.op for tensor in scan.input_tensors), current):
+        if not changing.isdisjoint(op.input_tensors):
+            changing.update(op.outputs)
+            steps.append(op)
+    if early := [tensor.name for tensor in scan.init if tensor in changing]:
+        raise ProgramError(f"`{early[0]}` starts the scan `{scan.name}`, so it cannot read the state")
+    return steps
+
+
+def _time_bindings(
+    scan: ScanOp, steps: Sequence[Operation], copies: Sequence[Operation], time: Var
+) -> dict[ComputeOp, dict[IterVar, PrimExpr]]:
+    """For each step, the axis that stands for time and its value. The readers of a step decide both."""
+    bindings: dict[ComputeOp, dict[IterVar, PrimExpr]] = {}
+    reads: dict[Buffer, list[tuple[PrimExpr, ...]]] = {}
+    for op in reversed(steps):
+        if not isinstance(op, ComputeOp):
+            raise ProgramError(
+                f"only a te.compute can read the state of `{scan.name}`, and `{op.name}` is none"
+            )
+        wanted = [indices for tensor in op.outputs for indices in reads.get(tensor, ())]
+        if op in copies or any(tensor in op.outputs for tensor in scan.update):
+            _check_order(op.name, wanted, time, 0)
+            bindings[op] = {op.axis[0]: time}
+        else:
+            bindings[op] = _row(op, wanted, time)
+        values = {axis.var: value.astype(axis.dtype) for axis, value in bindings[op].items()}
+        for load in find(op.body, BufferLoad):
+            reads.setdefault(load.buffer, []).append(tuple(substitute(i, values) for i in load.indices))
+    for state in scan.state_placeholder:
+        _check_order(state.name, reads.get(state, []), time, -1)
+    return dict(reversed(bindings.items()))
+
+
+def _offset(index: PrimExpr, time: Var) -> int | None:
+    known = Analyzer([time])
+    return (known.poly(index) - known.poly(time)).constant
+
+
+def _check_order(name: str, reads: list[tuple[PrimExpr, ...]], time: Var, latest: int) -> None:
+    for indices in reads:
+        if (offset := _offset(indices[0], time)) is not None and offset > latest:
+            raise ProgramError(
+                f"step `{time}` of the scan reads row `{indices[0]}` of `{name}` before it is computed"
+            )
+
+
+def _row(op: ComputeOp, reads: list[tuple[PrimExpr, ...]], time: Var) -> dict[IterVar, PrimExpr]:
+    for dimension, axis in enumerate(op.axis):
+        offsets = {_offset(indices[dimension], time) for indices in reads}
+        if len(offsets) == 1 and None not in offsets:
+            return {axis: reads[0][dimension]}
+    raise ProgramError(
+        f"`{op.name}` depends on a scan's state, so each step must read one row of it, as in {op.name}[t, i]"
+    )

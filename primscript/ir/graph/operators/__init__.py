@@ -6,9 +6,9 @@ from typing import Any
 
 from primscript.ir.core.errors import UnknownAttributeError, suggest
 from primscript.ir.graph.calls import OPERATORS
-from primscript.ir.graph.operators import attention, elementwise, image, layout, nn, reductions, windows
+from primscript.ir.graph.operators import elementwise, image, layout, nn, reductions
 
-__all__ = ["NAMES", "OPERATORS", "attention", "elementwise", "image", "layout", "nn", "reductions", "windows"]
+__all__ = ["NAMES", "OPERATORS", "elementwise", "image", "layout", "nn", "reductions"]
 
 
 class Namespace:

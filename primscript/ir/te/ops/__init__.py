@@ -2,9 +2,7 @@
 
 # ruff: noqa: F403, F405
 from primscript.ir.te.ops import nn
-from primscript.ir.te.ops.creation import arange, eye, full, full_like, one_hot
 from primscript.ir.te.ops.elementwise import *
-from primscript.ir.te.ops.indexing import gather, split, strided_slice, take
 from primscript.ir.te.ops.linear import einsum, matmul
 from primscript.ir.te.ops.reduction import all, any, argmax, argmin, cumprod, cumsum, max, min, prod, sum
 from primscript.ir.te.ops.transform import *

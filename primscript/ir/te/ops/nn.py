@@ -1,6 +1,14 @@
-"""The operators of neural networks."""
+"""The operators of neural networks. The activations are defined here."""
 
-from primscript.ir.te.ops.activations import gelu, gelu_tanh, leaky_relu, prelu, relu, silu, softplus
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from primscript.ir.core import ops
+from primscript.ir.core.expr import PrimExpr
+from primscript.ir.core.intrinsics import call
 from primscript.ir.te.ops.convolution import (
     conv,
     conv1d,
@@ -23,9 +31,19 @@ from primscript.ir.te.ops.normalization import (
     rms_norm,
     softmax,
 )
-from primscript.ir.te.ops.pooling import adaptive_pool, global_pool, pool1d, pool2d, pool3d
+from primscript.ir.te.ops.shapes import agreed, axis_of, checking_extents, stage, with_rank
 from primscript.ir.te.ops.transform import flatten
-from primscript.ir.te.ops.windows import dilate, get_pad_tuple, pad
+from primscript.ir.te.ops.windows import (
+    adaptive_pool,
+    dilate,
+    get_pad_tuple,
+    global_pool,
+    pad,
+    pool1d,
+    pool2d,
+    pool3d,
+)
+from primscript.ir.te.tensor import Tensor
 
 __all__ = [
     "adaptive_pool",
@@ -64,3 +82,48 @@ __all__ = [
     "softmax",
     "softplus",
 ]
+
+
+def _activation(x: Tensor, formula: Callable[[PrimExpr], PrimExpr]) -> Tensor:
+    return stage("compute", x.shape, lambda *at: formula(x(*at)), "i")
+
+
+def relu(x: Tensor) -> Tensor:
+    """max(x, 0)."""
+    return _activation(x, lambda v: ops.maximum(v, 0))
+
+
+def leaky_relu(x: Tensor, alpha: Any) -> Tensor:
+    """x where it is positive, and alpha * x elsewhere."""
+    return _activation(x, lambda v: ops.select(v > 0, v, v * alpha))
+
+
+@checking_extents
+def prelu(x: Tensor, slope: Tensor, axis: int = 1) -> Tensor:
+    """`leaky_relu` with a slope for each index along `axis`."""
+    axis = axis_of(axis, x.ndim)
+    agreed(x.shape[axis], *with_rank(slope, 1, "prelu's slope"), x, slope)
+    return stage("compute", x.shape, lambda *at: ops.select(x[at] > 0, x[at], x[at] * slope(at[axis])), "i")
+
+
+def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(beta * x)) / beta, or x where beta * x is past the threshold."""
+    return _activation(
+        x, lambda v: ops.select(v * beta > threshold, v, call("log1p", call("exp", v * beta)) / beta)
+    )
+
+
+def silu(x: Tensor) -> Tensor:
+    """x * sigmoid(x)."""
+    return _activation(x, lambda v: v * call("sigmoid", v))
+
+
+def gelu(x: Tensor) -> Tensor:
+    """x times the standard normal distribution function of x."""
+    return _activation(x, lambda v: v * (0.5 + 0.5 * call("erf", v * math.sqrt(0.5))))
+
+
+def gelu_tanh(x: Tensor) -> Tensor:
+    """The approximation of `gelu` by tanh, as in GPT-2."""
+    scale = math.sqrt(2 / math.pi)
+    return _activation(x, lambda v: 0.5 * v * (1 + call("tanh", scale * v * (1 + 0.044715 * v * v))))
