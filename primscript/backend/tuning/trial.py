@@ -76,7 +76,8 @@ class _Bench:
     def __init__(self, task: Task) -> None:
         self.task, self.device = task, device(task.target)
         self.inputs = sample_arguments(task.module, task.name, task.values, task.seed)
-        self.args = on_device(sample_arguments(task.module, task.name, _copies(task.values)), self.device)
+        copies = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in task.values.items()}
+        self.args = on_device(sample_arguments(task.module, task.name, copies), self.device)
         self.written = sorted(Signature(task.module[task.name], task.module).written)
         self.default, self.space = self.build({})
         self.expected = self.results(self.default)
@@ -101,10 +102,6 @@ class _Bench:
         times = [[measure(f, self.args, self.device, 1, 1, 5).min for f in pair] for _ in range(rounds)]
         own, default = np.min(times, axis=0)
         return float(own), float(own / default)
-
-
-def _copies(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in values.items()}
 
 
 _bench_for = functools.lru_cache(maxsize=1)(_Bench)

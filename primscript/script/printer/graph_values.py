@@ -142,8 +142,8 @@ class ValuePrinter(ExpressionPrinter):
                 args.append((yield arg))
         if item.op.name in ("call_tir", "call_dps_packed"):
             args.insert(2, self.results(item))
-        elif item.sinfo_args:
-            args.append(self.declared(item))
+        elif declared := item.sinfo_args:
+            args.append(Code(f"ty_args={self(declared[0] if len(declared) == 1 else declared)}"))
         return bracketed(f"R.{item.op.name}({{}})", [*args, *self.attributes(item.op, item.attrs)])
 
     def results(self, call: G.Call) -> Code:
@@ -151,9 +151,6 @@ class ValuePrinter(ExpressionPrinter):
         if isinstance(info, I.TupleStructInfo) and len(info.fields) != 1:
             return Code(self(info.fields))
         return Code(self(info))
-
-    def declared(self, call: G.Call) -> Code:
-        return Code(f"ty_args={self(call.sinfo_args[0] if len(call.sinfo_args) == 1 else call.sinfo_args)}")
 
     def attributes(self, op: G.Op, attrs: dict[str, Any]) -> list[Code]:
         """Those that differ from their defaults, in the order of the operator's parameters."""
