@@ -31,6 +31,7 @@ from primscript.ir.core.errors import BoundsError
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, descend, map_children, replace, rewrite, substitute
 from primscript.ir.core.span import Span
+from primscript.ir.passes.walker import map_branches
 
 _JUMPS = (S.Break, S.Continue, S.Return)
 Task = tuple[Any, Context]
@@ -95,7 +96,7 @@ class BoundsChecker:
         if isinstance(stmt, S.For):
             return self.loop(stmt, at)
         if isinstance(stmt, S.IfThenElse):
-            return self.branches(stmt, at)
+            return map_branches(stmt, at, Context.under, self.body, self.expression)
         if isinstance(stmt, S.BufferStore):
             return self.expression(stmt, at)  # type: ignore[no-any-return]
         inside = dataclasses.replace(at, certain=False) if isinstance(stmt, S.While) else at
@@ -120,16 +121,6 @@ class BoundsChecker:
             return S.seq(*(S.Evaluate(check) for check in checks if _is_check(check)), result)
         return result
 
-    def branches(self, stmt: S.IfThenElse, at: Context) -> S.Stmt:
-        branches = []
-        for branch in stmt.branches:
-            test = self.expression(branch.condition, at)
-            body = self.body(branch.body, at.under(branch.condition))
-            branches.append(replace(branch, condition=test, body=body))
-            at = at.under(branch.condition, False)
-        rest = stmt.else_case and self.body(stmt.else_case, at)
-        return replace(stmt, branches=tuple(branches), else_case=rest)
-
     def loop(self, loop: S.For, at: Context) -> S.Stmt:
         start, stop = self.expression(loop.start, at), self.expression(loop.stop, at)
         certain = at.certain and not self.jumps(loop.body, (S.Break, S.Return))
@@ -140,9 +131,7 @@ class BoundsChecker:
         settled = self.hoisted.pop()
         if not settled:
             return checked
-        fast = rewrite(
-            checked, lambda item: item.args[0] if _is_check(item) and item.args[2] in settled else None
-        )
+        fast = rewrite(checked, lambda x: x.args[0] if _is_check(x) and x.args[2] in settled else None)
         slow = S.map_statements(substitute(checked, self.checked_copies), _plain)
         both = S.when(_joined(list(settled.values())), fast, slow)
         self.checked_copies[both] = slow
@@ -245,7 +234,8 @@ def _check(
     if not is_index(extent) or extent.dtype.bits > index.dtype.bits:
         extent = ops.minimum(ops.cast(extent, INT64), index.dtype.int_range[1])
     if mask is not None:  # lanes that are masked off may hold anything
-        mask = mask if mask.dtype.lanes in (1, index.dtype.lanes) else _any_lane(mask)
+        if mask.dtype.lanes not in (1, index.dtype.lanes):
+            mask = ops.any_of(*(E.Shuffle((mask,), (lane,)) for lane in range(mask.dtype.lanes)))
         index, extent = ops.select(mask, index, 0), ops.select(mask, extent, 1)
     return E.Call(index.dtype, "check_index", (index, ops.cast(extent, index.dtype), message), span)
 
@@ -256,10 +246,6 @@ def _refusal_of_overflow(allocate: S.Allocate) -> S.Stmt:
     rough = ops.product(ops.cast(extent, FLOAT64) for extent in buffer.shape)
     largest = Buffer(buffer.name, (ops.const(bounds.MOST_ELEMENTS),), buffer.dtype)
     return S.when(abs(rough) >= float(bounds.MOST_ELEMENTS), S.Allocate(largest, span=allocate.span))
-
-
-def _any_lane(mask: E.PrimExpr) -> E.PrimExpr:
-    return ops.any_of(*(E.Shuffle((mask,), (lane,)) for lane in range(mask.dtype.lanes)))
 
 
 def _plain(stmt: S.Stmt) -> S.Stmt | None:

@@ -21,6 +21,7 @@ from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.passes.interchange import is_computable
 from primscript.ir.passes.simplify import Simplifier
 
 _MOST_TAPS = 256  # a longer window fills vectors as it is
@@ -70,11 +71,9 @@ def flattened(stmt: S.Stmt) -> _Nest | None:
         else:
             return None
     moved = (*lets.values(), *tests)
-    return (
-        None
-        if has_effects(moved) or stmt.buffer in loaded(moved)
-        else _Nest(loops, tests, substitute(stmt, lets))
-    )
+    if has_effects(moved) or stmt.buffer in loaded(moved):
+        return None
+    return _Nest(loops, tests, substitute(stmt, lets))
 
 
 def _trips(loop: S.For) -> float:
@@ -129,9 +128,7 @@ def _along(nest: _Nest, axis: int, tap: S.For, place: S.For, known: Analyzer) ->
     start = known.apply("max", first + min(reach, 0), -known.div(base, Poly.of(stride)))
     stop = known.apply("min", last + max(reach, 0), known.div(size - 1 - base, Poly.of(stride)) + 1)
     ends = (start, stop, first - abs(reach), last + abs(reach))
-    if abs(reach) * _LEAST_WINDOWS > _trips(place) or not all(
-        known.fits(x, dtype) and known.can_compute(x, dtype) for x in ends
-    ):
+    if abs(reach) * _LEAST_WINDOWS > _trips(place) or not is_computable(known, dtype, *ends):
         return None
     target = E.Var(place.loop_var.name, dtype)
     wider = replace(place, loop_var=target, start=start.to_expr(dtype), stop=stop.to_expr(dtype))
@@ -141,6 +138,5 @@ def _along(nest: _Nest, axis: int, tap: S.For, place: S.For, known: Analyzer) ->
     source = target - ops.cast(turn, dtype) * shift
     values = {place.loop_var: source, tap.loop_var: tap.start + offset}
     tests = [source >= place.start, source < place.stop, offset >= 0, offset < taps]
-    return _Nest(
-        loops, tests + [substitute(test, values) for test in nest.tests], substitute(nest.store, values)
-    )
+    tests += [substitute(test, values) for test in nest.tests]
+    return _Nest(loops, tests, substitute(nest.store, values))

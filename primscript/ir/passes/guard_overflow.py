@@ -67,11 +67,9 @@ class _Guard(Walker):
         """A fact about the sizes that implies this one, and that holds unless they are huge."""
         moving = {var for atom in known.ranges for var in atom.vars} | (fact.vars - self.sizes)
         span = sweep(known, fact, moving)
-        return (
-            span.low
-            if span and span.low.vars <= self.sizes and self.usual_sizes.nonnegative(span.low)
-            else None
-        )
+        if span is None or not span.low.vars <= self.sizes:
+            return None
+        return span.low if self.usual_sizes.nonnegative(span.low) else None
 
     def require(self, fact: Poly) -> None:
         other = self.at_entry.get(fact - fact.offset)

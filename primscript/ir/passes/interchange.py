@@ -15,6 +15,7 @@ from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.elimination import eliminate
 from primscript.ir.arith.poly import leaf
 from primscript.ir.core import stmt as S
+from primscript.ir.core.dtype import DType
 from primscript.ir.core.expr import Var
 from primscript.ir.core.node import find, replace, substitute
 
@@ -70,9 +71,14 @@ def _bounded(known: Analyzer, loop: S.For, facts: list[Poly]) -> S.For | None:
         return None
     start = functools.reduce(functools.partial(known.apply, "max"), starts)
     stop = functools.reduce(functools.partial(known.apply, "min"), stops)
-    if not all(known.fits(end, dtype) and known.can_compute(end, dtype) for end in (start, stop)):
+    if not is_computable(known, dtype, start, stop):
         return None
     return replace(loop, start=start.to_expr(dtype), stop=stop.to_expr(dtype))
+
+
+def is_computable(known: Analyzer, dtype: DType, *bounds: Poly) -> bool:
+    """Whether they can be computed without wrapping. `k + 1` cannot, if `k` may be the greatest integer."""
+    return all(known.fits(bound, dtype) and known.can_compute(bound, dtype) for bound in bounds)
 
 
 def skewed(outer: S.For, inner: S.For, factor: int) -> S.For:

@@ -99,9 +99,8 @@ class Interior(Walker):
         below = self.typical(known, b - a) > 0
         gap = b - a if below else a - b
         if isinstance(item, E.Min | E.Max):
-            return (
-                (item.a if below == isinstance(item, E.Min) else item.b) if self.assume(known, gap) else None
-            )
+            chosen = item.a if below == isinstance(item, E.Min) else item.b
+            return chosen if self.assume(known, gap) else None
         outcome, at_tie = (ops.binary(type(item), *pair) for pair in ((int(not below), int(below)), (0, 0)))
         strict = E.int_value(outcome) != E.int_value(at_tie)
         return outcome if self.assume(known, gap - int(strict)) else None
@@ -137,9 +136,7 @@ class Interior(Walker):
     def matters(self, known: Analyzer, fact: Poly) -> bool:
         """Whether it changes from lane to lane or, with no lanes, at nearly every step."""
         if self.has_lanes:
-            return any(
-                loop.kind == S.ForKind.VECTORIZED and loop.loop_var in fact.vars for loop in self.loops
-            )
+            return any(h.kind == S.ForKind.VECTORIZED and h.loop_var in fact.vars for h in self.loops)
         counts = (known.poly(loop.stop) - known.poly(loop.start) for loop in self.loops[1:])
         return all(self.typical(known, count) <= _LONGEST_WINDOW for count in counts)
 

@@ -150,10 +150,9 @@ class _Lowering(Walker):
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:
         if isinstance(stmt, S.Block) and stmt.init is not None:
             at_start = ops.all_of(*(ops.eq(axis.var, axis.start) for axis in stmt.axes_of("reduce")))
-            parts = (
-                S.when(at_start, p.body) if isinstance(p, S.Init) else p for p in S.statements(stmt.body)
-            )
-            stmt = replace(stmt, body=S.seq(*parts))
+            parts = S.statements(stmt.body)
+            guarded = (S.when(at_start, part.body) if isinstance(part, S.Init) else part for part in parts)
+            stmt = replace(stmt, body=S.seq(*guarded))
         ahead = []
         for loops, block in paths_to_blocks(stmt) if isinstance(stmt, S.For) else ():
             reduces = block.init is not None and loops[0].loop_var in loop_variables(block, reduce=True)

@@ -39,8 +39,10 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.gather import flattened, gathered
+from primscript.ir.passes.interchange import is_computable
 from primscript.ir.passes.remove_continue import remove_continue
 from primscript.ir.passes.simplify import Simplifier
+from primscript.ir.passes.walker import map_branches
 
 _WINDOW = 16  # a loop up to this long keeps its guards, which lowering removes away from the borders
 _LONGEST_STRIP = 1 << 24
@@ -139,11 +141,9 @@ def _peeled(loop: S.For, known: Analyzer) -> S.Stmt | None:
     if loop.kind or not rest or not isinstance(first, S.IfThenElse) or len(S.bodies(first)) > 1:
         return None
     test, opening = first.condition, substitute(first.then_case, {loop.loop_var: loop.start})
-    if not (
-        isinstance(test, E.EQ) and test.a is loop.loop_var and known.exact(test.b) == known.exact(loop.start)
-    ):
+    if not isinstance(test, E.EQ) or test.a is not loop.loop_var:
         return None
-    if jumps_out(opening):
+    if known.exact(test.b) != known.exact(loop.start) or jumps_out(opening):
         return None
     return S.seq(S.when(known.simplify(loop.start < loop.stop), opening), replace(loop, body=S.seq(*rest)))
 
@@ -160,9 +160,8 @@ def _as_window(loop: S.For, known: Analyzer) -> S.For | None:
         if length and 0 < length <= _WINDOW and (is_clipped or E.int_value(start) is None) and not loop.kind:
             step = E.Var(loop.loop_var.name, loop.loop_var.dtype)
             index = start + step
-            tests = [index >= x for x in starts if x is not start] + [
-                index < x for x in stops if x is not stop
-            ]
+            tests = [index >= x for x in starts if x is not start]
+            tests += [index < x for x in stops if x is not stop]
             body = S.when(ops.all_of(*tests), substitute(loop.body, {loop.loop_var: index}))
             return replace(S.loop(step, length, body), span=loop.span)
     return None
@@ -172,17 +171,14 @@ def _with_guards_innermost(loop: S.For, known: Analyzer) -> S.Stmt | None:
     """A window of a convolution whose border is tested loop by loop, as one nest that a tile can take."""
     if not 1 < (E.int_value(loop.extent) or 0) <= _WINDOW:
         return None
-    windows = S.map_statements(
-        loop, lambda part: _as_window(part, known) if isinstance(part, S.For) else None
-    )
+    windows = S.map_statements(loop, lambda s: _as_window(s, known) if isinstance(s, S.For) else None)
     if (nest := flattened(windows)) is None or len(nest.loops) == len(perfect_nest(windows)):
         return None
-    is_fixed = all(E.int_value(each.extent) for each in nest.loops) and not is_volatile(
-        (*nest.tests, *nest.loops)
-    )
+    if not all(E.int_value(each.extent) for each in nest.loops) or is_volatile((*nest.tests, *nest.loops)):
+        return None
     is_window = all(each.loop_var not in symbols(nest.store.indices) for each in nest.loops[:2])
     is_product = len(loaded(nest.store.value) - {nest.store.buffer}) > 1 and reduction_in(nest.store)
-    return nest.statement() if nest.tests and is_fixed and is_window and is_product else None
+    return nest.statement() if nest.tests and is_window and is_product else None
 
 
 def _as_digits(loop: S.For, known: Analyzer) -> S.For | None:
@@ -196,9 +192,8 @@ def _as_digits(loop: S.For, known: Analyzer) -> S.For | None:
     base = min((size for digit in digits if (size := E.int_value(digit.b) or 0) >= _WINDOW), default=0)
     if not (base and count and count > base and count % base == 0 and E.int_value(loop.start) == 0):
         return None
-    stores = [
-        store for store in S.find_statements(loop, S.BufferStore) if store.buffer not in definitions(loop)
-    ]
+    own = definitions(loop)
+    stores = [store for store in S.find_statements(loop, S.BufferStore) if store.buffer not in own]
     if jumps_out(loop.body) or not all(var in symbols(store.indices) for store in stores):
         return None
     high, low = E.Var(var.name, var.dtype), E.Var(var.name, var.dtype)
@@ -221,16 +216,14 @@ def _moved_out(loop: S.For, known: Analyzer) -> S.Stmt:
         rest = replace(loop, body=S.seq(*(part for part in parts if part is not let)))
     elif (load := next(filter(can_move, _steering_loads(loop.body)), None)) is not None:
         let = S.Bind(E.Var(load.buffer.name.lower(), load.dtype), load)
-        rest = substitute(
-            loop, {other: let.var for other in find(loop, E.BufferLoad) if structural_equal(other, load)}
-        )
+        copies = (other for other in find(loop, E.BufferLoad) if structural_equal(other, load))
+        rest = substitute(loop, dict.fromkeys(copies, let.var))
     if let is not None:
         known.bind(let.var, let.value)
         return S.seq(let, _moved_out(rest, known))
-    if (E.int_value(loop.extent) or _WINDOW + 1) > _WINDOW:
-        changed = _unguarded(loop, known) or _unswitched(loop, known)
-        if changed is not None:
-            return changed
+    is_long = (E.int_value(loop.extent) or _WINDOW + 1) > _WINDOW
+    if is_long and (changed := _unguarded(loop, known) or _unswitched(loop, known)):
+        return changed
     return with_accumulator(loop, known)
 
 
@@ -274,9 +267,7 @@ def _narrowed(loop: S.For, test: E.PrimExpr, known: Analyzer) -> S.For | None:
             start = known.apply("max", start, -rest)
         else:
             stop = known.apply("min", stop, rest + 1)
-    if not facts or not all(
-        known.fits(end, var.dtype) and known.can_compute(end, var.dtype) for end in (start, stop)
-    ):
+    if not facts or not is_computable(known, var.dtype, start, stop):
         return None
     return replace(loop, start=start.to_expr(var.dtype), stop=stop.to_expr(var.dtype))
 
@@ -286,9 +277,7 @@ def _unswitched(loop: S.For, known: Analyzer) -> S.Stmt | None:
     if sum(1 for _ in S.walk_statements(loop)) > _MOST_COPIED:
         return None
     for part in S.statements(loop.body):
-        if not (
-            isinstance(part, S.IfThenElse) and len(part.branches) == 1 and S.find_statements(part, S.For)
-        ):
+        if not isinstance(part, S.IfThenElse) or len(part.branches) > 1 or not S.find_statements(part, S.For):
             continue
         test = part.condition
         if is_invariant(test, loop) and _is_safe(test, known):
@@ -298,11 +287,7 @@ def _unswitched(loop: S.For, known: Analyzer) -> S.Stmt | None:
 
 
 def _branches(stmt: S.IfThenElse, known: Analyzer) -> S.Stmt:
-    branches, inside = [], known
-    for branch in stmt.branches:
-        branches.append(replace(branch, body=_body(branch.body, inside.assume(branch.condition))))
-        inside = inside.assume(branch.condition, False)
-    stmt = replace(stmt, branches=tuple(branches), else_case=stmt.else_case and _body(stmt.else_case, inside))
+    stmt = map_branches(stmt, known, Analyzer.assume, _body)
     if len(S.bodies(stmt)) > 1:
         return _as_one_store(stmt) or stmt
     if isinstance(inner := stmt.then_case, S.IfThenElse) and len(S.bodies(inner)) == 1:
@@ -361,18 +346,11 @@ def with_accumulator(loop: S.For, known: Analyzer, always: bool = False) -> S.St
     if not is_invariant(store.indices, loop) or has_effects(store):
         return loop
     *reads, write = footprint(loop, known).by_buffer[store.buffer]
-    if any(
-        Dependence(known, write, read).allows({}) for read in reads if not any(read.node is o for o in own)
-    ):
+    others = (read for read in reads if read.node not in set(own))
+    if any(Dependence(known, write, read).allows({}) for read in others):
         return loop
     total = Buffer(store.buffer.name, (), store.value.dtype, SCALAR)
-    update = replace(
-        store, buffer=total, indices=(), value=substitute(store.value, dict.fromkeys(own, total[()]))
-    )
-    body = S.seq(
-        S.Allocate(total),
-        S.BufferStore(total, place, ()),
-        replace(loop, body=update),
-        replace(store, value=total[()]),
-    )
+    value = substitute(store.value, dict.fromkeys(own, total[()]))
+    summing = replace(loop, body=replace(store, buffer=total, indices=(), value=value))
+    body = S.seq(S.Allocate(total), S.BufferStore(total, place, ()), summing, replace(store, value=total[()]))
     return body if _is_safe(place, known) else S.when(loop.start < loop.stop, body)

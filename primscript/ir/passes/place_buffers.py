@@ -199,9 +199,7 @@ def _fitted(
     return replace(buffer, shape=tuple(shape), strides=strides), origin
 
 
-def _aligned_strides(
-    shape: list[E.PrimExpr], alignments: Sequence[tuple[int, int, int]]
-) -> tuple[E.PrimExpr, ...]:
+def _aligned_strides(shape: list[E.PrimExpr], alignments: Sequence[Sequence[int]]) -> tuple[E.PrimExpr, ...]:
     """Strides padded so that each `(axis, factor, offset)` has `stride % factor == offset`."""
     strides: list[E.PrimExpr] = []
     stride = ops.index(1)

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from primscript.ir.analysis.access import Footprint, footprint
-from primscript.ir.analysis.symbols import jumps_out
+from primscript.ir.analysis.symbols import header, jumps_out
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import as_condition, sides
@@ -24,11 +24,12 @@ from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.dtype import INT64, DType
+from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
+from primscript.ir.passes.interchange import is_computable
 from primscript.ir.passes.interior import Interior
 from primscript.ir.passes.simplify import Simplifier
 from primscript.ir.passes.walker import Walker
@@ -49,14 +50,9 @@ def split_guards_in_threads(func: PrimFunc) -> PrimFunc:
     return _WithinThreads().run(func)
 
 
-def _fits(known: Analyzer, poly: Poly, dtype: DType) -> bool:
-    """Whether it can be computed without wrapping. `k + 1` cannot, if `k` may be the greatest integer."""
-    return known.fits(poly, dtype) and known.can_compute(poly, dtype)
-
-
 def _can_test(known: Analyzer, fact: Poly) -> bool:
     """Whether both sides of `as_condition(fact)` can be computed."""
-    return all(_fits(known, side, INT64) for side in sides(fact))
+    return is_computable(known, INT64, *sides(fact))
 
 
 class _Hoister(Walker):
@@ -70,12 +66,12 @@ class _Hoister(Walker):
         if not isinstance(loop, S.For) or loop.thread or has_effects((loop.start, loop.stop)):
             return loop
         guard = _under_one_guard(loop.body, known.enter(loop))
-        if not isinstance(guard, S.IfThenElse) or len(guard.branches) > 1 or guard.else_case is not None:
+        if not isinstance(guard, S.IfThenElse) or len(S.bodies(guard)) > 1:
             return loop
         inside, var = known.enter(loop), loop.loop_var
         outside: list[E.PrimExpr] = []
         kept: list[E.PrimExpr] = []
-        for test in ops.conjuncts(guard.branches[0].condition):
+        for test in ops.conjuncts(guard.condition):
             facts, complete = inside.implied(test)
             steady = complete and not any(fact.volatile for fact in facts) and not has_effects(tuple(kept))
             step = facts[0].stride(var) if steady and len(facts) == 1 else None
@@ -87,15 +83,13 @@ class _Hoister(Walker):
                 loop = clipped
             else:
                 kept.append(test)
-        return S.when(
-            ops.all_of(*outside), replace(loop, body=S.when(ops.all_of(*kept), guard.branches[0].body))
-        )
+        return S.when(ops.all_of(*outside), replace(loop, body=S.when(ops.all_of(*kept), guard.then_case)))
 
     def clipped(self, loop: S.For, known: Analyzer, fact: Poly, step: int) -> S.For | None:
         """The loop over just the iterations where the fact holds, which grows by `step` with each."""
         start, stop = known.exact(loop.start), known.exact(loop.stop)
         limit = _turning_point(known, loop.loop_var, fact, step)
-        dtype = next((kind for kind in (loop.loop_var.dtype, INT64) if _fits(known, limit, kind)), None)
+        dtype = next((t for t in (loop.loop_var.dtype, INT64) if is_computable(known, t, limit)), None)
         if dtype is None:
             return None
         if step < 0:
@@ -132,11 +126,8 @@ class _Partitioner(Walker):
         return stmt if stmt.kind == S.ForKind.VECTORIZED else super().statement(stmt, known)
 
     def partitioned(self, loop: S.For, known: Analyzer) -> S.Stmt | None:
-        if (
-            loop.kind == S.ForKind.UNROLLED
-            or jumps_out(loop.body, S.Break)
-            or is_volatile((loop.start, loop.stop))
-        ):
+        bounds = loop.start, loop.stop
+        if loop.kind == S.ForKind.UNROLLED or jumps_out(loop.body, S.Break) or is_volatile(bounds):
             return None
         interior, inside = Interior(loop, known), known.enter(loop)
         if interior.facts and (limits := _strongest(known, interior.limits())):
@@ -181,7 +172,7 @@ def _in_three(loop: S.For, known: Analyzer, facts: list[Poly], straightens: bool
             first = known.apply("max", first, limit) if step > 0 else first
             end = known.apply("min", end, limit) if step < 0 else end
             used.append(fact)
-    if not used or not all(_fits(known, cut, INT64) for cut in (first, end)):
+    if not used or not is_computable(known, INT64, first, end):
         return None
     border = _serial(loop, _LANE_KINDS)
     # Where the only gain is to drop masks, a short loop or a wide border would lose more.
@@ -219,9 +210,8 @@ def _serial(body: S.Stmt, kinds: Collection[S.ForKind]) -> S.Stmt:
     """With its loops of those kinds made serial, which is less code."""
 
     def rule(stmt: S.Stmt) -> S.Stmt:
-        return (
-            replace(stmt, kind=S.ForKind.SERIAL) if isinstance(stmt, S.For) and stmt.kind in kinds else stmt
-        )
+        is_chosen = isinstance(stmt, S.For) and stmt.kind in kinds
+        return replace(stmt, kind=S.ForKind.SERIAL) if is_chosen else stmt
 
     return S.map_statements(body, rule)
 
@@ -230,7 +220,7 @@ def _under_one_guard(body: S.Stmt, known: Analyzer) -> S.Stmt:
     """Statements that all stand under the same test of indices, under a single `if`."""
     tests, parts = [], []
     for part in S.statements(body):
-        if isinstance(part, S.IfThenElse) and len(part.branches) == 1 and part.else_case is None:
+        if isinstance(part, S.IfThenElse) and len(S.bodies(part)) == 1:
             tests.append(part.condition)
             part = part.then_case
         elif not isinstance(part, S.Allocate):
@@ -279,10 +269,7 @@ class _Versioner(Walker):
         last = known.with_facts(-needed[0] - 1, *entered) if len(needed) == 1 else known
         pinned = {var: _pinned(last, Poly.of(var)).constant for var in needed[0].vars}
         body = substitute(body, {var: ops.const(n, var.dtype) for var, n in pinned.items() if n is not None})
-        slow = S.when(
-            _all_hold(entered),
-            self.statement(_Hoister(_MOST_LANES).statement(body, last), last),
-        )
+        slow = S.when(_all_hold(entered), self.statement(_Hoister(_MOST_LANES).statement(body, last), last))
         self.settled.pop()
         return S.when(_all_hold(needed), fast, slow)
 
@@ -295,15 +282,13 @@ class _Versioner(Walker):
                 if guard in found or any(guard in earlier for earlier in self.settled):
                     continue
                 is_data = any(atom.op == "opaque" and not lanes.isdisjoint(atom.vars) for atom in guard.atoms)
-                if not lanes.isdisjoint(guard.vars) and guard.vars & access.moving <= lanes and not is_data:
-                    span = sweep(known.enter_all(access.context.loops), guard, access.moving)
-                    if (
-                        span is not None
-                        and span.low.vars.isdisjoint(access.locals)
-                        and not known.positive(-span.low)
-                        and _can_test(known, span.low)
-                    ):
-                        found[guard] = span.low
+                if lanes.isdisjoint(guard.vars) or not guard.vars & access.moving <= lanes or is_data:
+                    continue
+                span = sweep(known.enter_all(access.context.loops), guard, access.moving)
+                if span is None or not span.low.vars.isdisjoint(access.locals):
+                    continue
+                if not known.positive(-span.low) and _can_test(known, span.low):
+                    found[guard] = span.low
         # Of a guard and its opposite take the first. The other branch goes on to the second.
         usable: dict[Poly, Poly] = {}
         for guard, least in found.items():
@@ -315,11 +300,9 @@ class _Versioner(Walker):
 
 def _spares_a_loop(body: Footprint, guard: Poly) -> bool:
     """Whether some real loop has nothing to do with the guard, and so would be copied in vain."""
-    loops = [[h for h in access.context.loops if h.kind not in _LANE_KINDS] for access in body.accesses]
-    touched = {
-        h for a, own in zip(body.accesses, loops, strict=True) if guard in a.context.guards for h in own
-    }
-    return not all(map(touched.issuperset, loops))
+    loops = {a: {h for h in a.context.loops if h.kind not in _LANE_KINDS} for a in body.accesses}
+    touched = {loop for access, own in loops.items() if guard in access.context.guards for loop in own}
+    return not all(map(touched.issuperset, loops.values()))
 
 
 def _merged(body: S.Stmt) -> S.Stmt:
@@ -337,8 +320,7 @@ def _merged(body: S.Stmt) -> S.Stmt:
 
 
 def _test_alike(a: S.IfThenElse, b: S.IfThenElse) -> bool:
-    first, second = (tuple(branch.condition for branch in stmt.branches) for stmt in (a, b))
-    return not any(map(is_volatile, first)) and structural_equal(first, second)
+    return not any(map(is_volatile, header(a))) and structural_equal(header(a), header(b))
 
 
 def _first_lane(body: S.Stmt, found: Footprint, known: Analyzer, guards: set[Poly]) -> list[Poly]:

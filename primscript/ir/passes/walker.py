@@ -2,11 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import stmt as S
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, map_children, replace
+
+Facts = TypeVar("Facts")
+
+
+def map_branches(
+    stmt: S.IfThenElse,
+    facts: Facts,
+    assume: Callable[[Facts, PrimExpr, bool], Facts],
+    change_body: Callable[[S.Stmt, Facts], S.Stmt],
+    change_test: Callable[[PrimExpr, Facts], PrimExpr] = lambda test, _: test,
+) -> S.IfThenElse:
+    """The `if` with each of its parts changed under the facts that hold there."""
+    branches = []
+    for branch in stmt.branches:
+        test = change_test(branch.condition, facts)
+        body = change_body(branch.body, assume(facts, branch.condition, True))
+        branches.append(replace(branch, condition=test, body=body))
+        facts = assume(facts, branch.condition, False)
+    return replace(
+        stmt, branches=tuple(branches), else_case=stmt.else_case and change_body(stmt.else_case, facts)
+    )
 
 
 class Walker:
@@ -23,7 +47,7 @@ class Walker:
         if isinstance(stmt, S.SeqStmt):
             return S.map_bodies(stmt, lambda part: self.statement(part, known))
         if isinstance(stmt, S.IfThenElse):
-            return self._branches(stmt, known)
+            return map_branches(stmt, known, Analyzer.assume, self.statement, self.expression)
         inside = known.enter(stmt) if isinstance(stmt, S.For | S.Block) else known
 
         def visit(child: Node) -> Node:
@@ -37,13 +61,3 @@ class Walker:
         if isinstance(result, S.Bind):
             known.bind(result.var, result.value)
         return result
-
-    def _branches(self, stmt: S.IfThenElse, known: Analyzer) -> S.Stmt:
-        branches = []
-        for branch in stmt.branches:
-            test = self.expression(branch.condition, known)
-            body = self.statement(branch.body, known.assume(branch.condition))
-            branches.append(replace(branch, condition=test, body=body))
-            known = known.assume(branch.condition, False)
-        rest = None if stmt.else_case is None else self.statement(stmt.else_case, known)
-        return replace(stmt, branches=tuple(branches), else_case=rest)

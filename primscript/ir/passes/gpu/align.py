@@ -104,9 +104,8 @@ def _is_shared_work(loop: S.For, outer: S.For, path: tuple[S.Stmt, ...]) -> bool
 
 
 def _variable(loops: list[S.For]) -> Var:
-    wide = any(
-        loop.extent.dtype.bits > 32 and not 0 < (int_value(loop.extent) or 0) < 1 << 31 for loop in loops
-    )
+    extents = (loop.extent for loop in loops)
+    wide = any(extent.dtype.bits > 32 and not 0 < (int_value(extent) or 0) < 1 << 31 for extent in extents)
     return Var(loops[0].thread[0] + loops[0].thread[-1], INT64 if wide else INT32)
 
 
@@ -148,9 +147,9 @@ def _is_passed(buffer: Buffer, uses: list[Access], outer: set[Var]) -> bool:
         writers &= alone.union(*(poly.vars for access in writes for poly in access.polys or ()))
     # All threads repeat a write that is outside their loops, so it passes nothing on.
     others = [access for access in uses if threads(access) or not access.is_write]
-    return bool(writers) and not (
-        all(writers <= threads(a) for a in others) and owned(others, writers, outer)
-    )
+    if not writers:
+        return False
+    return not (all(writers <= threads(access) for access in others) and owned(others, writers, outer))
 
 
 def _assign_lone_statements(root: S.Stmt, variables: dict[str, Var]) -> S.Stmt:

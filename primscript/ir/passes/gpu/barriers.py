@@ -16,7 +16,6 @@ from primscript.ir.analysis.symbols import contains, definitions, header, is_sha
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import Var, int_value
 from primscript.ir.core.intrinsics import is_volatile
@@ -80,11 +79,9 @@ class _Inserter:
 
     def _watched(self, found: Footprint) -> list[Access]:
         """The accesses to each buffer at which two threads might meet."""
-        groups: dict[Buffer, list[Access]] = {}
-        for access in found.accesses:
-            if is_shared(access.buffer) or access.buffer not in found.allocated:
-                groups.setdefault(access.buffer, []).append(access)
-        return [access for group in groups.values() if self._may_conflict(group) for access in group]
+        private = {buffer for buffer in found.allocated if not is_shared(buffer)}
+        groups = Footprint(found.accesses, private).by_buffer.values()
+        return [access for group in groups if self._may_conflict(group) for access in group]
 
     def _may_conflict(self, group: list[Access]) -> bool:
         nest = _thread_nest(group[0])

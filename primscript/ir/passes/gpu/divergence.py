@@ -87,9 +87,8 @@ def _guarded_sequence(
     """Definitions stay outside the guards, so that they last past the exempt statements."""
     end = 1 + max(index for index, part in enumerate(parts) if contains(part, exempt))
     done: list[S.Stmt] = []
-    for plain, run in itertools.groupby(
-        parts[:end], lambda p: defined(p) is None and not contains(p, exempt)
-    ):
+    runs = itertools.groupby(parts[:end], lambda part: defined(part) is None and not contains(part, exempt))
+    for plain, run in runs:
         for part in [S.seq(*run)] if plain else run:
             if isinstance(part, S.Bind):
                 done.append(replace(part, value=_safe(condition, part.value, varies)))

@@ -19,6 +19,7 @@ from primscript.ir.analysis.symbols import (
     header,
     is_shared,
     jumps_out,
+    loaded,
     stored,
     symbols,
 )
@@ -77,17 +78,13 @@ def _as_copy(nest: S.Stmt, loop: S.For, read_only: set[Buffer]) -> _Copy | None:
         return None
     if contains(nest, lambda part: part is not store and not _holds_one(part)) or has_effects(nest):
         return None
-    reads = {load.buffer for load in find(nest, E.BufferLoad)}
     made_in_turn = definitions(loop.body) - definitions(nest) - {store.buffer}
-    if not reads <= read_only or not made_in_turn.isdisjoint(symbols(nest)):
+    if not loaded(nest) <= read_only or not made_in_turn.isdisjoint(symbols(nest)):
         return None
     shape, slot = tuple(h.extent for h in loops), tuple(h.loop_var - h.start for h in loops)
     registers = Buffer(f"{store.buffer.name}_ahead", shape, store.value.dtype, "local")
-    return _Copy(
-        registers,
-        substitute(nest, {store: S.BufferStore(registers, store.value, slot)}),
-        substitute(nest, {store: replace(store, value=registers[slot])}),
-    )
+    load, kept = S.BufferStore(registers, store.value, slot), replace(store, value=registers[slot])
+    return _Copy(registers, substitute(nest, {store: load}), substitute(nest, {store: kept}))
 
 
 def _holds_one(stmt: S.Stmt) -> bool:

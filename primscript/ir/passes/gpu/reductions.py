@@ -55,7 +55,7 @@ def _is_spread(loop: S.For) -> bool:
 
 def _spread_reductions(stmt: S.Stmt, path: Path) -> Iterator[tuple[Path, S.Block, list[S.For]]]:
     if isinstance(stmt, S.Block) and S.find_statements(stmt.body, S.BufferStore):
-        used = symbols(tuple(axis.value for axis in stmt.axes if axis.kind == "reduce"))
+        used = symbols(tuple(axis.value for axis in stmt.axes_of("reduce")))
         loops = [loop for loop in path if isinstance(loop, S.For) and loop.loop_var in used]
         if any(map(_is_spread, loops)):
             yield path, stmt, loops
@@ -89,7 +89,7 @@ class _Reduction:
         conditions = ops.conjuncts(block.predicate)
         for stmt in inside:
             if isinstance(stmt, S.IfThenElse) and len(S.bodies(stmt)) == 1:
-                conditions += ops.conjuncts(stmt.branches[0].condition)
+                conditions += ops.conjuncts(stmt.condition)
             elif not isinstance(stmt, S.For | S.SeqStmt | S.AttrStmt):
                 return None
         threads = [loop.thread for loop in (*loops, *spatial) if is_thread_loop(loop)]
@@ -103,14 +103,13 @@ class _Reduction:
         bounds = tuple((loop.start, loop.stop) for loop in (*spatial, *filter(is_thread_loop, loops)))
         inner = definitions(top)
         others = symbols(substitute(top, {block: S.SeqStmt()}))
-        if (
-            (inner - {loop.loop_var for loop in spatial}).isdisjoint(symbols(outside))
-            and inner.isdisjoint(symbols(bounds))
-            and all(place.buffer not in others for place in reducer.places)
-            and all(loop.thread in THREADS for loop in filter(is_thread_loop, loops))
-        ):
-            return _Reduction(block, reducer, initial, top, loops, spatial, wanted)
-        return None
+        if not (inner - {loop.loop_var for loop in spatial}).isdisjoint(symbols(outside)):
+            return None
+        if not inner.isdisjoint(symbols(bounds)) or any(place.buffer in others for place in reducer.places):
+            return None
+        if any(loop.thread not in THREADS for loop in filter(is_thread_loop, loops)):
+            return None
+        return _Reduction(block, reducer, initial, top, loops, spatial, wanted)
 
     def lower(self, warp_size: int) -> S.Stmt:
         team = sorted(filter(is_thread_loop, self.reducing), key=lambda loop: loop.thread, reverse=True)
@@ -121,10 +120,7 @@ class _Reduction:
             start if structural_equal(start, identity) else ops.if_then_else(first, start, identity)
             for start, identity in zip(self._starts(), self.reducer.identities, strict=True)
         ]
-        targets = {
-            place.buffer: partial for place, partial in zip(self.reducer.places, partials, strict=True)
-        }
-        update = replace(self.block, axes=(), reads=(), writes=(), body=self._redirect(targets))
+        update = replace(self.block, axes=(), reads=(), writes=(), body=self._redirect(partials))
         across = [loop for loop in loops[: len(self.spatial)] if loop.thread in THREADS]
         in_turn = [unbound(loop) for loop in loops[: len(self.spatial)] if loop not in across]
         combination = _Combination(self, across, loops[len(self.spatial) :])
@@ -138,16 +134,16 @@ class _Reduction:
     def _starts(self) -> list[PrimExpr]:
         """What each result holds before the reduction's loops run."""
         at_start = {loop.loop_var: loop.start for loop in self.reducing}
-        begins = [
-            ops.eq(substitute(a.value, at_start), a.start) for a in self.block.axes if a.kind == "reduce"
-        ]
+        begins = [ops.eq(substitute(a.value, at_start), a.start) for a in self.block.axes_of("reduce")]
         fresh = Analyzer().simplify(ops.all_of(*begins))
         values: Sequence[PrimExpr] = self.initial or self.reducer.places
         if self.initial and int_value(fresh) != 1:
             values = [ops.if_then_else(fresh, a, b) for a, b in zip(values, self.reducer.places, strict=True)]
         return [substitute(value, self.block.bindings) for value in values]
 
-    def _redirect(self, targets: dict[Buffer, E.BufferLoad]) -> S.Stmt:
+    def _redirect(self, partials: list[E.BufferLoad]) -> S.Stmt:
+        targets = {place.buffer: own for place, own in zip(self.reducer.places, partials, strict=True)}
+
         def rule(item: object) -> S.Stmt | PrimExpr | None:
             if not isinstance(item, E.BufferLoad | S.BufferStore) or item.buffer not in targets:
                 return None
@@ -164,9 +160,7 @@ def _initial(block: S.Block, reducer: Reduction) -> list[PrimExpr] | None:
     if stores.keys() != {place.buffer for place in reducer.places}:
         return None
     values = [stores[place.buffer].value for place in reducer.places]
-    same = all(
-        structural_equal(place.buffer[stores[place.buffer].indices], place) for place in reducer.places
-    )
+    same = all(structural_equal(stores[place.buffer].indices, place.indices) for place in reducer.places)
     return values if same and stores.keys().isdisjoint(symbols(tuple(values))) else None
 
 
@@ -178,9 +172,9 @@ class _Combination:
         self.results = [substitute(place, reduction.block.bindings) for place in self.reducer.places]
         self.across, self.team = across, team
         self.count = functools.reduce(ops.mul, (loop.extent for loop in team))
-        self.rank = functools.reduce(
-            lambda high, loop: high * loop.extent + _position(loop), team, ops.const(0)
-        )
+        self.rank = ops.const(0)
+        for loop in team:
+            self.rank = self.rank * loop.extent + _position(loop)
         # Each thread has its own copy of a local result, so each needs the total.
         everyone = any(result.buffer.storage_scope == "local" for result in self.results)
         self.writes = ops.all_of(self.wanted, everyone or ops.eq(self.rank, 0))
@@ -193,9 +187,7 @@ class _Combination:
         within: list[S.Stmt] = []
         for step in range(width.bit_length() - 1):
             others = [Var("other", partial.dtype) for partial in partials]
-            shuffled = (
-                E.Call(partial.dtype, SHUFFLE, (partial, ops.const(1 << step))) for partial in partials
-            )
+            shuffled = (E.Call(own.dtype, SHUFFLE, (own, ops.const(1 << step))) for own in partials)
             within += (*map(S.Bind, others, shuffled), self.reducer.update(partials, others))
         count = ops.floordiv(self.count, width)
         if int_value(count) == 1:
@@ -211,9 +203,8 @@ class _Combination:
             count = ops.const(-(-left // 2))
             fold = self.reducer.update(pooled(self.rank), pooled(self.rank + count))
             steps.append(self._each(S.when(self.rank < left // 2, fold)))
-        return S.seq(
-            *(S.Allocate(pool.buffer) for pool in pools), *steps, self._each(self._finish(pooled, count))
-        )
+        allocations = (S.Allocate(pool.buffer) for pool in pools)
+        return S.seq(*allocations, *steps, self._each(self._finish(pooled, count)))
 
     def _finish(self, pooled: Callable[[PrimExpr | int], list[E.BufferLoad]], count: PrimExpr) -> S.Stmt:
         totals = [Buffer("total", (), result.dtype, SCALAR)[()] for result in self.results]

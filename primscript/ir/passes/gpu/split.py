@@ -49,14 +49,12 @@ def _kernel(root: S.For, host: Host, func: PrimFunc, name: str) -> tuple[PrimFun
     free = _free_symbols(body, func.params)
     if pointer := next((symbol for symbol in free if symbol.dtype == HANDLE), None):
         raise TargetError(f"a GPU kernel takes buffers, but `{pointer.name}` is a bare pointer", root.span)
-    params = tuple(map(_widened, free))
-    args = tuple(
-        old.data if isinstance(old, Buffer) else ops.cast(old, new.dtype)
-        for old, new in zip(free, params, strict=True)
-    )
-    narrow = {old: ops.cast(new, old.dtype) for old, new in zip(free, params, strict=True) if new is not old}
+    passed = {symbol: _widened(symbol) for symbol in free}
+    args = tuple(old.data if isinstance(old, Buffer) else ops.cast(old, passed[old].dtype) for old in free)
+    narrow = {old: ops.cast(new, old.dtype) for old, new in passed.items() if new is not old}
     attrs = {key: value for key, value in func.attrs.items() if key != "global_symbol"}
     attrs = S.make_attrs(attrs | {DEVICE_KERNEL: True, "tir.noalias": func.noalias and not host.views})
+    params = tuple(passed.values())
     kernel = PrimFunc(params, body, attrs=attrs, name=name, private=True, span=root.span or func.span)
     return substitute(kernel, narrow), args
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import itertools
 
-from primscript.ir.analysis.access import Access
+from primscript.ir.analysis.access import Access, Footprint
 from primscript.ir.analysis.dependence import carried
 from primscript.ir.analysis.symbols import contains, header, is_shared, jumps_out
 from primscript.ir.arith import Analyzer
@@ -99,10 +99,7 @@ class _Spreader:
     def exchanges(self, stmt: S.Stmt) -> bool:
         """Whether the result may depend on how the virtual threads are interleaved within `stmt`."""
         nodes, own = set(walk(stmt)), (self.private & self.varies.symbols) | private_buffers(stmt)
-        groups: dict[Buffer, list[Access]] = {}
-        for access in self.accesses:
-            if access.node in nodes and access.buffer not in own:
-                groups.setdefault(access.buffer, []).append(access)
+        groups = Footprint([access for access in self.accesses if access.node in nodes], own).by_buffer
         return any(len(group) > 1 and carried(self.known, self.loop, group) for group in groups.values())
 
     def refuse_exchange(self, reason: str) -> None:

@@ -11,11 +11,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from primscript.ir.analysis.bounds import is_inside
-from primscript.ir.analysis.symbols import jumps_out
+from primscript.ir.analysis.symbols import header, jumps_out, loaded
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.core import expr as E
@@ -25,6 +24,7 @@ from primscript.ir.core.buffer import SCALAR, Buffer
 from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.vectorize.values import Mask, NoVectorForm, Values, has_loops
 from primscript.ir.passes.vectorize.variance import is_supported
+from primscript.ir.passes.walker import map_branches
 
 _COSTLY = 64  # nodes, beside which a test for active lanes is cheap
 _MOST_UNROLLED = 256  # nodes
@@ -43,7 +43,7 @@ class Lanes(Values):
     def __init__(self, loop: S.For, lanes: int, known: Analyzer, masks: bool) -> None:
         super().__init__(loop, lanes, known, masks)
         self.loop = loop
-        self.loaded = {load.buffer for load in find(loop.body, E.BufferLoad)}
+        self.loaded = loaded(loop.body)
         self.exits: _Exits | None = None  # of the innermost loop, if it is divergent
         # For each mask, the locals that the other lanes never read again, so that a store need not blend.
         self.owned: dict[Mask, set[Buffer]] = {}
@@ -117,8 +117,8 @@ class Lanes(Values):
                 self.variance.study(rewritten)
                 assert isinstance(loop, S.For | S.While)
                 counters = {let.buffer for let in lets if isinstance(let, S.Allocate)}
-                header = self.body(S.seq(*lets), mask)
-                return S.seq(together, header, self.repeat(loop, mask, dying | counters))
+                setup = self.body(S.seq(*lets), mask)
+                return S.seq(together, setup, self.repeat(loop, mask, dying | counters))
             case S.For() | S.While():
                 return self.repeat(stmt, mask, dying)
             case S.Break() | S.Continue() if self.exits:
@@ -167,13 +167,8 @@ class Lanes(Values):
         return not spread and buffer in self.loaded
 
     def branches(self, stmt: S.IfThenElse, mask: Mask) -> S.Stmt:
-        if not self.varies(tuple(branch.condition for branch in stmt.branches)):
-            branches = [
-                replace(b, condition=self.value(b.condition, mask), body=self.body(b.body, mask))
-                for b in stmt.branches
-            ]
-            rest = None if stmt.else_case is None else self.body(stmt.else_case, mask)
-            return replace(stmt, branches=tuple(branches), else_case=rest)
+        if not self.varies(header(stmt)):
+            return map_branches(stmt, mask, lambda same, *_: same, self.body, self.value)
         parts: list[S.Stmt] = []
         for branch in stmt.branches:
             let, taken = self.named(mask, self.bits(self.value(branch.condition, mask)))
@@ -192,26 +187,22 @@ class Lanes(Values):
 
     def repeat(self, loop: S.For | S.While, mask: Mask, dying: set[Buffer]) -> S.Stmt:
         """A `while`, or a `for` with uniform bounds. Nothing after it reads the locals that are `dying`."""
-        outside = self.known, self.exits
-        header: S.For | S.While
+        outside, rounds = (self.known, self.exits), loop
         if isinstance(loop, S.For):
             start, stop = self.value(loop.start, mask), self.value(loop.stop, mask)
-            header = replace(loop, start=start, stop=stop, kind=self.kind_of(loop))
+            rounds = replace(loop, start=start, stop=stop, kind=self.kind_of(loop))
             self.known = self.known.enter(loop)
         if loop in self.variance.divergent:
-            header = header if isinstance(loop, S.For) else replace(loop, condition=ops.const(True))
-            result = self.divergent(loop, header, mask, dying)
+            result = self.divergent(rounds, mask, dying)
         else:
             self.exits = None
             if isinstance(loop, S.While):
-                header = replace(loop, condition=self.value(loop.condition, mask))
-            result = replace(header, body=self.body(loop.body, mask))
+                rounds = replace(loop, condition=self.value(loop.condition, mask))
+            result = replace(rounds, body=self.body(loop.body, mask))
         self.known, self.exits = outside
         return result
 
-    def divergent(
-        self, loop: S.For | S.While, header: S.For | S.While, mask: Mask, dying: set[Buffer]
-    ) -> S.Stmt:
+    def divergent(self, loop: S.For | S.While, mask: Mask, dying: set[Buffer]) -> S.Stmt:
         """The loop, run for as long as any lane is in it."""
         running = self.mask_local()
         self.exits = _Exits(running, self.mask_local() if jumps_out(loop.body, S.Continue) else running)
@@ -220,12 +211,13 @@ class Lanes(Values):
         if isinstance(loop, S.While):
             let, active = self.named(active, self.bits(self.value(loop.condition, active)))
             parts += [let, S.BufferStore(running, self.bits(active), ())]
+            loop = replace(loop, condition=ops.const(True))
         parts.append(S.when(E.Not(self.any_lane(active)), S.Break()))
         if self.exits.in_round is not running:
             parts.append(self.begin(self.exits.in_round, active))
         self.owned[active] = dying
         body = S.seq(*parts, self.body(loop.body, active))
-        return S.seq(self.begin(running, mask), replace(header, body=body))
+        return S.seq(self.begin(running, mask), replace(loop, body=body))
 
     def kind_of(self, loop: S.For) -> S.ForKind:
         """A short loop is unrolled, so that private arrays can be registers and loads can move out."""
@@ -272,7 +264,6 @@ def _work(body: S.Stmt) -> int:
     return len(nodes) + _COSTLY // 2 * sum(isinstance(x, E.Call) and x.dtype.is_float for x in nodes)
 
 
-def _dying(stmts: Sequence[S.Stmt], at: int) -> set[Buffer]:
+def _dying(stmts: tuple[S.Stmt, ...], at: int) -> set[Buffer]:
     """The locals of a sequence that nothing reads after one of its statements."""
-    later = {load.buffer for load in find(tuple(stmts[at + 1 :]), E.BufferLoad)}
-    return {stmt.buffer for stmt in stmts[:at] if isinstance(stmt, S.Allocate)} - later
+    return {stmt.buffer for stmt in stmts[:at] if isinstance(stmt, S.Allocate)} - loaded(stmts[at + 1 :])

@@ -16,14 +16,13 @@ from primscript.ir.passes.simplify import Simplifier
 from primscript.ir.passes.vectorize.control import Lanes
 from primscript.ir.passes.vectorize.interleave import interleave
 from primscript.ir.passes.vectorize.narrow import narrow_locals
-from primscript.ir.passes.vectorize.values import NoVectorForm, has_loops, locals_of
-from primscript.ir.passes.vectorize.variance import Variance
+from primscript.ir.passes.vectorize.values import NoVectorForm, has_loops
+from primscript.ir.passes.vectorize.variance import Variance, locals_of
 from primscript.ir.passes.walker import Walker
 
 
 def vectorize(func: PrimFunc, unit: VectorUnit) -> PrimFunc:
-    wanted = any(loop.kind == S.ForKind.VECTORIZED for loop in S.find_statements(func.body, S.For))
-    if not wanted:
+    if all(loop.kind != S.ForKind.VECTORIZED for loop in S.find_statements(func.body, S.For)):
         return func
     known = Analyzer.of(func)
     # The assertions on entry say which sizes fit in 32 bits.
@@ -109,11 +108,8 @@ class _Loops(Walker):
         stored = [store.buffer.dtype.bits for store in S.find_statements(loop, S.BufferStore)]
         lanes = self.unit.bits // max(min(stored, default=32), 8)
         # A math function is a long chain of steps that wait for each other, so more chains must overlap.
-        if (
-            self.unit.chains
-            and any(call.op in EXPANSIONS for call in find(loop.body, E.Call))
-            and (extent or 1 << 30) >= 8 * lanes
-        ):
+        is_chained = self.unit.chains and any(call.op in EXPANSIONS for call in find(loop.body, E.Call))
+        if is_chained and (extent or 1 << 30) >= 8 * lanes:
             lanes *= 2
         return self.widest(min(lanes, extent or lanes))
 

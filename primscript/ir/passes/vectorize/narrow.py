@@ -14,35 +14,28 @@ from primscript.ir.arith.ranges import Range, fits, value_range
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.node import Node, find, replace, rewrite
+from primscript.ir.passes.vectorize.variance import locals_of
 
 _MOST_ROUNDS = 128  # of inner loops, which are followed one round at a time
 
 
 def narrow_locals(body: S.Stmt) -> S.Stmt:
-    allocated = (stmt.buffer for stmt in S.find_statements(body, S.Allocate))
-    wide = [local for local in allocated if local.is_scalar and local.dtype in ("int32", "int64")]
+    wide = [local for local in locals_of(body) if local.is_scalar and local.dtype in ("int32", "int64")]
     if find(body, E.Address) or all(load.dtype.bits > 16 for load in find(body, E.BufferLoad)):
         return body
     held: dict[object, Range] = dict.fromkeys(wide, (0, 0))
     _follow(body, held, _MOST_ROUNDS)
-    narrow: dict[Buffer, Buffer] = {}
-    for local in wide:
-        if kind := _narrow_dtype(held[local]):
-            narrow[local] = replace(local, dtype=kind)
+    narrow = {local: replace(local, dtype=kind) for local in wide if (kind := _narrow_dtype(held[local]))}
 
     def rule(item: Node) -> Node | None:
-        if isinstance(item, S.Allocate) and item.buffer in narrow:
-            return replace(item, buffer=narrow[item.buffer])
-        if isinstance(item, S.BufferStore) and item.buffer in narrow:
-            return replace(
-                item, buffer=narrow[item.buffer], value=ops.cast(item.value, narrow[item.buffer].dtype)
-            )
-        if isinstance(item, E.BufferLoad) and item.buffer in narrow:
-            return ops.cast(narrow[item.buffer][()], item.dtype)
-        return None
+        if not isinstance(item, S.Allocate | S.BufferStore | E.BufferLoad) or item.buffer not in narrow:
+            return None
+        local = narrow[item.buffer]
+        if isinstance(item, S.BufferStore):
+            return replace(item, buffer=local, value=ops.cast(item.value, local.dtype))
+        return replace(item, buffer=local) if isinstance(item, S.Stmt) else ops.cast(local[()], item.dtype)
 
     return rewrite(rewrite(body, rule), _narrow_arithmetic)
 
@@ -56,10 +49,7 @@ def _narrow_arithmetic(item: Node) -> Node | None:
     if not all(is_small) or not find(item, E.BufferLoad) or not (kind := _narrow_dtype(value_range(item))):
         return None
     # These operations wrap alike in any width, so an operand itself need not fit.
-    a, b = (
-        ops.const(kind.wrap(x.value), kind) if isinstance(x, E.IntImm) else ops.cast(x, kind)
-        for x in operands
-    )
+    a, b = (ops.cast(operand, kind) for operand in operands)
     return E.Cast(item.dtype, type(item)(a, b))
 
 

@@ -16,7 +16,7 @@ from primscript.ir.core.dtype import BOOL, INT32, INT64, dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import call
 from primscript.ir.core.node import Node, children, descend, replace, walk
-from primscript.ir.passes.vectorize.variance import Variance
+from primscript.ir.passes.vectorize.variance import Variance, locals_of
 
 Mask = E.PrimExpr | None  # the lanes that are active; None is all of them
 Steps = Generator[tuple[E.PrimExpr, Mask], E.PrimExpr, E.PrimExpr]
@@ -28,10 +28,6 @@ class NoVectorForm(Exception):
 
 def has_loops(body: S.Stmt) -> bool:
     return any(isinstance(stmt, S.For | S.While) for stmt in S.walk_statements(body))
-
-
-def locals_of(body: S.Stmt) -> list[Buffer]:
-    return [stmt.buffer for stmt in S.find_statements(body, S.Allocate)]
 
 
 class Values:
@@ -47,9 +43,8 @@ class Values:
         # LLVM packs and unpacks bools that outlive a basic block. So around loops, masks are kept as
         # the sign bits of integers that are as wide as the locals.
         bits = min((max(local.dtype.bits, 32) for local in locals_of(loop.body)), default=32)
-        self.mask_dtype = (dtype_of(f"int{bits}") if masks and has_loops(loop.body) else BOOL).with_lanes(
-            lanes
-        )
+        kept = dtype_of(f"int{bits}") if masks and has_loops(loop.body) else BOOL
+        self.mask_dtype = kept.with_lanes(lanes)
 
     def wide(self, value: E.PrimExpr) -> E.PrimExpr:
         return ops.broadcast(value, self.lanes)
@@ -88,9 +83,9 @@ class Values:
 
     def if_active(self, value: E.PrimExpr, mask: Mask) -> E.PrimExpr:
         """A uniform value that may fault, evaluated only if some lane asks for it."""
-        return (
-            value if mask is None else ops.if_then_else(self.any_lane(mask), value, ops.const(0, value.dtype))
-        )
+        if mask is None:
+            return value
+        return ops.if_then_else(self.any_lane(mask), value, ops.const(0, value.dtype))
 
     def define(self, var: E.Var, value: E.PrimExpr) -> E.Var:
         if value.dtype.lanes > 1:
@@ -184,13 +179,10 @@ class Values:
             return near
         if index is None:
             index = yield written, mask
-        if buffer is not expr.buffer:
-            lane = ops.ramp(ops.const(0, written.dtype), 1, self.lanes)
-            index = (
-                ops.ramp(index * self.lanes, 1, self.lanes)
-                if index.dtype.lanes == 1
-                else index * self.lanes + lane
-            )
+        if buffer is not expr.buffer and index.dtype.lanes == 1:
+            index = ops.ramp(index * self.lanes, 1, self.lanes)
+        elif buffer is not expr.buffer:
+            index = index * self.lanes + ops.ramp(ops.const(0, written.dtype), 1, self.lanes)
         if isinstance(expr, E.Address):
             return index
         load = replace(expr, buffer=buffer, indices=(index,))
@@ -214,10 +206,8 @@ class Values:
     def shuffled(self, load: E.BufferLoad | E.Address, mask: Mask) -> E.PrimExpr | None:
         """A load whose lanes lie near each other in a fixed pattern, as those of `A[j // 2]` do."""
         poly = self.known.poly(load.indices[0])
-        moving = [atom for atom in poly.atoms if self.var in atom.vars]
-        if not (
-            self.masks and isinstance(load, E.BufferLoad) and any(a.op in ("div", "mod") for a in moving)
-        ):
+        divides = any(atom.op in ("div", "mod") and self.var in atom.vars for atom in poly.atoms)
+        if not (self.masks and isinstance(load, E.BufferLoad) and divides):
             return None
         first, offsets = self.in_lane(poly, 0), []
         for lane in range(self.lanes):

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from primscript.ir.analysis.symbols import header, loaded
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.intrinsics import INTRINSICS
-from primscript.ir.core.node import Node, find, walk
+from primscript.ir.core.node import Node, walk
 
 _STATEMENTS = (
     *(S.SeqStmt, S.BufferStore, S.Bind, S.Allocate, S.AssertStmt, S.AttrStmt),
     *(S.IfThenElse, S.For, S.While, S.Break, S.Continue),
 )
+
+
+def locals_of(body: S.Stmt) -> list[Buffer]:
+    return [stmt.buffer for stmt in S.find_statements(body, S.Allocate)]
 
 
 class Variance:
@@ -21,7 +26,7 @@ class Variance:
     def __init__(self, loop: S.For) -> None:
         self.varying: set[Node] = {loop.loop_var}  # variables, and buffers allocated in the loop
         self.divergent: set[S.Stmt] = set()  # the loops whose lanes may leave a round at different places
-        self.locals = {stmt.buffer for stmt in S.find_statements(loop.body, S.Allocate)}
+        self.locals = set(locals_of(loop.body))
         self.varying.update(buffer for buffer in self.locals if not buffer.is_scalar)
         self.study(loop.body)
 
@@ -46,7 +51,7 @@ class Variance:
                     self.varying.add(stmt.buffer)
             case S.Break() | S.Continue() if parted:
                 self.divergent.add(loop)
-            case S.IfThenElse() if self.varies(tuple(branch.condition for branch in stmt.branches)):
+            case S.IfThenElse() if self.varies(header(stmt)):
                 together, parted = set(), True
             case S.For() | S.While():
                 if isinstance(stmt, S.For) and self.varies(stmt.start):
@@ -63,10 +68,7 @@ def has_vector_form(loop: S.For, outside: Analyzer | None = None) -> bool:
     variance = Variance(loop)
     if not all(is_supported(item, variance) for item in walk(loop.body)):
         return False
-    known, loaded = (
-        (outside or Analyzer()).enter(loop),
-        {load.buffer for load in find(loop.body, E.BufferLoad)},
-    )
+    known, read = (outside or Analyzer()).enter(loop), loaded(loop.body)
     for let in S.find_statements(loop.body, S.Bind):
         known.bind(let.var, let.value)
 
@@ -75,16 +77,14 @@ def has_vector_form(loop: S.For, outside: Analyzer | None = None) -> bool:
         stride = moving.stride(loop.loop_var)
         return bool(stride and stride.constant) and not variance.varies(rest.to_expr(index.dtype))
 
-    for store in S.find_statements(loop.body, S.BufferStore):
+    def is_apart(store: S.BufferStore) -> bool:
         indices = [index for index in store.indices if variance.varies(index)]
-        is_apart = indices and (
-            store.buffer not in loaded
-            or all(map(is_spread, indices))
-            or is_spread(store.buffer.offset_of(store.indices))
-        )
-        if not is_apart and store.buffer not in variance.locals:
-            return False
-    return True
+        if not indices or store.buffer not in read:
+            return bool(indices)
+        return all(map(is_spread, indices)) or is_spread(store.buffer.offset_of(store.indices))
+
+    stores = S.find_statements(loop.body, S.BufferStore)
+    return all(store.buffer in variance.locals or is_apart(store) for store in stores)
 
 
 def is_supported(item: Node, variance: Variance) -> bool:
