@@ -7,7 +7,6 @@ import dataclasses
 from primscript.backend.autoschedule import products
 from primscript.backend.autoschedule.inlining import inline_elementwise, only_moves
 from primscript.backend.autoschedule.narrow_sums import is_short, layout_of, schedule_narrow_sum
-from primscript.backend.autoschedule.narrow_tiles import dot_for
 from primscript.backend.autoschedule.nest import Nest, free_nests
 from primscript.backend.autoschedule.product_tiling import ProductTiler
 from primscript.backend.autoschedule.steps import Unsuitable, attempt, kernel_of, succeeds
@@ -15,17 +14,13 @@ from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Group, Unit, group_by_rows, plain_axes
 from primscript.ir.core import ops
 from primscript.ir.core.expr import Var
-from primscript.ir.schedule import BlockRV, LoopRV, Schedule
+from primscript.ir.schedule import BlockRV, LoopRV
 
 _FEW_OUTPUTS = 8192  # below this, threads do better to share a long reduction than its outputs
 
 
-def schedule_blocks(sch: Schedule, tiler: Tiler) -> None:
-    _schedule_scope(tiler, sch.get_sblock("root"))
-
-
-def _schedule_scope(tiler: Tiler, scope: BlockRV) -> None:
-    sch = tiler.sch
+def schedule_blocks(tiler: Tiler) -> None:
+    sch, scope = tiler.sch, tiler.sch.get_sblock("root")
     if len(free_nests(sch, scope)) == len(sch.get_child_blocks(scope)):
         inline_elementwise(sch, scope, products.is_contraction)
     for nest in free_nests(sch, scope):
@@ -34,8 +29,10 @@ def _schedule_scope(tiler: Tiler, scope: BlockRV) -> None:
     units = _units(tiler, scope)
     for group in group_by_rows(units, 2 * tiler.threads, tiler.machine.caches[1]):
         fused = len(group.units) > 1 and succeeds(sch, _schedule_group, tiler, group)
-        for unit in () if fused else group.units:
-            _schedule_alone(tiler, unit)
+        for unit in group.units:
+            if not fused and unit.nest.is_regular:
+                about, aim = unit.nests[-1].block, "register tile" if unit.tile else "vectors"
+                succeeds(sch, _tile, tiler, unit, unit.nest.loops(), about=about, aim=aim)
 
 
 def _share_reduction(tiler: Tiler, nest: Nest) -> None:
@@ -45,9 +42,8 @@ def _share_reduction(tiler: Tiler, nest: Nest) -> None:
     across = nest.vector_axis in set(nest.reduce)
     outputs = nest.points(nest.spatial)
     few = outputs < (_FEW_OUTPUTS if tiler.streams_rows(nest) and not across else 2 * tiler.threads)
-    if not (
-        few and tiler.is_worth_threads(nest.points() * nest.operations) and nest.points(nest.reduce) >= 256
-    ):
+    is_long = nest.points(nest.reduce) >= 256
+    if not (few and is_long and tiler.is_worth_threads(nest.points() * nest.operations)):
         return
     parts = 4 * tiler.threads
     axis = next((axis for axis in nest.reduce if nest.size(axis) >= 2 * parts), None)
@@ -68,9 +64,8 @@ def _units(tiler: Tiler, scope: BlockRV) -> list[Unit]:
             unit = _register_unit(tiler, nest, paired)
             if unit is not None:
                 paired[unit.nest.block.token] = unit
-    inner = {
-        sch.get(h).token for unit in paired.values() if unit.summed for h in (unit.summed.handle, *unit.packs)
-    }
+    sums = [(unit.summed.handle, *unit.packs) for unit in paired.values() if unit.summed]
+    inner = {sch.get(handle).token for handles in sums for handle in handles}
     units = []
     for nest in free_nests(sch, scope):
         if nest.block.token not in inner:
@@ -87,12 +82,10 @@ def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit 
     nest = _with_joined_rows(nest, taken) if products.is_contraction(nest) else nest
     layout, tile = layout_of(tiler, nest), None
     if products.is_contraction(nest):
-        tile = products.choose_tile(nest, tiler.machine, tiler.choices, dot_for(nest, tiler.instructions))
+        tile = products.choose_tile(nest, tiler.machine, tiler.choices, tiler.instructions)
     if tile and layout and is_short(nest, layout) and nest.spatial[-1] not in {tile.m, tile.n}:
         return None  # the sums of a row's blocks lie side by side, and a tile would scatter them
-    if tile is None and (
-        products.turn_small_factor(nest) or layout or nest.vector_axis not in set(nest.spatial)
-    ):
+    if not tile and (products.turn_small_factor(nest) or layout or nest.vector_axis not in set(nest.spatial)):
         return None
     result = nest.stores[0]
     if not all(isinstance(index, Var) and index in nest.extents for index in result.indices or ()):
@@ -102,11 +95,9 @@ def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit 
         if source.is_elementwise and len(source.consumers()) == 1 and source.block.token not in taken:
             succeeds(sch, sch.compute_inline, source.handle)
     after = _epilogue(Nest(sch, nest.handle), taken) or Nest(sch, sch.cache_write(nest.handle, 0, "local"))
-    while (
-        result.buffer not in {x.buffer for x in after.loads}
-        and only_moves(after)
-        and (further := _epilogue(after, taken))
-    ):
+    while result.buffer not in {load.buffer for load in after.loads} and only_moves(after):
+        if (further := _epilogue(after, taken)) is None:
+            break
         sch.compute_inline(after.handle)  # a copy out of the padded or reindexed result
         after = Nest(sch, further.handle)
     summed = Nest(sch, nest.handle)
@@ -147,12 +138,6 @@ def _tile(tiler: Tiler, unit: Unit, loops: Loops, packer: Tiler | None = None) -
             tiler.row_reduction(unit, loops)
     else:
         tiler.elementwise(unit, loops)
-
-
-def _schedule_alone(tiler: Tiler, unit: Unit) -> None:
-    about, aim = unit.nests[-1].block, "register tile" if unit.tile else "vectors"
-    if unit.nest.is_regular:
-        succeeds(tiler.sch, _tile, tiler, unit, unit.nest.loops(), about=about, aim=aim)
 
 
 def _schedule_group(tiler: Tiler, group: Group) -> None:

@@ -67,8 +67,8 @@ def plan(loop: S.For, scope: Scope) -> Plan:
 def why_scalar(loop: S.For, scope: Scope) -> str:
     """Why the loop cannot be the lanes of vectors; empty if it can."""
     found = scope.iterations(loop)
-    private = accumulators(found, elements_only=True)
-    if private is None:
+    private = accumulators(found)
+    if private is None or any(each.axes for each in private):  # a lane's own must be single elements
         return found.why_ordered()
     if not scope.record.vectors.masks and S.find_statements(loop.body, S.For):
         return "this target has vectors only for innermost loops"
@@ -120,20 +120,14 @@ def _in_lanes(loop: S.For, scope: Scope) -> float:
             continue
         inner = access.context.loops[1:]
         step = abs(stride(access, loop.loop_var))
-        if any(
-            variance.varies(var) and var is not loop.loop_var
-            for index in access.polys or ()
-            for var in index.vars
-        ):
+        indexing = {var for index in access.polys or () for var in index.vars} - {loop.loop_var}
+        if any(map(variance.varies, indexing)):
             step = FAR
         writes = sum(other.is_write for other in found.footprint.by_buffer[access.buffer])
         is_shuffled = step <= (min(writes, 4) if access.is_write else 4)  # a store must fill its records
         extra = 0.0 if step <= 1 else 1.5 if is_shuffled else width * (1.2 if access.is_write else 0.6)
-        extra += (
-            _line_cost(access, inner[-1] if inner else loop, scope) * (width if step > 4 else 0.25)
-            if step
-            else 0
-        )
+        if step:
+            extra += _line_cost(access, inner[-1] if inner else loop, scope) * (width if step > 4 else 0.25)
         each += extra * math.prod(map(scope.trips, inner))
     folding = 3 * _LATENCY * len(found.conflicts)
     return math.ceil(scope.trips(loop) / width) * each * (_DIVERGENCE if variance.divergent else 1) + folding

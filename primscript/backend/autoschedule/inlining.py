@@ -8,16 +8,15 @@ from primscript.backend.autoschedule.nest import Nest, is_costly
 from primscript.backend.autoschedule.steps import attempt
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
-from primscript.ir.core.node import find, walk
+from primscript.ir.core.node import walk
 from primscript.ir.schedule import BlockRV, Schedule
 
 _CHEAP_OPERATIONS = 6
 _MOST_NODES = 400  # so that a long chain does not grow without end
+_Reuses = Callable[[Nest], bool]
 
 
-def inline_elementwise(
-    sch: Schedule, scope: BlockRV, reuses: Callable[[Nest], bool] = lambda nest: False
-) -> None:
+def inline_elementwise(sch: Schedule, scope: BlockRV, reuses: _Reuses = lambda nest: False) -> None:
     """`reuses` says which readers take each element many times, and so should find it ready."""
     for handle in sch.get_child_blocks(scope):
         nest = Nest(sch, handle)
@@ -31,14 +30,11 @@ def only_moves(nest: Nest) -> bool:
     """Whether it copies from evenly spaced places, or fills with a constant."""
     body = nest.block.body
     even = all(not index.height and not index.volatile for load in nest.loads for index in load.polys or ())
-    return (
-        isinstance(body, S.BufferStore)
-        and isinstance(body.value, E.BufferLoad | E.IntImm | E.FloatImm)
-        and even
-    )
+    copies = isinstance(body, S.BufferStore) and isinstance(body.value, E.BufferLoad | E.IntImm | E.FloatImm)
+    return copies and even
 
 
-def _pays(nest: Nest, readers: list[Nest], reuses: Callable[[Nest], bool]) -> bool:
+def _pays(nest: Nest, readers: list[Nest], reuses: _Reuses) -> bool:
     if only_moves(nest):
         return True
     buffer = nest.stores[0].buffer
@@ -49,10 +45,7 @@ def _pays(nest: Nest, readers: list[Nest], reuses: Callable[[Nest], bool]) -> bo
     if sum(reads) <= nest.points():
         return True
     large = {load.buffer for load in nest.loads if all(nest.stride(load, axis) for axis in nest.spatial)}
-    cheap = (
-        nest.operations <= _CHEAP_OPERATIONS
-        and not any(map(is_costly, nodes))
-        and not find(nest.block.body, E.Select)
-    )
+    has_costly_part = any(is_costly(item) or isinstance(item, E.Select) for item in nodes)
+    cheap = nest.operations <= _CHEAP_OPERATIONS and not has_costly_part
     windows = any(reader.reduce and reader.points() > nest.points() for reader in readers)
     return cheap and len(large) < 2 and len(reads) <= 3 and not windows

@@ -94,19 +94,15 @@ class _Confiner:
             strays = (start < stop) & ((start < room[0]) | (stop > room[1]))
             test = S.BufferStore(self.faults, self.faults[()] | ops.cast(strays, INT32), ())
             loop = loop if (E.int_value(room[1]) or _WIDE) < _WIDE else widened(loop)
-            clamped = replace(
-                loop,
-                start=_clamped("start", loop.start, room, lets, known),
-                stop=_clamped("stop", loop.stop, room, lets, known),
-            )
+            start = _clamped("start", loop.start, room, lets, known)
+            clamped = replace(loop, start=start, stop=_clamped("stop", loop.stop, room, lets, known))
         body, inner = self.body(loop.body, known.enter(clamped))
         if loop.loop_var in symbols(inner):
             inner = replace(clamped, body=inner, kind=S.ForKind.SERIAL, annotations={})
         elif not S.is_empty(inner):
             inner = S.when(clamped.start < clamped.stop, inner)
-        return S.seq(*lets, replace(clamped, body=body)), S.seq(
-            test, *(() if S.is_empty(inner) else lets), inner
-        )
+        tests = test if S.is_empty(inner) else S.seq(test, *lets, inner)
+        return S.seq(*lets, replace(clamped, body=body)), tests
 
     def room(self, loop: S.For, known: Analyzer) -> tuple[E.PrimExpr, E.PrimExpr] | None:
         """The range of the loop's variable in which its accesses are in bounds."""
@@ -159,9 +155,7 @@ def suppose_lengths(body: S.Stmt) -> None:
         lets[let.var] = substitute(let.value, lets)
     sources = {var: loads[0].buffer for var, value in lets.items() if (loads := find(value, E.BufferLoad))}
     for loop in S.find_statements(body, S.For):
-        starts, stops = (
-            [var for var in find(end, E.Var) if var in sources] for end in (loop.start, loop.stop)
-        )
+        starts, stops = ([v for v in find(end, E.Var) if v in sources] for end in (loop.start, loop.stop))
         walked = list(_walked(loop, lets)) if stops else []
         for var in stops if walked else ():
             pieces = max(_typical(sources[var].size) - 1, 1)

@@ -11,9 +11,9 @@ from primscript.ir.arith import Analyzer
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.expr import int_value
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.stmt import Allocate, find_statements
 from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.place_buffers import place_buffers
+from primscript.ir.passes.vectorize.variance import locals_of
 
 _GROWTH = 2  # times the buffers that the nests name; a padded copy of an operand fits
 _HARMLESS_BYTES = 1 << 20  # of a fixed size; a symbolic one is only estimated
@@ -22,20 +22,16 @@ _HARMLESS_BYTES = 1 << 20  # of a fixed size; a symbolic one is only estimated
 def scratch_excess(written: PrimFunc, scheduled: PrimFunc) -> Buffer | None:
     """A buffer of the schedule's that is past the bound, once it is placed in its loops."""
     # Operands are packed in the dtype of their sum, so a narrow one counts as four bytes an element.
-    named = (*written.buffers, *_allocated(written))
+    named = (*written.buffers, *locals_of(written.body))
     allowed = _GROWTH * sum(_bytes(buffer) * max(4 // buffer.dtype.itemsize, 1) for buffer in named)
 
     def excess(func: PrimFunc) -> Buffer | None:
-        large = (
-            b for b in _allocated(func) if _bytes(b) > max(allowed, _HARMLESS_BYTES * bool(int_value(b.size)))
-        )
-        return next(large, None)
+        for buffer in locals_of(func.body):
+            if _bytes(buffer) > max(allowed, _HARMLESS_BYTES if int_value(buffer.size) else 0):
+                return buffer
+        return None
 
     return excess(scheduled) and excess(place_buffers(lower_blocks(scheduled)))
-
-
-def _allocated(func: PrimFunc) -> list[Buffer]:
-    return [stmt.buffer for stmt in find_statements(func.body, Allocate)]
 
 
 def _bytes(buffer: Buffer) -> int:

@@ -154,29 +154,20 @@ def _sum_across_lanes(tiler: Tiler, unit: Unit, loops: Loops, layout: Layout) ->
         digits[1] *= _ROWS  # with no rows to interleave, several registers hide the instruction's latency
     whole_steps = sch.get(loops[axis]).extent // math.prod(digits)
     rest = sch.split(loops[axis], [None, *digits])[2]
-    partial = Nest(sch, sch.rfactor(rest, -1))
-    if outer and not any(loop.key is outer[-1].key for loop in sch.get_loops(partial.handle)):
-        sch.compute_at(partial.handle, outer[-1], preserve_unit_loops=True)
     before = itertools.takewhile(lambda other: other.var is not axis, nest.block.axes)
-    _vectorize_partial_sums(
-        tiler, partial, depth, sum(other.kind == "reduce" for other in before), whole_steps
-    )
-    if digits[1] == layout.lanes:
-        sch.unroll(rest)
-    else:
-        sch.unroll(tiler.spread(rest, layout.lanes, outer, ()))
+    at = sum(other.kind == "reduce" for other in before)
+    _vectorize_partial_sums(tiler.partial_sums(rest, outer), depth, at, whole_steps)
+    sch.unroll(rest if digits[1] == layout.lanes else tiler.spread(rest, layout.lanes, outer, ()))
     tiler.share(outer, unit.work)
 
 
-def _vectorize_partial_sums(
-    tiler: Tiler, partial: Nest, depth: int, at: int, whole_steps: E.PrimExpr
-) -> None:
+def _vectorize_partial_sums(partial: Nest, depth: int, at: int, whole_steps: E.PrimExpr) -> None:
     """The block is under `depth` shared loops, and its digits start `at` a position among the summed axes.
 
     A ragged last step gets a scalar loop of its own, which leaves the others their sums in registers.
     """
-    sch, loops = tiler.sch, partial.loops()
-    lane, summed = partial.block.axes[0], [axis.var for axis in partial.block.axes if axis.kind == "reduce"]
+    sch, loops = partial.sch, partial.loops()
+    lane, summed = partial.block.axes[0], [axis.var for axis in partial.block.axes_of("reduce")]
     step, unrolled, group = (loops[digit] for digit in summed[at : at + 3])
     steps = [*(loops[axis] for axis in summed[:at] + summed[at + 3 :] if axis in loops), step]
     taken = {loop.key for loop in (*sch.get_loops(partial.handle)[:depth], loops[lane.var])}

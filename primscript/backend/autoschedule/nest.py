@@ -6,9 +6,8 @@ import functools
 import math
 from collections.abc import Iterable
 
-from primscript.backend.autoschedule import notes
+from primscript.backend.autoschedule import notes, strides
 from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate
-from primscript.backend.autoschedule.strides import stride
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.contraction import Contraction, contraction_of
 from primscript.ir.analysis.reduction import Reduction, is_accumulation, reduction_of
@@ -66,10 +65,8 @@ class Nest:
 
     def label(self, *axes: E.Var) -> str:
         """Some axes by the names of the user's loops."""
-        names = [
-            str(getattr(a.value, "name", a.var.name)) for v in axes for a in self.block.axes if a.var is v
-        ]
-        return " and ".join(f"`{notes.in_user_names(name)}`" for name in names)
+        own = {axis.var: getattr(axis.value, "name", axis.var.name) for axis in self.block.axes}
+        return " and ".join(f"`{notes.in_user_names(own[axis])}`" for axis in axes if axis in own)
 
     @functools.cached_property
     def accesses(self) -> list[Access]:
@@ -116,9 +113,9 @@ class Nest:
     def spatial(self) -> list[E.Var]:
         """The axes that are not reduced and have several values, in the order of the output's layout."""
         axes = [axis.var for axis in self.block.axes if axis.kind != "reduce" and self.extents[axis.var] != 1]
-        return (
-            sorted(axes, key=lambda var: -abs(self.stride(self.stores[0], var))) if self.is_regular else axes
-        )
+        if self.is_regular:
+            axes.sort(key=lambda var: -abs(self.stride(self.stores[0], var)))
+        return axes
 
     @functools.cached_property
     def reduce(self) -> list[E.Var]:
@@ -131,11 +128,9 @@ class Nest:
     def size(self, axis: E.Var) -> int:
         if (fixed := self.fixed_size(axis)) is not None:
             return max(fixed, 1)
-        typical = estimate(self.extents[axis])
+        typical = self.nominal or estimate(self.extents[axis])
         # In `n - start` the estimates cancel, though the loop is seldom empty.
-        return self.nominal or (
-            typical if typical > 0 else self.known.greatest(self.extents[axis]) or SYMBOLIC_SIZE
-        )
+        return typical if typical > 0 else self.known.greatest(self.extents[axis]) or SYMBOLIC_SIZE
 
     def fixed_size(self, axis: E.Var) -> int | None:
         return self.extents[axis].constant
@@ -143,8 +138,11 @@ class Nest:
     def points(self, axes: Iterable[E.Var] | None = None) -> int:
         return math.prod(map(self.size, self.extents if axes is None else axes))
 
-    def stride(self, access: Access, axis: E.Var) -> int:
-        return stride(access, axis)
+    def bytes_of(self, axes: Iterable[E.Var] | None = None) -> int:
+        """Of an array over the axes."""
+        return self.points(axes) * self.itemsize
+
+    stride = staticmethod(strides.stride)
 
     @functools.cached_property
     def operations(self) -> int:
@@ -155,15 +153,15 @@ class Nest:
 
     @property
     def itemsize(self) -> int:
-        return max(access.buffer.dtype.itemsize for access in self.accesses) if self.accesses else 4
+        return max((access.buffer.dtype.itemsize for access in self.accesses), default=4)
 
     @functools.cached_property
     def vector_axis(self) -> E.Var | None:
         """The axis along which vectors cost least: neighbours in memory, and enough of them."""
 
         def cost(axis: E.Var) -> float:
-            strides = [abs(self.stride(access, axis)) for access in self.loads]
-            moves = sum(1 if stride <= 1 else 2 if stride <= 4 else 8 for stride in strides)
+            steps = [abs(self.stride(access, axis)) for access in self.loads]
+            moves = sum(1 if step <= 1 else 2 if step <= 4 else 8 for step in steps)
             scattered = axis in self.spatial and abs(self.stride(self.stores[0], axis)) != 1
             # Both a horizontal sum and a scattered store are paid once for each output.
             ending = (12 if scattered else 16 if axis in self.reduce else 1) / self.points(self.reduce)
@@ -197,7 +195,5 @@ def free_nests(sch: Schedule, scope: BlockRV) -> list[Nest]:
         for nest in nests
         if {axis.value for axis in nest.block.axes} == {header.loop_var for header in nest.headers}
         and not any(header.annotations or isinstance(header.body, S.SeqStmt) for header in nest.headers)
-        and all(
-            loop.kind == S.ForKind.SERIAL for loop in (*nest.headers, *S.find_statements(nest.block, S.For))
-        )
+        and not any(loop.kind for loop in (*nest.headers, *S.find_statements(nest.block, S.For)))
     ]

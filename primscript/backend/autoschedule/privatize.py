@@ -57,11 +57,17 @@ class Search:
     guard: S.IfThenElse
     relation: type[E.Compare]  # of the key to the best so far
     cells: list[E.BufferLoad]  # the best key, what is kept with it, and `when`
+    axes: tuple[S.For, ...] = ()  # a search keeps single elements
 
     def start(self, own: Places) -> S.Stmt:
         best, *others, when = self.cells
         zeros = (_store(own(cell), ops.const(0, cell.dtype)) for cell in others)
         return S.seq(_store(own(best), best), *zeros, _store(own(when), ops.const(-1, when.dtype)))
+
+    def noting(self, loop: S.For) -> S.Stmt:
+        """The guard, which also sets `when`."""
+        note = _store(self.cells[-1], ops.cast(loop.loop_var - loop.start, self.cells[-1].dtype))
+        return S.when(self.guard.condition, S.seq(self.guard.then_case, note))
 
     def merge(self, into: Places, own: Places) -> S.Stmt:
         (key, when), (best, since) = ((side(self.cells[0]), side(self.cells[-1])) for side in (own, into))
@@ -83,16 +89,9 @@ def _place(store: S.BufferStore) -> E.BufferLoad:
     return E.BufferLoad(store.buffer, store.indices)
 
 
-def accumulators(found: Iterations, elements_only: bool = False) -> list[Accumulator] | None:
-    """The accumulators that account for all that ties the iterations together, if some do."""
-    every = _accumulators(found)
-    if every is not None and elements_only and any(isinstance(each, Total) and each.axes for each in every):
-        return None
-    return every
-
-
 @functools.lru_cache(maxsize=256)
-def _accumulators(found: Iterations) -> list[Accumulator] | None:
+def accumulators(found: Iterations) -> list[Accumulator] | None:
+    """The accumulators that account for all that ties the iterations together, if some do."""
     if found.obstacle:
         return None
     result: list[Accumulator] = []
@@ -113,9 +112,9 @@ def _is_element(found: Iterations, store: S.BufferStore) -> bool:
 def _totals(found: Iterations, buffer: Buffer) -> list[Accumulator]:
     stores = [store for store in S.find_statements(found.loop, S.BufferStore) if store.buffer is buffer]
     reductions = [reduction for reduction in map(reduction_in, stores) if reduction is not None]
-    if len(reductions) < len(stores) or buffer in symbols(
-        substitute(found.loop, dict.fromkeys(stores, S.seq()))
-    ):
+    if len(reductions) < len(stores):
+        return []
+    if buffer in symbols(substitute(found.loop, dict.fromkeys(stores, S.seq()))):
         return []
     first = reductions[0]
     # In `same = same and A[i] == B[i]`, the accumulator may be all that keeps the loads in bounds.
@@ -136,11 +135,10 @@ def _searches(found: Iterations, buffer: Buffer) -> list[Accumulator]:
     guard = next((g for g in S.find_statements(found.loop, S.IfThenElse)[::-1] if buffer in stored(g)), None)
     if guard is None or len(S.bodies(guard)) > 1 or not any(guard is s for s in _once(found.loop.body)):
         return []
-    stores = [
-        s for s in S.statements(guard.then_case) if isinstance(s, S.BufferStore) and _is_element(found, s)
-    ]
+    parts = S.statements(guard.then_case)
+    stores = [part for part in parts if isinstance(part, S.BufferStore) and _is_element(found, part)]
     kept, (*others, test) = stored(guard), ops.conjuncts(guard.condition) or [guard.condition]
-    if not len(stores) == len(kept) == len(S.statements(guard.then_case)) or type(test) not in _MIRRORED:
+    if not len(stores) == len(kept) == len(parts) or type(test) not in _MIRRORED:
         return []
     elsewhere = (substitute(found.loop, {guard: S.seq()}), *others, *(store.value for store in stores))
     if not kept.isdisjoint(symbols(elsewhere)):
@@ -166,7 +164,7 @@ class Copies:
 
     def __init__(self, every: Sequence[Accumulator], *extents: E.PrimExpr) -> None:
         self.every = every
-        self.whole = {each.place.buffer for each in every if isinstance(each, Total) and each.axes}
+        self.whole = {each.cells[0].buffer for each in every if each.axes}
         self.buffers: dict[E.BufferLoad, Buffer] = {}
         for cell in (cell for each in every for cell in each.cells):
             shape = (*extents, *(cell.buffer.shape if cell.buffer in self.whole else ()))
@@ -190,23 +188,14 @@ class Copies:
     def starts(self, *front: Any) -> S.Stmt:
         return S.seq(*(each.start(self.at(*front)) for each in self.every))
 
-    def merges(self, into: Places, *front: Any) -> S.Stmt:
-        return S.seq(*(each.merge(into, self.at(*front)) for each in self.every))
+    def merges(self, front: Any, into: Places = lambda place: place) -> S.Stmt:
+        """Merge one copy into another or, by default, into the accumulators themselves."""
+        return S.seq(*(each.merge(into, self.at(front)) for each in self.every))
 
     def redirected(self, loop: S.For, *front: Any) -> S.Stmt:
         """The loop's body, working on these copies."""
         own, shared = self.at(*front), {cell.buffer for cell in self.buffers}
-        noting = {
-            each.guard: S.when(
-                each.guard.condition,
-                S.seq(
-                    each.guard.then_case,
-                    _store(each.cells[-1], ops.cast(loop.loop_var - loop.start, each.cells[-1].dtype)),
-                ),
-            )
-            for each in self.every
-            if isinstance(each, Search)
-        }
+        noting = {each.guard: each.noting(loop) for each in self.every if isinstance(each, Search)}
 
         def rule(item: Node) -> Node | None:
             if not isinstance(item, E.BufferLoad | S.BufferStore) or item.buffer not in shared:
@@ -223,10 +212,6 @@ def _results(every: Sequence[Accumulator], merges: S.Stmt) -> S.Stmt:
     return S.seq(*(S.seq(S.Allocate(w.buffer), _store(w, ops.const(-1, w.dtype))) for w in whens), merges)
 
 
-def _same(place: E.BufferLoad) -> E.BufferLoad:
-    return place
-
-
 def in_lanes(loop: S.For, every: Sequence[Accumulator], width: int, known: Analyzer) -> S.Stmt:
     """Whole vectors of `width` lanes, a power of two, and then the rest as written."""
     count = known.iterations(loop)
@@ -238,7 +223,7 @@ def in_lanes(loop: S.For, every: Sequence[Accumulator], width: int, known: Analy
         return replace(S.loop(lane, count, body(lane), S.ForKind.VECTORIZED), span=loop.span)
 
     def fold(half: int) -> S.Stmt:
-        return lanes(half, lambda lane: copies.merges(copies.at(lane), lane + half))
+        return lanes(half, lambda lane: copies.merges(lane + half, into=copies.at(lane)))
 
     def step(lane: E.Var) -> S.Stmt:
         return substitute(copies.redirected(loop, lane), {loop.loop_var: loop.start + strip * width + lane})
@@ -249,7 +234,7 @@ def in_lanes(loop: S.For, every: Sequence[Accumulator], width: int, known: Analy
         lanes(width, copies.starts),
         S.loop(strip, length // width, lanes(width, step)),
         *(fold(width >> shift) for shift in range(1, width.bit_length())),
-        _results(every, copies.merges(_same, 0)),
+        _results(every, copies.merges(0)),
     )
     rest = fresh_copy(replace(loop, start=loop.start + count // width * width))
     return S.seq(S.when(length >= width, vectors), None if E.int_value(count % width) == 0 else rest)
@@ -263,11 +248,11 @@ def in_parts(
 
     def keep(each: Accumulator) -> S.Stmt:
         copy = S.seq(*(_store(kept.at(part)(cell), own.at()(cell)) for cell in each.cells))
-        return fresh_copy(S.nest(each.axes if isinstance(each, Total) else (), copy))
+        return fresh_copy(S.nest(each.axes, copy))
 
     work = S.nest(share, own.redirected(loop))
     return S.seq(
         kept.allocations,
         replace(parts, body=S.seq(own.allocations, own.starts(), work, *map(keep, every))),
-        _results(every, fresh_copy(S.loop(part, parts.stop, kept.merges(_same, part)))),
+        _results(every, fresh_copy(S.loop(part, parts.stop, kept.merges(part)))),
     )

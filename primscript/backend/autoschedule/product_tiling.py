@@ -28,9 +28,8 @@ class ProductTiler:
         assert unit.summed is not None and unit.tile is not None
         self.tiler, self.sch, self.unit = tiler, tiler.sch, unit
         self.summed, self.tile = unit.summed, unit.tile
-        self.room = (
-            tiler.machine.caches[1] // 2 // self.summed.itemsize
-        )  # elements, for each use of the cache
+        # Elements, for each use of the cache.
+        self.room = tiler.machine.caches[1] // 2 // self.summed.itemsize
         self.threads = tiler.threads if tiler.is_worth_threads(unit.work // 4) else 1
 
     def schedule(self, loops: Loops, packer: Tiler | None = None) -> None:
@@ -61,11 +60,8 @@ class ProductTiler:
             packing = self.multiply_in_chunks(self.tiler.attach(self.summed, blocks), chunk)
         packed = "".join(f"; `{sch.get(pack).name_hint}` is packed" for pack in unit.packs)
         packed += f"; it sums with {tile.dot.row.intrinsic}" if tile.dot else ""
-        over = self.summed.label(tile.m, tile.n)
-        notes.chose(
-            self.summed.block,
-            notes.in_user_names(f"register tile of {tile.rows} x {tile.width} over {over}{packed}"),
-        )
+        shape = f"{tile.rows} x {tile.width} over {self.summed.label(tile.m, tile.n)}"
+        notes.chose(self.summed.block, notes.in_user_names(f"register tile of {shape}{packed}"))
         contraction = self.summed.contraction
         if contraction and isinstance(contraction.term, Mul) and len(contraction.operands) > 2:
             advice = "bracket the factors that share an axis, as in `x * (w * scale)`"
@@ -130,9 +126,8 @@ class ProductTiler:
         # Where the rows' windows overlap, LLVM keeps the broadcasts that they share, and so spills the sums.
         overlaps = any(tiler.overlaps(self.summed, load, tile.m) for load in self.summed.loads)
         registers = (tile.rows + 2) * tile.width // tiler.lanes(self.summed) + 2
-        tiler.unroll_window(
-            steps, depth if overlaps and registers > tiler.machine.vector_registers else max(depth, 3)
-        )
+        spills = overlaps and registers > tiler.machine.vector_registers
+        tiler.unroll_window(steps, depth if spills else max(depth, 3))
         sch.unroll(loops[tile.m])
         sch.vectorize(loops[tile.n])
         products.lay_out_lanes(self.summed, tile.n)
@@ -144,14 +139,8 @@ class ProductTiler:
         chunks, loops[first] = sch.split(loops[first], [None, chunk])
         strips, loops[tile.m] = sch.split(loops[tile.m], [None, tile.rows])
         panels, loops[tile.n] = sch.split(loops[tile.n], [None, tile.width])
-        self.multiply(
-            loops,
-            chunks,
-            *others,
-            strips,
-            panels,
-            may_unroll=(self.summed.fixed_size(first) or 1) % chunk == 0,
-        )
+        is_whole = (self.summed.fixed_size(first) or 1) % chunk == 0
+        self.multiply(loops, chunks, *others, strips, panels, may_unroll=is_whole)
         return chunks
 
     def pack(self, handle: BlockRV, loop: LoopRV, packer: Tiler | None) -> None:
@@ -164,6 +153,6 @@ class ProductTiler:
         depths = {pack.block.axes[places[tile.dot.axis]].var: tile.dot.row.k} if tile.dot else {}
         outer = products.schedule_packing(pack, across, tile.width, self.tiler.lanes(summed), depths)
         order = [places[own] for own in summed.reduce if own in places]
-        products.lay_out_panels(self.sch, handle, tile, places, order)
+        products.lay_out_panels(pack, tile, places, order)
         if packer is not None:
             packer.share(outer, 4 * pack.points() * pack.operations)

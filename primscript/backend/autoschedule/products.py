@@ -14,11 +14,14 @@ from typing import Any, NamedTuple
 
 from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.choices import Choices
-from primscript.backend.autoschedule.narrow_tiles import Dot
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
+from primscript.backend.targets.instructions import Instruction, match
 from primscript.ir.analysis.access import Access
+from primscript.ir.arith.ranges import fits, value_range
 from primscript.ir.core import expr as E
+from primscript.ir.core.dtype import dtype_of
+from primscript.ir.core.node import walk
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
 _LEAST_REUSE = 3  # with fewer rows than this, packing costs more than it saves
@@ -30,6 +33,14 @@ _UNPACKED = 1.12  # how much slower the sum is over vectors that are neither ali
 _UNCACHED = 6  # how much slower a copy is when it leaves the second cache
 _LONG_ROW_BYTES = 1024  # which the hardware prefetches well, and of which a ragged tile wastes little
 _TUNED_TILES = 6
+
+
+class Dot(NamedTuple):
+    """`row.k` neighbours along the summed `axis` lie together in the copies, which have these dtypes."""
+
+    row: Instruction
+    axis: E.Var
+    dtypes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -78,9 +89,8 @@ def factors_of(nest: Nest) -> list[Factor]:
         even = not any(index.height or index.volatile for load in loads for index in load.polys or ())
         is_plain = even and all(isinstance(operand, E.BufferLoad) for operand in operands)
         own = [axis for axis in nest.spatial if axis in set(own)]
-        factors.append(
-            Factor(range(first, first + len(operands)), loads, nest.axes_in(operands), own, is_plain)
-        )
+        numbers = range(first, first + len(operands))
+        factors.append(Factor(numbers, loads, nest.axes_in(operands), own, is_plain))
     return factors
 
 
@@ -102,17 +112,37 @@ def join_rows(nest: Nest) -> bool:
     return True
 
 
-def choose_tile(nest: Nest, machine: Machine, choices: Choices, dot: Dot | None) -> Tile | None:
-    costs = _Costs(nest, factors_of(nest), machine, dot)
+def _dot_for(nest: Nest, rows: tuple[Instruction, ...]) -> Dot | None:
+    """The instruction for a 32-bit sum of the product of two operands that fit in 16 bits."""
+    assert nest.contraction is not None and nest.reduction is not None
+    term, operands = nest.contraction.term, nest.contraction.operands
+    between = set(walk(term, lambda part: part not in set(operands))).difference(operands)
+    is_product = all(isinstance(part, E.Mul | E.Cast) and part.dtype.is_int for part in between)
+    is_sum = isinstance(nest.reduction.results[0], E.Add) and term.dtype.is_int and term.dtype.bits == 32
+    if not (is_sum and is_product and len(operands) == 2 and all(x.dtype.is_int for x in operands)):
+        return None
+    values = map(value_range, operands)
+    dtypes = [next((d for d in ("int8", "uint8", "int16") if fits(own, d)), "int32") for own in values]
+    ranges = [dtype_of(dtype).int_range for dtype in dtypes]
+    # An offset takes a correction of every accumulator at every step, so a shallower row does better.
+    direct = [row for row in rows if (own := match([row], *ranges)) and not any(own.offsets)]
+    found = match(direct or rows, *ranges)
+    axis = max(reversed(nest.reduce), key=nest.size)
+    is_shared = all(axis in set(nest.axes_in(x)) for x in operands)
+    if found is None or not is_shared or nest.size(axis) < 2 * found.row.k:
+        return None
+    return Dot(found.row, axis, tuple(dtypes) if any(found.offsets) else found.dtypes)
+
+
+def choose_tile(nest: Nest, machine: Machine, choices: Choices, rows: tuple[Instruction, ...]) -> Tile | None:
+    costs = _Costs(nest, machine, _dot_for(nest, rows))
     ranked = sorted(costs.tiles(), key=costs.cycles)
     if not ranked or costs.cycles(ranked[0]) > costs.dot_products():
         notes.refused(nest.block, "no register tile: at these sizes, vectors along the reduction are faster")
         return None
     # A single strip of rows reads each element of the other operand once, so a large one is best streamed.
     small, large = sorted(costs.pair, key=lambda factor: nest.points(factor.own))
-    streams = (
-        nest.points(small.own) <= _MOST_ROWS and nest.points(large.axes) * nest.itemsize > machine.caches[1]
-    )
+    streams = nest.points(small.own) <= _MOST_ROWS and nest.bytes_of(large.axes) > machine.caches[1]
     is_one_panel = nest.points(large.own) <= ranked[0].width
     if streams and not is_one_panel and (ranked[0].packs or not large.is_window):
         notes.refused(nest.block, f"no register tile: {nest.label(*small.own)} is too short to repay packing")
@@ -127,8 +157,8 @@ def choose_tile(nest: Nest, machine: Machine, choices: Choices, dot: Dot | None)
 class _Costs:
     """The tiles that the registers can hold, and about how long each would take."""
 
-    def __init__(self, nest: Nest, pair: list[Factor], machine: Machine, dot: Dot | None) -> None:
-        self.nest, self.pair, self.machine, self.dot = nest, pair, machine, dot
+    def __init__(self, nest: Nest, machine: Machine, dot: Dot | None) -> None:
+        self.nest, self.pair, self.machine, self.dot = nest, factors_of(nest), machine, dot
         self.lanes = machine.vector_bits // 8 // max(nest.stores[0].buffer.dtype.itemsize, 4)
 
     def tiles(self) -> Iterator[Tile]:
@@ -141,9 +171,8 @@ class _Costs:
                     # For the products or their correction, or for a part of a longer term.
                     spare += bool(self.dot) or sum(len(factor.numbers) for factor in self.pair) > 2
                     spare += self.pair[1 - wide].is_window  # LLVM carries a broadcast from step to step
-                    most = min(
-                        (self.machine.vector_registers - spare) // vectors, _MOST_ROWS, self.nest.size(m)
-                    )
+                    most = min((self.machine.vector_registers - spare) // vectors, _MOST_ROWS)
+                    most = min(most, self.nest.size(m))
                     for rows in range(most, most // 2, -1):
                         yield Tile(wide, m, n, rows, vectors * self.lanes, packs, in_order, self.dot)
 
@@ -154,10 +183,7 @@ class _Costs:
             return False
         if nest.stride(load := factor.loads[0], n) != 1:
             return False
-        if (
-            not factor.is_window
-            and nest.points([n, *nest.reduce]) * nest.itemsize > self.machine.caches[2] // 2
-        ):
+        if not factor.is_window and nest.bytes_of([n, *nest.reduce]) > self.machine.caches[2] // 2:
             return False  # the sum would wait for memory at each step
         far = [axis for axis in nest.reduce if abs(nest.stride(load, axis)) > self.lanes]
         step = abs(nest.stride(load, max(far, key=nest.size))) * load.buffer.dtype.itemsize if far else 1
@@ -175,18 +201,16 @@ class _Costs:
         if wide.is_window and nest.fixed_size(tile.n) is None:
             computing *= 1.25  # an image's rows are usually shorter than the estimate, and so more ragged
         staging = self.copy(narrow, nest.reduce) if _needs_staging(nest, narrow, self.dot) else 0
-        if nest.points(narrow.axes) * nest.itemsize > self.machine.caches[1]:
+        if nest.bytes_of(narrow.axes) > self.machine.caches[1]:
             staging *= _UNCACHED  # it is staged whole, whereas panels are packed a few at a time
         return staging + (computing + self.copy(wide, [tile.n]) if tile.packs else computing * _UNPACKED)
 
     def dot_products(self) -> float:
         """About how long it takes with no tile. Each output then ends with a sum across lanes."""
-        nest = self.nest
+        nest, plain = self.nest, self.nest.points() * 0.5
         if self.dot or len(nest.reduce) > 1 or any(nest.stride(x, nest.reduce[0]) != 1 for x in nest.loads):
-            return nest.points() * 0.5
-        return min(
-            nest.points() * 0.7 / self.lanes + nest.points(nest.spatial) * _ACROSS_LANES, nest.points() * 0.5
-        )
+            return plain
+        return min(nest.points() * 0.7 / self.lanes + nest.points(nest.spatial) * _ACROSS_LANES, plain)
 
     def panel(self, tile: Tile, vectors: int) -> float:
         def step(rows: int) -> float:
@@ -236,9 +260,8 @@ def prepare(nest: Nest, tile: Tile) -> list[BlockRV]:
         copies, packs = ([_with_padding(nest, copy) for copy in side] for side in (copies, packs))
     if tile.dot and copies:
         (copy,), loads = copies, Nest(sch, nest.handle).loads
-        _move_last(
-            sch, copy, next(x for x in loads if x.buffer is sch.get(copy).update.buffer), tile.dot.axis
-        )
+        load = next(load for load in loads if load.buffer is sch.get(copy).update.buffer)
+        _move_last(sch, copy, load, tile.dot.axis)
     return packs
 
 
@@ -260,9 +283,7 @@ def _needs_staging(nest: Nest, factor: Factor, dot: Dot | None) -> bool:
     return not factor.is_plain or (across and nest.points(nest.reduce) > 64)
 
 
-def lay_out_panels(
-    sch: Schedule, pack: BlockRV, tile: Tile, places: dict[Any, int], summed: list[int]
-) -> None:
+def lay_out_panels(pack: Nest, tile: Tile, places: dict[Any, int], summed: list[int]) -> None:
     """Store the packed operand as panels of columns, each in the order that the sum reads it.
 
     `places` has the dimension of each axis, and `summed` lists those of the sum.
@@ -277,7 +298,7 @@ def lay_out_panels(
         batch = [index for at, index in enumerate(indices) if at != dimension and at not in summed]
         return [*batch, indices[dimension] // tile.width, *(parts[at] for at in summed), *lanes]
 
-    sch.transform_layout(pack, ("write", 0), panels)
+    pack.sch.transform_layout(pack.handle, ("write", 0), panels)
 
 
 def lay_out_lanes(summed: Nest, lanes: E.Var) -> None:

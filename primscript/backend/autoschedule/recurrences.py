@@ -11,18 +11,11 @@ from collections.abc import Iterator
 
 from primscript.backend.autoschedule import costs, notes
 from primscript.backend.autoschedule.privatize import accumulators
+from primscript.backend.autoschedule.row_tiles import with_lets_written_out
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.threads import strip_mined
-from primscript.ir.analysis.dependence import Dependence, pairs, reverses
-from primscript.ir.analysis.symbols import (
-    contains,
-    definitions,
-    fresh_copy,
-    header,
-    jumps_out,
-    stored,
-    symbols,
-)
+from primscript.ir.analysis.dependence import reverses
+from primscript.ir.analysis.symbols import definitions, fresh_copy, header, jumps_out, stored, symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -30,6 +23,7 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.node import find, replace, rewrite, substitute, walk
+from primscript.ir.passes.vectorize.values import has_loops
 
 _STRIP = 256  # iterations, whose staged values stay in the first cache
 _GAIN = 0.8
@@ -47,41 +41,31 @@ def staged(loop: S.For, scope: Scope) -> S.Stmt | None:
     parts = list(_free_parts(body, loop))
     if not parts:
         return None
-    strips, share = strip_mined(loop, ops.index(_STRIP), scope)
+    strips, share = strip_mined(loop, _STRIP, scope)
     at = (loop.loop_var - share.start,)
     places = [Buffer("staged", (ops.index(_STRIP),), part.dtype)[at] for part in parts]
 
     def rule(item: object) -> E.PrimExpr | None:
-        return next(
-            (place for part, place in zip(parts, places, strict=True) if structural_equal(item, part)), None
-        )
+        held = (place for part, place in zip(parts, places, strict=True) if structural_equal(item, part))
+        return next(held, None)
 
     stores = (S.BufferStore(place.buffer, part, at) for part, place in zip(parts, places, strict=True))
     ahead, rest = fresh_copy(replace(share, body=S.seq(*stores))), replace(share, body=rewrite(body, rule))
     inside = scope.enter(strips)
     each = (costs.cycles(ahead, inside) + costs.cycles(rest, inside)) / max(inside.trips(share), 1)
-    if not costs.plan(ahead, inside).vectorizes or each * scope.trips(loop) >= _GAIN * costs.cycles(
-        loop, scope
-    ):
+    if not costs.plan(ahead, inside).vectorizes:
         return None
-    notes.chose(
-        loop, f"loop `{loop.loop_var.name}` runs in order, but part of its work is done ahead in vectors"
-    )
-    buffers = (S.Allocate(place.buffer) for place in places)
-    return replace(
-        strips, kind=S.ForKind.SERIAL, body=S.seq(*buffers, replace(ahead, kind=S.ForKind.VECTORIZED), rest)
-    )
+    if each * scope.trips(loop) >= _GAIN * costs.cycles(loop, scope):
+        return None
+    name = loop.loop_var.name
+    notes.chose(loop, f"loop `{name}` runs in order, but part of its work is done ahead in vectors")
+    buffers, ahead = (S.Allocate(place.buffer) for place in places), replace(ahead, kind=S.ForKind.VECTORIZED)
+    return replace(strips, kind=S.ForKind.SERIAL, body=S.seq(*buffers, ahead, rest))
 
 
 def _with_free_lets_written_out(loop: S.For) -> S.Stmt:
-    lets: dict[E.Var, E.PrimExpr] = {}
-    bound, kept = definitions(loop.body) | stored(loop), []
-    for stmt in S.statements(loop.body):
-        if isinstance(stmt, S.Bind) and bound.isdisjoint(symbols(value := substitute(stmt.value, lets))):
-            lets[stmt.var] = value
-        else:
-            kept.append(stmt)
-    return substitute(S.seq(*kept), lets)
+    bound = definitions(loop.body) | stored(loop)
+    return with_lets_written_out(loop.body, lambda let, value: bound.isdisjoint(symbols(value)))
 
 
 def _free_parts(body: S.Stmt, loop: S.For) -> Iterator[E.PrimExpr]:
@@ -100,12 +84,8 @@ def _free_parts(body: S.Stmt, loop: S.For) -> Iterator[E.PrimExpr]:
         assert isinstance(item, E.PrimExpr)
         is_data = item.dtype.is_float or find(item, E.BufferLoad)
         is_computed = not isinstance(item, E.BufferLoad | E.Var) and item.dtype.lanes == 1
-        if (
-            is_data
-            and is_computed
-            and loop.loop_var in symbols(item)
-            and not any(structural_equal(item, x) for x in seen)
-        ):
+        is_new = loop.loop_var in symbols(item) and not any(structural_equal(item, x) for x in seen)
+        if is_data and is_computed and is_new:
             seen.append(item)
             yield item
 
@@ -121,43 +101,26 @@ def in_wavefront(rows: S.For, scope: Scope) -> S.Stmt | None:
         if not isinstance(inner, S.For) or not stored(rows).isdisjoint(symbols(steps.condition)):
             return None
         steps = replace(inner, body=S.when(steps.condition, inner.body))
-    if (
-        not isinstance(steps, S.For)
-        or steps.kind
-        or contains(steps.body, lambda s: isinstance(s, S.For | S.While))
-    ):
+    if not isinstance(steps, S.For) or steps.kind or has_loops(steps.body):
         return None
     found, var, row = inside.iterations(steps), steps.loop_var, E.Var("row", rows.loop_var.dtype)
-    if (
-        found.obstacle
-        or jumps_out(steps.body)
-        or accumulators(found) is not None
-        or rows.loop_var in symbols(header(steps))
-    ):
+    if found.obstacle or jumps_out(steps.body) or accumulators(found) is not None:
+        return None
+    if rows.loop_var in symbols(header(steps)) or "uint" in (var.dtype.kind, row.dtype.kind):
         return None
     is_long = inside.trips(steps) >= 8 * _ROWS * _LAG and scope.trips(rows) >= _ROWS
-    if (
-        not is_long
-        or costs.cycles(steps, inside) > _SHORT_BODY * inside.trips(steps)
-        or "uint" in (var.dtype.kind, row.dtype.kind)
-    ):
+    if not is_long or costs.cycles(steps, inside) > _SHORT_BODY * inside.trips(steps):
         return None
-    strips, _ = strip_mined(rows, ops.index(_ROWS), scope)
+    strips, _ = strip_mined(rows, _ROWS, scope)
     whole = scope.known.simplify(scope.known.iterations(rows) // _ROWS)
     strips = replace(strips, stop=whole, kind=S.ForKind.SERIAL)
     time = S.For(E.Var(var.name, var.dtype), steps.start, steps.stop + (_ROWS - 1) * _LAG, S.seq())
     place = time.loop_var - ops.cast(row, var.dtype) * _LAG
     body = substitute(steps.body, {rows.loop_var: rows.start + strips.loop_var * _ROWS + row, var: place})
     together = S.loop(row, _ROWS, S.when(ops.all_of(steps.start <= place, place < steps.stop), body))
-    if _would_reverse(S.nest([together, time], together.body), scope.enter(strips)):
+    by_rows = scope.enter(strips).iterations(replace(together, body=replace(time, body=together.body)))
+    if any(reverses(each, [row, time.loop_var], [time.loop_var, row]) for each in by_rows.dependences()):
         return None
     notes.chose(rows, f"loop `{rows.loop_var.name}` runs {_ROWS} rows at a time, as a wavefront")
     tiles = S.nest([strips, replace(time, span=steps.span)], replace(together, kind=S.ForKind.UNROLLED))
     return S.seq(tiles, fresh_copy(replace(rows, start=rows.start + whole * _ROWS)))
-
-
-def _would_reverse(nest: S.Stmt, scope: Scope) -> bool:
-    assert isinstance(nest, S.For) and isinstance(nest.body, S.For)
-    found, order = scope.iterations(nest).footprint, [nest.loop_var, nest.body.loop_var]
-    conflicts = (pair for buffer in found.writes for pair in pairs(found.by_buffer[buffer]))
-    return any(reverses(Dependence(scope.known, *pair), order, order[::-1]) for pair in conflicts)

@@ -38,7 +38,7 @@ def as_regular(stmt: S.Stmt, scope: Scope) -> S.Stmt | None:
         return None
     nests = as_nests(stmt, scope.known)
     blocks = [] if nests is None else S.find_statements(nests, S.Block)
-    sums = [[axis for axis in block.axes if axis.kind == "reduce"] for block in blocks]
+    sums = [block.axes_of("reduce") for block in blocks]
     if is_innermost:
         return nests if len(blocks) == 1 and not sums[0] else None
     terms = [math.prod(E.int_value(axis.stop) or SHORT + 1 for axis in axes) for axes in sums if axes]
@@ -60,21 +60,20 @@ def _has_channels_last(block: S.Block) -> bool:
 
 def _is_better_whole(loop: S.For, blocks: Sequence[S.Block], scope: Scope) -> bool:
     """Whether the general steps suit its sums better than the block rules, which take them one by one."""
-    sums = [block for block in blocks if any(axis.kind == "reduce" for axis in block.axes)]
+    sums = [block for block in blocks if block.axes_of("reduce")]
     if any(map(contraction_of, sums)):
         return False
     inner = [each for each in S.find_statements(loop, S.For) if not S.find_statements(each.body, S.For)]
     shares_loads = any(len(_accumulators(each)) > 1 for each in inner)
     accesses = scope.iterations(loop).footprint.accesses
-    windows = [[E.int_value(axis.stop) for axis in b.axes if axis.kind == "reduce"] for b in sums]
+    windows = [[E.int_value(axis.stop) for axis in block.axes_of("reduce")] for block in sums]
     if all(math.prod(size or _WINDOW + 1 for size in window) <= _WINDOW for window in windows):
         atoms = (atom for access in accesses for index in access.polys or () for atom in index.atoms)
         has_border = any(atom.height and atom.op != "div" for atom in atoms)
         is_narrow = all(access.buffer.dtype.bits < 32 for access in accesses if not access.buffer.is_scalar)
         return shares_loads or has_border or is_narrow
-    return shares_loads and all(
-        abs(stride(access, each.loop_var)) <= 1 for access in accesses for each in inner
-    )
+    steps = (stride(access, each.loop_var) for access in accesses for each in inner)
+    return shares_loads and all(abs(step) <= 1 for step in steps)
 
 
 def _accumulators(loop: S.For) -> set[Buffer]:
@@ -92,14 +91,11 @@ def schedule_regular(written: Sequence[S.Stmt], nests: Sequence[S.Stmt], scope: 
     with attempt(sch):
         sch.infer_blocks()
     with attempt(sch, body, "schedule for this nest"):
-        schedule_blocks(
-            sch, Tiler(sch, scope.record.cpu, scope.choices, scope.threads, scope.record.instructions)
-        )
+        schedule_blocks(Tiler(sch, scope.record.cpu, scope.choices, scope.threads, scope.record.instructions))
     if excess := scratch_excess(func.with_body(S.seq(*written)), kernel_of(sch)):
         notes.retract(mark)
-        notes.refused(
-            S.seq(*written), f"the nest is kept whole: taken apart, `{excess.name}` would be a large array"
-        )
+        why = f"taken apart, `{excess.name}` would be a large array"
+        notes.refused(S.seq(*written), f"the nest is kept whole: {why}")
         return None
     parts = S.statements(kernel_of(sch).body)
     return S.seq(*(without_blocks(func, part) if _is_untouched(part) else part for part in parts))
@@ -107,6 +103,4 @@ def schedule_regular(written: Sequence[S.Stmt], nests: Sequence[S.Stmt], scope: 
 
 def _is_untouched(stmt: S.Stmt) -> bool:
     """Such a nest goes back to plain loops, for the general steps to try."""
-    return isinstance(stmt, S.For) and all(
-        loop.kind == S.ForKind.SERIAL for loop in S.find_statements(stmt, S.For)
-    )
+    return isinstance(stmt, S.For) and not any(loop.kind for loop in S.find_statements(stmt, S.For))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 
 from primscript.backend.autoschedule import costs, notes
@@ -9,7 +10,7 @@ from primscript.backend.autoschedule.privatize import Total, accumulators
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.strides import stride
 from primscript.ir.analysis.access import Access
-from primscript.ir.analysis.dependence import Dependence, accesses_by_part, pairs, reverses, runs_backward
+from primscript.ir.analysis.dependence import accesses_by_part, reverses, runs_backward
 from primscript.ir.analysis.symbols import defined, fresh_copy, jumps_out, perfect_nest, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
@@ -31,19 +32,12 @@ def written_out(body: S.Stmt) -> S.Stmt:
     def rule(loop: S.Stmt) -> S.Stmt | None:
         if not isinstance(loop, S.For) or loop.kind != S.ForKind.SERIAL or jumps_out(loop.body):
             return None
-        start, stop, parts = (
-            E.int_value(loop.start),
-            E.int_value(loop.stop),
-            list(S.walk_statements(loop.body)),
-        )
-        if (
-            start is None
-            or stop is None
-            or stop - start > SHORT
-            or (stop - start) * len(parts) > _MOST_WRITTEN_OUT
-        ):
+        start, stop = E.int_value(loop.start), E.int_value(loop.stop)
+        if start is None or stop is None or stop - start > SHORT:
             return None
-        if any(isinstance(part, S.For | S.While | S.Block) for part in parts):
+        parts = list(S.walk_statements(loop.body))
+        is_plain = not any(isinstance(part, S.For | S.While | S.Block) for part in parts)
+        if not is_plain or (stop - start) * len(parts) > _MOST_WRITTEN_OUT:
             return None
         values = (ops.const(index, loop.loop_var.dtype) for index in range(start, stop))
         return S.seq(*(fresh_copy(substitute(loop.body, {loop.loop_var: value})) for value in values))
@@ -97,7 +91,7 @@ def best_order(loop: S.For, scope: Scope) -> S.For:
     if not (jumps := _jumps(band, scope)):
         return loop
     inner = band[-1]
-    is_scalar = not costs.plan(inner, _inside(band[:-1], scope)).vectorizes
+    is_scalar = not costs.plan(inner, functools.reduce(Scope.enter, band[:-1], scope)).vectorizes
     best, least = loop, costs.cycles(loop, scope) * _GAIN
     for chosen in band[:-1]:
         if jumps[chosen.loop_var] < jumps[inner.loop_var] + is_scalar:
@@ -128,22 +122,12 @@ def _jumps(band: list[S.For], scope: Scope) -> dict[E.Var, int]:
     }
 
 
-def _inside(loops: list[S.For], scope: Scope) -> Scope:
-    for loop in loops:
-        scope = scope.enter(loop)
-    return scope
-
-
 def _reordered(band: list[S.For], order: list[S.For], scope: Scope) -> S.For | None:
     found = scope.iterations(band[0])
     old, new = ([each.loop_var for each in loops] for loops in (band, order))
-    totals = {
-        cell.buffer for each in accumulators(found) or () if isinstance(each, Total) for cell in each.cells
-    }
-    for buffer in found.footprint.writes:
-        conflicts = () if buffer in totals else pairs(found.footprint.by_buffer[buffer])
-        if any(reverses(Dependence(scope.known, *conflict), old, new) for conflict in conflicts):
-            return None
+    totals = {each.place.buffer for each in accumulators(found) or () if isinstance(each, Total)}
+    if any(reverses(dependence, old, new) for dependence in found.dependences(but=totals)):
+        return None
     headers = interchanged(scope.known, band, order)
     moved = None if headers is None else fresh_copy(S.nest(headers, band[-1].body))
     return moved if isinstance(moved, S.For) else None
@@ -182,11 +166,8 @@ def split_at_pivot(loop: S.For, scope: Scope) -> S.Stmt | None:
     for write, other in found.conflicts.values():
         for ours, theirs in zip(write.polys or (), other.polys or (), strict=False):
             pivot = theirs - ours + Poly.of(var)
-            if (
-                pivot.volatile
-                or not pivot.vars.isdisjoint(write.moving | other.moving)
-                or not scope.known.fits(pivot, var.dtype)
-            ):
+            is_fixed = not pivot.volatile and pivot.vars.isdisjoint(write.moving | other.moving)
+            if not is_fixed or not scope.known.fits(pivot, var.dtype):
                 continue
             at = pivot.to_expr(var.dtype)
             before = fresh_copy(replace(loop, stop=scope.known.simplify(ops.minimum(at, loop.stop))))

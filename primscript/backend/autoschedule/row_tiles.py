@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,6 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.dependence import Dependence, accesses_by_part, runs_backward
 from primscript.ir.analysis.reduction import Reduction, reduction_in
 from primscript.ir.analysis.symbols import definitions, fresh_copy, jumps_out, loaded, stored, symbols
-from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import sweep
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -41,6 +40,7 @@ _LEAST = 8  # rows, columns or terms; with fewer, a register tile would be mostl
 _ROW_UNIT = 24  # a multiple of the usual heights and widths of register tiles
 _MOST_ROWS = 192  # over which the packing of the other operand is spread
 _SCRATCH_BYTES = 2 << 20  # for one tile's sums, at typical sizes
+_Ranges = dict[E.Var, tuple[E.PrimExpr, E.PrimExpr]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class _Product:
     chain: tuple[S.For, ...]  # the perfect nest around its store
     outer: tuple[S.For, ...]  # the other loops between, on which its terms depend
     reduction: Reduction
-    bounds: dict[E.Var, tuple[E.PrimExpr, E.PrimExpr]]
+    bounds: _Ranges
     is_conditional: bool
 
     @property
@@ -123,7 +123,7 @@ def in_row_tiles(loop: S.For, scope: Scope) -> S.For | None:
     found, row = scope.iterations(loop), loop.loop_var
     if found.obstacle or found.footprint.effects or jumps_out(loop.body):
         return None
-    guard, body = _row_guard(_with_lets_written_out(loop))
+    guard, body = _guard_and_body(loop)
     plain = replace(loop, body=body)
     inside = scope.enter(loop)
     for stmt in S.walk_statements(body):
@@ -133,42 +133,41 @@ def in_row_tiles(loop: S.For, scope: Scope) -> S.For | None:
     if not products:
         return None
     is_parallel = found.are_independent or loop.kind == S.ForKind.PARALLEL
-    tiles, rows = strip_mined(plain, ops.index(_height(loop, products, inside, is_parallel)), scope)
+    tiles, rows = strip_mined(plain, _height(loop, products, inside, is_parallel), scope)
     tiles = replace(tiles, kind=S.ForKind.PARALLEL if is_parallel and scope.threads > 1 else S.ForKind.SERIAL)
     tiler = _Tiler(plain, rows, scope.enter(tiles), scope, is_parallel)
     result = tiler.run(guard, products)
     if result is None:
-        notes.refused(
-            loop,
-            f"no register tile across `{row.name}`: operands come from other rows, or may be out of bounds",
-        )
+        why = "operands come from other rows, or may be out of bounds"
+        notes.refused(loop, f"no register tile across `{row.name}`: {why}")
         return None
     notes.chose(loop, f"loop `{row.name}` runs in tiles of rows, whose products are computed together")
     return replace(tiles, body=normalize(result, tiler.scope.known))
 
 
-def _with_lets_written_out(loop: S.For) -> S.For:
-    """Integer lets of the body that can be worked out again, so that they need not be kept for each row."""
-    written = stored(loop)
+def with_lets_written_out(body: S.Stmt, is_free: Callable[[S.Bind, E.PrimExpr], bool]) -> S.Stmt:
+    """Without each let that `is_free`, which is also given its value with the earlier ones written out."""
     lets: dict[E.Var, E.PrimExpr] = {}
     kept = []
-    for stmt in S.statements(loop.body):
-        if isinstance(stmt, S.Bind) and stmt.var.dtype.is_int and written.isdisjoint(loaded(stmt.value)):
-            lets[stmt.var] = substitute(stmt.value, lets)
+    for stmt in S.statements(body):
+        if isinstance(stmt, S.Bind) and is_free(stmt, value := substitute(stmt.value, lets)):
+            lets[stmt.var] = value
         else:
             kept.append(stmt)
-    return replace(loop, body=substitute(S.seq(*kept), lets))
+    return substitute(S.seq(*kept), lets)
 
 
-def _row_guard(loop: S.For) -> tuple[E.PrimExpr | None, S.Stmt]:
-    guard = loop.body
-    if (
-        isinstance(guard, S.IfThenElse)
-        and len(S.bodies(guard)) == 1
-        and stored(loop).isdisjoint(loaded(guard.condition))
-    ):
-        return guard.condition, _with_lets_written_out(replace(loop, body=guard.then_case)).body
-    return None, guard
+def _guard_and_body(loop: S.For) -> tuple[E.PrimExpr | None, S.Stmt]:
+    """Integer lets that can be worked out again are written out, so that no row needs to keep them."""
+    written = stored(loop)
+
+    def is_free(let: S.Bind, _: E.PrimExpr) -> bool:
+        return let.var.dtype.is_int and written.isdisjoint(loaded(let.value))
+
+    body = with_lets_written_out(loop.body, is_free)
+    if not isinstance(body, S.IfThenElse) or len(S.bodies(body)) > 1 or written & loaded(body.condition):
+        return None, body
+    return body.condition, with_lets_written_out(body.then_case, is_free)
 
 
 def _height(loop: S.For, products: Sequence[_Product], inside: Scope, is_parallel: bool) -> int:
@@ -245,10 +244,8 @@ class _Tiler:
     def segments(self, products: Sequence[_Product]) -> list[S.Stmt]:
         """The body, cut ahead of each product whose operand an earlier statement makes."""
         parts, cuts = S.statements(self.loop.body), [0]
-        if any(
-            isinstance(part, S.Allocate) and self.loop.loop_var in symbols(part.buffer.shape)
-            for part in parts
-        ):
+        shapes = tuple(part.buffer.shape for part in parts if isinstance(part, S.Allocate))
+        if self.loop.loop_var in symbols(shapes):
             return [self.loop.body]
         accesses = accesses_by_part(self.outside.known, self.loop, parts)
         for at, part in enumerate(parts):
@@ -320,26 +317,19 @@ class _Tiler:
         own = (definitions(self.loop) - wider.keys()) | (changing & wider.keys()) | definitions(segment)
         if not (own - {self.loop.loop_var, *product.bounds}).isdisjoint(symbols(inputs)):
             return None
-        if not (changing | wider.keys()).isdisjoint(symbols(inputs[1:])) or (
-            product.is_conditional and is_volatile(inputs[1:])
-        ):
+        is_guarded_load = product.is_conditional and is_volatile(inputs[1:])
+        if is_guarded_load or not (changing | wider.keys()).isdisjoint(symbols(inputs[1:])):
             return None
         loops = [*product.columns, *product.summed]
         ranges = {loop.loop_var: self.common_range(product, loop) for loop in loops}
-        headers = [
-            replace(loop, start=ops.index(0), stop=ranges[loop.loop_var][1], kind=S.ForKind.SERIAL)
-            for loop in loops
-        ]
+        serial = (replace(loop, start=ops.index(0), kind=S.ForKind.SERIAL) for loop in loops)
+        headers = [replace(loop, stop=ranges[loop.loop_var][1]) for loop in serial]
         columns = headers[: len(product.columns)]
-        total = Buffer(
-            product.reduction.places[0].buffer.name,
-            (ops.maximum(self.count, 0), *(h.stop for h in columns)),
-            product.term.dtype,
-        )
+        shape = (ops.maximum(self.count, 0), *(header.stop for header in columns))
+        total = Buffer(product.reduction.places[0].buffer.name, shape, product.term.dtype)
         place = total[(self.slot, *(header.loop_var for header in columns))]
-        term = self.private(
-            substitute(product.term, {var: first + var for var, (first, _) in ranges.items()}), wider
-        )
+        shifted = {var: first + var for var, (first, _) in ranges.items()}
+        term = self.private(substitute(product.term, shifted), wider)
         start = S.BufferStore(total, product.reduction.identities[0], place.indices)
         summing = S.nest(headers[len(columns) :], product.reduction.update([place], [term]))
         sums = self.over_rows(S.nest(columns, S.seq(start, summing)))
@@ -354,10 +344,10 @@ class _Tiler:
         """Whether the sums read nothing that the segment writes, and add no access out of bounds."""
         known = self.scope.known
         reads = [access for access in footprint(sums, known).accesses if not access.is_write]
-        is_exact = not product.is_conditional and not any(
-            self.loop.loop_var in symbols(product.bounds[loop.loop_var]) for loop in product.columns
-        )
-        if not is_exact and not all(_is_in_bounds(read.known, read.node) for read in reads):
+        ranges = tuple(product.bounds[loop.loop_var] for loop in product.columns)
+        is_exact = not product.is_conditional and self.loop.loop_var not in symbols(ranges)
+        in_bounds = (isinstance(x.node, E.BufferLoad) and is_inside(x.known, x.node) for x in reads)
+        if not is_exact and not all(in_bounds):
             return False
         if stored(segment).isdisjoint(read.buffer for read in reads):
             return True
@@ -370,9 +360,7 @@ class _Tiler:
             if write.is_write
         )
 
-    def remainder(
-        self, product: _Product, total: E.BufferLoad, ranges: dict[E.Var, tuple[E.PrimExpr, E.PrimExpr]]
-    ) -> S.Stmt:
+    def remainder(self, product: _Product, total: E.BufferLoad, ranges: _Ranges) -> S.Stmt:
         """Take the sum that was computed ahead, and add the terms before and after the shared range."""
         reduction, known = product.reduction, self.scope.known.enter(self.rows)
 
@@ -394,11 +382,6 @@ class _Tiler:
                 after = replace(loop, start=ops.maximum(first + length, loop.start))
                 for edge in (edge for edge in (before, after) if not known.proves(edge.start >= edge.stop)):
                     edge = replace(edge, start=known.simplify(edge.start), stop=known.simplify(edge.stop))
-                    parts.append(
-                        fresh_copy(nest([edge if each is loop else each for each in chain], product.term))
-                    )
+                    loops = [edge if each is loop else each for each in chain]
+                    parts.append(fresh_copy(nest(loops, product.term)))
         return S.seq(*parts)
-
-
-def _is_in_bounds(known: Analyzer, load: Node) -> bool:
-    return isinstance(load, E.BufferLoad) and is_inside(known, load)

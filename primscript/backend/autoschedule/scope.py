@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from primscript.backend.autoschedule import sizes
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.targets import Record
 from primscript.ir.analysis.access import Access, Footprint, footprint
-from primscript.ir.analysis.dependence import Conflict, carried
+from primscript.ir.analysis.dependence import Conflict, Dependence, carried, pairs
 from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.core import expr as E
@@ -44,9 +45,8 @@ class Scope:
         if let.var.dtype.is_int and let.var.dtype.lanes == 1:
             is_opaque = let.var in self.known.poly(let.var).vars
             self.loaded.update([let.var] if is_opaque and not sizes.is_supposed(Poly.of(let.var)) else [])
-            sizes.suppose(
-                let.var, _DATA_SIZE * (let.var.name != "start") if is_opaque else self.typical(let.value)
-            )
+            guess = _DATA_SIZE * (let.var.name != "start")
+            sizes.suppose(let.var, guess if is_opaque else self.typical(let.value))
 
     def typical(self, value: E.PrimExpr) -> int:
         return sizes.estimate(self.known.poly(value))
@@ -88,16 +88,19 @@ class Iterations:
     def are_independent(self) -> bool:
         return not (self.obstacle or self.conflicts)
 
-    def why_ordered(self, but: tuple[Buffer, ...] = ()) -> str:
-        """In the user's words. The buffers `but` are left out of the question."""
+    def dependences(self, but: Collection[Buffer] = ()) -> Iterator[Dependence]:
+        """One for each pair of accesses that may meet, in any of its loops, except at the buffers `but`."""
+        groups = (self.footprint.by_buffer[buffer] for buffer in self.footprint.writes if buffer not in but)
+        return (Dependence(self.known, *pair) for group in groups for pair in pairs(group))
+
+    def why_ordered(self) -> str:
+        """In the user's words."""
         if self.obstacle:
             return self.obstacle
-        write, other = next(pair for buffer, pair in self.conflicts.items() if buffer not in but)
+        write, other = next(iter(self.conflicts.values()))
         if write.buffer.is_scalar:
             return f"it carries `{write.buffer.name}` from one iteration to the next"
-        if write.polys is None or any(
-            index.volatile or not index.vars.isdisjoint(write.locals) for index in write.polys
-        ):
+        if write.polys is None or any(x.volatile or not x.vars.isdisjoint(write.locals) for x in write.polys):
             return f"two iterations may reach the same `{_text(write)}`; if they never do, write T.parallel"
         if other.is_write:
             return f"several iterations write `{_text(write)}`"

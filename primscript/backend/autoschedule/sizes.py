@@ -37,22 +37,22 @@ def is_supposed(poly: Poly) -> bool:
     return poly.vars <= (_typical.get() or {}).keys()
 
 
-def estimate(poly: Poly, unknown: int = SYMBOLIC_SIZE) -> int:
+def estimate(poly: Poly) -> int:
     """A typical value."""
     typical = _typical.get() or {}
 
     def atom_size(atom: Atom) -> int:
         match None if atom.height else atom.expr:  # arithmetic is opaque if it might wrap, but seldom does
             case E.Var() as var:
-                return typical.get(var, unknown)
+                return typical.get(var, SYMBOLIC_SIZE)
             case E.Cast(value=value) if value.dtype.is_int:
-                return estimate(Analyzer().poly(value), unknown)
+                return estimate(Analyzer().poly(value))
             case E.Add() | E.Sub() | E.Mul() | E.Min() | E.Max() as both:
-                sides = (estimate(Analyzer().poly(side), unknown) for side in (both.a, both.b))
+                sides = (estimate(Analyzer().poly(side)) for side in (both.a, both.b))
                 return int(ops.MEANINGS[type(both)](*sides))
         if not atom.height:
-            return unknown
-        a, b = estimate(atom.a, unknown), estimate(atom.b, unknown)
+            return SYMBOLIC_SIZE
+        a, b = estimate(atom.a), estimate(atom.b)
         return {"div": a // (b or 1), "mod": b, "min": min(a, b), "max": max(a, b)}[atom.op]
 
     return sum(coefficient * math.prod(map(atom_size, monomial)) for monomial, coefficient in poly)

@@ -34,9 +34,8 @@ def _interior(known: Analyzer, poly: Poly, axis: E.Var) -> Poly:
     def plain(atom: Atom) -> Poly:
         sides = [_interior(known, side, axis) for side in _sides(known, atom, axis)]
         moving = [side for side in sides if axis in side.vars]
-        return next(
-            (side for side in moving if side.stride(axis) == 1), moving[0] if moving else Poly.of(atom)
-        )
+        dense = [side for side in moving if side.stride(axis) == 1]
+        return (dense or moving or [Poly.of(atom)])[0]
 
     return sum((product(map(plain, monomial)) * coefficient for monomial, coefficient in poly), Poly.of(0))
 

@@ -58,9 +58,7 @@ class _Finder:
         if isinstance(stmt, S.Block):
             return stmt
         if not isinstance(stmt, S.Bind | S.BufferStore):
-            return S.map_bodies(
-                stmt, lambda body: S.seq(*(self.statement(s, loops) for s in S.statements(body)))
-            )
+            return S.map_bodies(stmt, lambda body: self.statement(body, loops))
         found: dict[E.PrimExpr, E.PrimExpr] = {}
 
         def enter(item: object) -> bool:

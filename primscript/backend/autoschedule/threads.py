@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 from primscript.backend.autoschedule import costs, notes, sizes
-from primscript.backend.autoschedule.privatize import Total, accumulators, in_parts
+from primscript.backend.autoschedule.privatize import accumulators, in_parts
 from primscript.backend.autoschedule.scope import Scope
-from primscript.ir.analysis.dependence import Dependence, pairs
 from primscript.ir.analysis.symbols import perfect_nest
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
@@ -55,45 +53,37 @@ def threaded(loop: S.For, scope: Scope) -> S.Stmt | None:
         notes.chose(loop, f"loop `{name}` is shared among threads")
         if least == 1:
             return replace(loop, kind=S.ForKind.PARALLEL)
-        tasks, share = strip_mined(loop, _task_size(loop, scope, least), scope)
+        size = least * min(max(scope.trips(loop) // (least * _TASKS * scope.threads), 1), 16)
+        tasks, share = strip_mined(loop, size, scope)
         return replace(tasks, body=share)
     every = accumulators(found)
     if every is None:
         return _strips_outermost(loop, scope)
-    copied = sum(
-        scope.typical(total.place.buffer.size) for total in every if isinstance(total, Total) and total.axes
-    )
+    copied = sum(scope.typical(total.cells[0].buffer.size) for total in every if total.axes)
     parts = scope.threads * (1 if copied else _TASKS // 2)
     if copied * parts * 8 > each * scope.trips(loop) and sizes.is_supposed(scope.known.poly(loop.extent)):
         return None
     notes.chose(loop, f"loop `{name}` is shared among threads, each with accumulators of its own")
-    strips, share = strip_mined(loop, ops.index(max(least, math.ceil(4 * copied / each))), scope)
+    strips, share = strip_mined(loop, max(least, math.ceil(4 * copied / each)), scope)
     part, count = E.Var(f"{name}_part", strips.loop_var.dtype), strips.stop
     tasks = replace(strips, loop_var=part, stop=scope.known.simplify(ops.minimum(count, parts)))
     length = scope.known.simplify(ops.ceildiv(count, parts))
-    own = replace(
-        strips, start=part * length, stop=ops.minimum((part + 1) * length, count), kind=S.ForKind.SERIAL
-    )
+    end = ops.minimum((part + 1) * length, count)
+    own = replace(strips, start=part * length, stop=end, kind=S.ForKind.SERIAL)
     return in_parts(loop, every, tasks, [own, share], parts)
 
 
-def _task_size(loop: S.For, scope: Scope, least: int) -> E.PrimExpr:
-    """A multiple of `least`."""
-    return ops.index(least * min(max(scope.trips(loop) // (least * _TASKS * scope.threads), 1), 16))
-
-
-def strip_mined(loop: S.For, size: E.PrimExpr, scope: Scope) -> tuple[S.For, S.For]:
-    """The header of a parallel loop over strips of `size` iterations, and the loop over one strip."""
+def strip_mined(loop: S.For, length: int, scope: Scope) -> tuple[S.For, S.For]:
+    """The header of a parallel loop over strips of `length` iterations, and the loop over one strip."""
     dtype, count = loop.loop_var.dtype, scope.known.iterations(loop)
-    strip, size = E.Var(f"{loop.loop_var.name}_0", dtype), ops.cast(size, dtype)
+    strip, size = E.Var(f"{loop.loop_var.name}_0", dtype), ops.cast(ops.index(length), dtype)
     # The analyzer knows the second form better, but it would wrap for an empty unsigned loop.
     extent = ops.ceildiv(count, size) if dtype.kind == "uint" else (count - 1) // size + 1
     strips = S.loop(strip, scope.known.simplify(extent), S.seq(), S.ForKind.PARALLEL)
     known, first = scope.known.enter(strips), loop.start + strip * size
     stop = known.simplify(first + ops.minimum(size, loop.stop - first))
-    return replace(strips, span=loop.span), replace(
-        loop, start=known.simplify(first), stop=stop, kind=S.ForKind.SERIAL
-    )
+    share = replace(loop, start=known.simplify(first), stop=stop, kind=S.ForKind.SERIAL)
+    return replace(strips, span=loop.span), share
 
 
 def _strips_outermost(loop: S.For, scope: Scope) -> S.Stmt | None:
@@ -101,10 +91,7 @@ def _strips_outermost(loop: S.For, scope: Scope) -> S.Stmt | None:
     band, found = perfect_nest(loop), scope.iterations(loop)
     if found.obstacle or len(band) < 2 or any(scope.iterations(outer).obstacle for outer in band):
         return None
-    conflicts = itertools.chain(
-        *(pairs(found.footprint.by_buffer[buffer]) for buffer in found.footprint.writes)
-    )
-    dependences = [Dependence(scope.known, *conflict) for conflict in conflicts]
+    dependences = list(found.dependences())
     outer = {each.loop_var for each in band}
     for at, inner in enumerate(band[1:], 1):
         trips, var = scope.trips(inner), inner.loop_var
@@ -113,9 +100,8 @@ def _strips_outermost(loop: S.For, scope: Scope) -> S.Stmt | None:
         if not any(dependence.allows({var: sign}) for dependence in dependences for sign in (1, -1)):
             unit = _WHOLE_VECTORS if inner is band[-1] else 1
             size = -(-min(trips // scope.threads, _WIDEST_STRIP if inner is band[-1] else 8) // unit) * unit
-            tasks, share = strip_mined(inner, ops.index(size), scope)
-            notes.chose(
-                loop, f"strips of loop `{var.name}` are shared among threads, outside `{loop.loop_var.name}`"
-            )
+            tasks, share = strip_mined(inner, size, scope)
+            strips = f"strips of loop `{var.name}`"
+            notes.chose(loop, f"{strips} are shared among threads, outside `{loop.loop_var.name}`")
             return replace(tasks, body=S.nest(band[:at], share))
     return None

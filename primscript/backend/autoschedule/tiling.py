@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Reversible
 from dataclasses import dataclass
@@ -41,10 +40,6 @@ class Tiler:
     instructions: tuple[Instruction, ...]  # the target's dot products
     beside_products: bool = False  # then sums are a small part of the work, and plainer code will do
 
-    def alone(self) -> Tiler:
-        """For the inside of a loop that the threads already share."""
-        return dataclasses.replace(self, threads=1)
-
     def is_worth_threads(self, work: int) -> bool:
         return self.threads > 1 and work >= _THREAD_WORK
 
@@ -62,9 +57,8 @@ class Tiler:
         """Hand the leading loops to the threads, as many as make enough tasks."""
         if not self.is_worth_threads(work):
             return
-        count = next(
-            (n for n in range(1, len(loops)) if self.count(loops[:n]) >= 8 * self.threads), len(loops)
-        )
+        enough = (n for n in range(1, len(loops)) if self.count(loops[:n]) >= 8 * self.threads)
+        count = next(enough, len(loops))
         if any(self.extent(loop) not in (0, 1) for loop in loops[:count]):
             self.sch.parallel(self.sch.fuse(*loops[:count]) if count > 1 else loops[0])
 
@@ -95,26 +89,18 @@ class Tiler:
             return
         outer, inner = self.arranged(nest, loops, axis), loops[axis]
         sch.reorder(*outer, inner)
-        length = nest.size(axis)
+        length, has_choices = nest.size(axis), find(nest.block, E.Select)
         # Short rows that follow each other in memory are one long row.
         for before in reversed([other for other in nest.spatial if other is not axis and other in loops]):
             joined = all(nest.stride(a, before) == nest.stride(a, axis) * length for a in nest.accesses)
-            if (
-                length >= 8 * self.lanes(nest)
-                or not joined
-                or not self.extent(inner)
-                or find(nest.block, E.Select)
-            ):
+            if length >= 8 * self.lanes(nest) or not joined or not self.extent(inner) or has_choices:
                 break
             inner, length = sch.fuse(outer.pop(), inner), length * nest.size(before)
-        if (
-            self.is_worth_threads(unit.work if self.extent(inner) else _THREAD_WORK)
-            and self.count(outer) < 4 * self.threads
-        ):
-            chunk = (
-                _CHUNK if self.extent(inner) is None else min(_CHUNK, -(-length // (256 * self.threads)) * 64)
-            )
-            if (self.extent(inner) is None and not outer) or (length >= 2 * chunk and self.extent(inner)):
+        extent = self.extent(inner)
+        wants_threads = self.is_worth_threads(unit.work if extent else _THREAD_WORK)
+        if wants_threads and self.count(outer) < 4 * self.threads:
+            chunk = _CHUNK if extent is None else min(_CHUNK, -(-length // (256 * self.threads)) * 64)
+            if (extent is None and not outer) or (length >= 2 * chunk and extent):
                 chunks, inner = sch.split(inner, [None, chunk])
                 outer.append(chunks)
         guarded = any(axis in guard.vars for load in nest.loads for guard in load.context.guards)
@@ -128,11 +114,8 @@ class Tiler:
         """The axis along which a load is in order, if it jumps along the vector axis."""
         for load in nest.loads:
             for other in nest.spatial if abs(nest.stride(load, axis)) > 4 else ():
-                if (
-                    other in loops
-                    and nest.stride(load, other) == 1
-                    and min(self.size(loops[other]), nest.size(axis)) >= 8
-                ):
+                is_in_order = other in loops and nest.stride(load, other) == 1
+                if is_in_order and min(self.size(loops[other]), nest.size(axis)) >= 8:
                     return other
         return None
 
@@ -144,9 +127,8 @@ class Tiler:
         tiles = -(-self.size(loops[across]) // 8)
         count = -(-tiles // (_BAND_TILES * self.threads)) * self.threads
         bands, rows, row = sch.split(loops[across], [None, -(-tiles // count), 8])
-        columns, column = sch.split(
-            loops[axis], [None, self.choices.pick(f"{nest.name}.tile", line, (8, 16, 32))]
-        )
+        width = self.choices.pick(f"{nest.name}.tile", line, (8, 16, 32))
+        columns, column = sch.split(loops[axis], [None, width])
         outer = [*self.arranged(nest, loops, axis, across), bands]
         sch.reorder(*outer, columns, rows, row, column)
         sch.vectorize(column)
@@ -188,10 +170,8 @@ class Tiler:
             return {} if first is None else {first: 4}
         # Each sum takes a register, and so does each vector of one operand.
         rows = -(-nest.size(first) // -(-nest.size(first) // 4))
-        free = self.machine.vector_registers - (
-            1 if nest.fixed_size(vector) else 4
-        )  # a masked tail takes more
-        return {others[0]: min(free // (rows + 1), 4), first: 4}
+        spare = 1 if nest.fixed_size(vector) else 4  # a masked tail takes more
+        return {others[0]: min((self.machine.vector_registers - spare) // (rows + 1), 4), first: 4}
 
     def jam(self, loop: LoopRV, name: str, most: int) -> tuple[LoopRV, LoopRV, int]:
         """Split off a few iterations, as evenly as they go, and say how many."""
@@ -210,7 +190,7 @@ class Tiler:
             self.share(self.arranged(nest, loops), unit.work)
             return
         # Short rows that come from memory stream best one after another, as the prefetcher expects.
-        streams = nest.size(axis) < 256 and nest.points() * nest.itemsize > self.machine.caches[2]
+        streams = nest.size(axis) < 256 and nest.bytes_of() > self.machine.caches[2]
         jammed = {} if streams else self.jammed_axes(nest, loops, axis)
         outer, count = self.arranged(nest, loops, *jammed), 1
         rows: list[LoopRV] = []
@@ -222,31 +202,32 @@ class Tiler:
         vectors = next((n for n in (4, 2) if nest.size(axis) >= 4 * n * lanes and n * count <= most), 1)
         vectors = self.choices.pick(f"{nest.name}.accumulators", vectors, (1, 2, 4, 8))
         rest = self.spread(loops[axis], vectors * lanes, outer, jammed)
-        sch.unroll(
-            self.spread(rest, lanes, outer, ()) if vectors > 1 and vectors * lanes > _SERIAL_LANES else rest
-        )
+        if vectors > 1 and vectors * lanes > _SERIAL_LANES:
+            rest = self.spread(rest, lanes, outer, ())
+        sch.unroll(rest)
         self.share(outer, unit.work)
 
     def fills(self, nest: Nest, axis: E.Var) -> bool:
         """Whether a reduction is long enough for vectors to repay the sum across their lanes."""
-        lanes = self.lanes(nest)
-        return nest.size(axis) >= 2 * lanes or (
-            nest.size(axis) >= lanes and nest.points(nest.reduce) >= 4 * lanes
-        )
+        size, lanes = nest.size(axis), self.lanes(nest)
+        return size >= 2 * lanes or (size >= lanes and nest.points(nest.reduce) >= 4 * lanes)
+
+    def partial_sums(self, lanes: LoopRV, outer: list[LoopRV]) -> Nest:
+        """A block with a sum for each iteration of `lanes`, inside the `outer` loops."""
+        partial = Nest(self.sch, self.sch.rfactor(lanes, -1))
+        if outer and not any(loop.key is outer[-1].key for loop in self.sch.get_loops(partial.handle)):
+            self.sch.compute_at(partial.handle, outer[-1], preserve_unit_loops=True)
+        return partial
 
     def spread(self, loop: LoopRV, width: int, outer: list[LoopRV], jammed: Reversible[E.Var]) -> LoopRV:
         """Sum into `width` lanes first. Returns the loop that is left, which runs over them."""
         sch, steps = self.sch, self.extent(loop)
         rest = sch.split(loop, [None, width])[1]
-        partial = Nest(sch, sch.rfactor(rest, -1))
-        if outer and not any(loop.key is outer[-1].key for loop in sch.get_loops(partial.handle)):
-            sch.compute_at(partial.handle, outer[-1], preserve_unit_loops=True)
+        partial = self.partial_sums(rest, outer)
         loops = partial.loops()
         lane = loops[partial.block.axes[0].var]
         summed = [loops[axis] for axis in partial.reduce]
-        rows = [
-            loops[axis] for other in reversed(jammed) for axis in partial.spatial if axis.name == other.name
-        ]
+        rows = [loops[own] for other in reversed(jammed) for own in partial.spatial if own.name == other.name]
         sch.reorder(*summed, *rows, lane)
         sch.vectorize(lane)
         for short in [*rows, *(summed[-1:] if steps is not None and steps <= 4 * width else ())]:
@@ -306,11 +287,8 @@ class Tiler:
         if streams and nest.points() // length // rows < self.threads:
             strips += -strips % self.threads
         width = length if strips == 1 else -(-length // (strips * lanes)) * lanes
-        width = (
-            width
-            if nest.fixed_size(axis)
-            else min(most, 512 if streams else (8 if length >= 32 * lanes else 4) * lanes)
-        )
+        if not nest.fixed_size(axis):
+            width = min(most, 512 if streams else (8 if length >= 32 * lanes else 4) * lanes)
         return self.choices.pick(f"{nest.name}.width", width, (n * lanes for n in (2, 4, 8)))
 
     def attach(self, summed: Nest, loop: LoopRV) -> Loops:

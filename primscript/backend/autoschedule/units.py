@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
 
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.products import Tile
+from primscript.backend.autoschedule.steps import kernel_of
+from primscript.ir.arith import Poly
 from primscript.ir.core.expr import Var
 from primscript.ir.schedule import BlockRV
 
@@ -47,27 +50,27 @@ def plain_axes(consumer: Nest, producer: Nest, exact: bool = True) -> dict[Var, 
     If not `exact`, it may be off by a little, as in a stencil.
     """
     found: list[dict[Var, Var]] = []
-    for store in producer.stores:
-        for load in (
-            access for access in consumer.accesses if access.buffer is store.buffer and not access.is_write
-        ):
-            found.append({})
-            for read, written in zip(load.polys or (), store.polys or (), strict=False):
-                ours = [axis for axis in consumer.spatial if axis in read.vars]
-                theirs = [
-                    axis
-                    for axis in producer.spatial
-                    if written.atom and written.atom.op == "var" and axis in written.vars
-                ]
-                rest = read.partition(ours)[1]
-                near = (
-                    not exact and not read.height and consumer.points(rest.vars & set(consumer.reduce)) <= 8
-                )
-                if len(ours) == len(theirs) == 1 and (
-                    (read.atom and read.atom.op == "var") or (near and not read.volatile)
-                ):
-                    found[-1][ours[0]] = theirs[0]
-    return {a: b for a, b in found[0].items() if all(other.get(a) is b for other in found)} if found else {}
+    for store, load in itertools.product(producer.stores, consumer.accesses):
+        if load.buffer is not store.buffer or load.is_write:
+            continue
+        found.append({})
+        for read, written in zip(load.polys or (), store.polys or (), strict=False):
+            ours = [axis for axis in consumer.spatial if axis in read.vars]
+            theirs = [axis for axis in producer.spatial if _is_variable(written) and axis in written.vars]
+            taps = read.partition(ours)[1].vars & set(consumer.reduce)
+            is_near = not (exact or read.height or read.volatile) and consumer.points(taps) <= 8
+            if len(ours) == len(theirs) == 1 and (_is_variable(read) or is_near):
+                found[-1][ours[0]] = theirs[0]
+    return _common(found)
+
+
+def _is_variable(index: Poly) -> bool:
+    return index.atom is not None and index.atom.op == "var"
+
+
+def _common(maps: list[dict[Var, Var]]) -> dict[Var, Var]:
+    """The entries that all of them have."""
+    return {a: b for a, b in maps[0].items() if all(other.get(a) is b for other in maps)} if maps else {}
 
 
 @dataclass
@@ -105,15 +108,13 @@ class _Grouper:
         self.maps[unit.nest.block.token] = unit.nest, mapping
         if unit.summed is not None:
             inner = {outer: own for own, outer in unit.axes.items()}
-            self.maps[unit.summed.block.token] = (
-                unit.summed,
-                {row: inner[a] for row, a in mapping.items() if a in inner},
-            )
+            summed = {row: inner[axis] for row, axis in mapping.items() if axis in inner}
+            self.maps[unit.summed.block.token] = unit.summed, summed
 
     def fits(self, unit: Unit) -> bool:
         if unit.summed is None or unit.tile is None:
             return unit.nest.is_regular
-        return unit.summed.points([unit.tile.n, *unit.summed.reduce]) * unit.summed.itemsize <= self.cache
+        return unit.summed.bytes_of([unit.tile.n, *unit.summed.reduce]) <= self.cache
 
     def aligned(self, unit: Unit, exact: bool) -> dict[Var, Var]:
         sch = unit.nest.sch
@@ -122,33 +123,23 @@ class _Grouper:
         for reader in readers:
             own = {} if reader is None else plain_axes(reader[0], unit.nest, exact)
             found.append({row: own[axis] for row, axis in reader[1].items() if axis in own} if reader else {})
-        shared = (
-            {row: a for row, a in found[0].items() if all(other.get(row) is a for other in found)}
-            if found
-            else {}
-        )
-        return {row: axis for row, axis in shared.items() if axis is not unit.vector_axis}
+        return {row: axis for row, axis in _common(found).items() if axis is not unit.vector_axis}
 
     def takes(self, unit: Unit) -> bool:
         outputs = {store.buffer for store in unit.nest.stores}
-        (kernel,) = unit.nest.sch.mod.kernels().values()
-        if not (self.fits(unit) and self.fits(self.root)) or not outputs.isdisjoint(kernel.buffers):
+        is_output = not outputs.isdisjoint(kernel_of(unit.nest.sch).buffers)
+        if not (self.fits(unit) and self.fits(self.root)) or is_output:
             return False
         exact = self.aligned(unit, exact=True)
         tiled = any(member.tile for member in (*self.units, unit))
         for mapping in [exact] if tiled else [exact, self.aligned(unit, exact=False)]:
-            rows = self.rows[
-                : next((at for at, row in enumerate(self.rows) if row not in mapping), len(self.rows))
-            ]
+            rows = list(itertools.takewhile(mapping.__contains__, self.rows))
             loose = [row for row in rows if row not in exact]
             count = self.root.nest.points(rows) // (_OVERLAPPING_ROWS if loose else 1)
             enough = max(min(self.tasks, self.root.nest.points(self.rows)), self.tasks // 2)
             if rows and count >= enough and len(loose) < 2:
-                self.rows = (
-                    rows
-                    if not loose
-                    else rows[: next(at for at, row in enumerate(rows) if row is loose[0]) + 1]
-                )
+                end = next(at for at, row in enumerate(rows) if row is loose[0]) + 1 if loose else None
+                self.rows = rows[:end]
                 self.overlapping.update(loose)
                 self.units.append(unit)
                 self.note(unit, mapping)
@@ -177,6 +168,5 @@ class _Grouper:
             wanted = min(max(heights) * _TILES_OF_ROWS, self.root.nest.points(self.rows) // self.tasks)
             tile = step * max(min(wanted, self.root.nest.size(last)) // step, 1)
         plain = [unit for unit in self.units if unit.summed is None and tile > 1 and not self.overlapping]
-        return Group(
-            self.units, self.rows, tile, {unit: self.maps[unit.nest.block.token][1][last] for unit in plain}
-        )
+        row_axes = {unit: self.maps[unit.nest.block.token][1][last] for unit in plain}
+        return Group(self.units, self.rows, tile, row_axes)

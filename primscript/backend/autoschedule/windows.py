@@ -31,25 +31,18 @@ _STORE = 0.5  # cycles to keep a column's result, or to load it again
 
 def with_shared_columns(row: S.For, scope: Scope) -> S.Stmt | None:
     """The loops that reduce the columns and then the loop over a row, if it has windows that gain."""
-    if (
-        not scope.depth
-        or row.kind
-        or scope.trips(row) not in _ROW_LENGTHS
-        or row.loop_var.dtype.kind != "int"
-    ):
+    if not scope.depth or row.kind or row.loop_var.dtype.kind != "int":
         return None
-    if jumps_out(row.body) or has_effects(row) or S.find_statements(row, S.Return):
+    if scope.trips(row) not in _ROW_LENGTHS or jumps_out(row.body) or has_effects(row):
         return None
-    if S.find_statements(row, S.AssertStmt):  # it may be what keeps a later load in bounds
+    # An assertion may be what keeps a later load in bounds.
+    if any(isinstance(stmt, S.Return | S.AssertStmt) for stmt in S.walk_statements(row)):
         return None
-    ahead, parts = [], []
-    for part in S.statements(row.body):
-        columns, rest = (isinstance(part, S.For) and _by_columns(row, perfect_nest(part), scope)) or (
-            None,
-            part,
-        )
-        ahead += [columns] if columns else []
-        parts.append(rest)
+    ahead, parts = [], list(S.statements(row.body))
+    for at, part in enumerate(parts):
+        if isinstance(part, S.For) and (found := _by_columns(row, perfect_nest(part), scope)):
+            columns, parts[at] = found
+            ahead.append(columns)
     if not ahead:
         return None
     notes.chose(row, f"the windows along `{row.loop_var.name}` share the results of their columns")
