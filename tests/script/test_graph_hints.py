@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,10 @@ def test_the_stubs_have_the_real_parameters_and_docstrings(group):
             positional = [arg.arg for arg in given.args if arg.arg != "self"]
             assert positional == list(params)[: len(positional)], name
             for key, default in zip(reversed(positional), reversed(given.defaults), strict=False):
-                assert ast.literal_eval(default) == params[key].default, name
+                if ast.literal_eval(default) is ...:  # the 1d, 2d and 3d forms share a definition
+                    assert key.endswith("layout") and re.search("(conv|pool)[123]d", name), name
+                else:
+                    assert ast.literal_eval(default) == params[key].default, name
         assert seen - {"self"} == set(params), name
 
 

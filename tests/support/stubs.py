@@ -5,6 +5,7 @@ only how the types of a call's operands relate to its result. An operator with n
 """
 
 import inspect
+import re
 import subprocess
 import sys
 import textwrap
@@ -15,7 +16,7 @@ from primscript import script
 from primscript.ir.core.functions import CONSTRUCTORS, FUNCTIONS
 from primscript.ir.core.intrinsics import INTRINSICS
 from primscript.ir.graph import calls
-from primscript.ir.graph.operators import OPERATORS
+from primscript.ir.graph.operators import OPERATORS, windows
 from primscript.script.ir_builder.tir import foreign
 
 HINTS = Path(script.__file__).parent / "hints"
@@ -305,7 +306,11 @@ def _signature(function, overload):
     if isinstance(overload, str):
         return overload
     parameters = (_parameter(param, overload) for param in inspect.signature(function).parameters.values())
-    return f"({', '.join(parameters)}) -> {overload.result}"
+    text = f"({', '.join(parameters)}) -> {overload.result}"
+    # The 1d, 2d and 3d forms of a convolution or a pool share a definition: they differ only in default layouts.
+    return (
+        re.sub(r"(layout: str = )'\w+'", r"\1...", text) if function.__module__ == windows.__name__ else text
+    )
 
 
 def _parameter(param, overload):

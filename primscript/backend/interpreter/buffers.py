@@ -11,12 +11,11 @@ from primscript.backend.interpreter import values
 from primscript.backend.interpreter.expressions import Code
 from primscript.backend.interpreter.memory import Memory, Pointer, View
 from primscript.backend.interpreter.threads import Thread
-from primscript.ir.analysis.access import matched_indices
+from primscript.ir.analysis.access import matched_dimensions
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import AllocationError, TypeMismatchError
-from primscript.ir.core.node import find
 from primscript.ir.core.span import Span
 
 Translate = Callable[..., Code]
@@ -72,9 +71,7 @@ def bind_layout(
 
 def match(stmt: S.MatchBuffer, code: Translate, new: list[E.Var]) -> Code:
     buffer, source, ranges = stmt.buffer, stmt.source.buffer, stmt.source.ranges()
-    marks = [E.Var("mark", "int64") for _ in buffer.shape]  # type: ignore[arg-type]
-    mapped = [set(find(index, E.Var)) for index in matched_indices(stmt, marks)]
-    axes = [next(axis for axis, used in enumerate(mapped) if mark in used) for mark in marks]
+    axes = matched_dimensions(stmt)
     starts, stops = _integers(code, (r.start for r in ranges)), _integers(code, (r.stop for r in ranges))
     shape = _integers(code, buffer.shape)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from primscript.backend.interpreter.threads import in_lockstep
+from primscript.ir.analysis.symbols import defined, header
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -17,10 +18,7 @@ Loops = tuple[S.For, ...]
 
 def _own_parts(stmt: S.Stmt) -> list[Node]:
     """The nodes of a statement, without the statements inside it or a block's declared regions."""
-    if isinstance(stmt, S.Block):
-        return list(walk((stmt.axes, stmt.predicate)))
-    inner = {id(body) for body in S.bodies(stmt)}
-    return [item for item in walk(stmt, lambda item: id(item) not in inner) if id(item) not in inner]
+    return [stmt, *walk((stmt.axes, stmt.predicate) if isinstance(stmt, S.Block) else header(stmt))]
 
 
 def _buffers(parts: list[Node]) -> list[Buffer]:
@@ -38,7 +36,7 @@ class Layout:
         self._visit(func.body, ())
 
     def _visit(self, stmt: S.Stmt, loops: Loops) -> None:
-        used = [] if isinstance(stmt, S.SeqStmt) else _buffers(_own_parts(stmt))
+        used = _buffers(_own_parts(stmt))
         match stmt:
             case S.Allocate(values=None):
                 self._roots[stmt.buffer], self._declared[stmt.buffer] = stmt.buffer, loops
@@ -64,7 +62,7 @@ class Layout:
 
     def _note_block(self, block: S.Block, loops: Loops) -> None:
         self._sources.update({axis.var: self._loops_behind(axis.value) for axis in block.axes})
-        reduced = self._loops_behind(tuple(axis.value for axis in block.axes if axis.kind == "reduce"))
+        reduced = self._loops_behind(tuple(axis.value for axis in block.axes_of("reduce")))
         for loop in loops:
             if in_lockstep(loop) and loop.loop_var in reduced:
                 self.across_threads.add(block)
@@ -76,7 +74,7 @@ class Layout:
 
     def reduction_loops(self, block: S.Block) -> set[E.Var]:
         """The variables of the loops that move the block's reduce axes and no others."""
-        reduced = tuple(axis.value for axis in block.axes if axis.kind == "reduce")
+        reduced = tuple(axis.value for axis in block.axes_of("reduce"))
         others = tuple(axis.value for axis in block.axes if axis.kind != "reduce")
         return self._loops_behind(reduced) - self._loops_behind(others)
 
@@ -106,44 +104,36 @@ class Layout:
 
     def is_common(self, buffer: Buffer) -> bool:
         """Whether the threads that meet at this buffer's allocation all get the same memory."""
-        return self.is_shared(buffer) or any(
-            (buffer, loop) in self._combined for loop in self._declared[buffer]
-        )
+        is_combined = any((buffer, loop) in self._combined for loop in self._declared[buffer])
+        return self.is_shared(buffer) or is_combined
 
     # Reductions over nothing
 
     def starts(self, block: S.Block) -> list[E.PrimExpr]:
         """The conditions under which the block's `Init` runs, whatever its predicate says of the rest."""
         reduced = self.reduction_loops(block)
-        kept = [
-            part for part in ops.conjuncts(block.predicate) if reduced.isdisjoint(self._loops_behind(part))
-        ]
-        return [*kept, *(E.EQ(axis.value, axis.start) for axis in block.axes if axis.kind == "reduce")]
+        tests = ops.conjuncts(block.predicate)
+        kept = [test for test in tests if reduced.isdisjoint(self._loops_behind(test))]
+        return [*kept, *(E.EQ(axis.value, axis.start) for axis in block.axes_of("reduce"))]
 
     def only_inits(self, stmt: S.Stmt, empty: E.Var) -> S.Stmt:
         """What is left of `stmt` when the loop around it has no iterations."""
         if isinstance(stmt, S.Block) and stmt.init is not None and empty in self.reduction_loops(stmt):
-            parts = [p if isinstance(p, S.Init) or _defined(p) else S.seq() for p in S.statements(stmt.body)]
+            parts = [p for p in S.statements(stmt.body) if isinstance(p, S.Init) or defined(p) is not None]
             return replace(stmt, body=_without_unused(parts))
         if isinstance(stmt, S.SeqStmt):
-            return _without_unused([p if _defined(p) else self.only_inits(p, empty) for p in stmt.seq])
+            return _without_unused([self.only_inits(p, empty) if defined(p) is None else p for p in stmt.seq])
         if isinstance(stmt, S.While | S.Init):
             return S.seq()
         kept = S.map_bodies(stmt, lambda body: self.only_inits(body, empty))
         return S.seq() if all(map(S.is_empty, S.bodies(kept))) else kept
 
 
-def _defined(stmt: S.Stmt) -> list[Node]:
-    if isinstance(stmt, S.Bind):
-        return [stmt.var]
-    return [stmt.buffer] if isinstance(stmt, S.Allocate | S.DeclBuffer | S.MatchBuffer) else []
-
-
 def _without_unused(parts: list[S.Stmt]) -> S.Stmt:
     kept: list[S.Stmt] = []
     needed: set[Node] = set()
     for part in reversed(parts):
-        if not _defined(part) or not needed.isdisjoint(_defined(part)):
+        if defined(part) is None or defined(part) in needed:
             kept.append(part)
             inside = list(walk(part))
             needed.update(inside, _buffers(inside))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from primscript.ir.analysis.races import find_races
 from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.core.errors import Error
 from primscript.ir.core.expr import Call
@@ -24,8 +23,8 @@ def check_kernel(func: PrimFunc, checked: bool, proved: bool = False) -> PrimFun
     The kernel has no blocks, and its buffers are placed but not yet flat.
     """
     checker = BoundsChecker(name_loads(func) if checked and not proved else func, checked, proved)
-    for fault in _faults(checker):
-        raise fault
+    if checker.faults:
+        raise checker.faults[0]
     return guard_overflow(checker.result)
 
 
@@ -36,7 +35,7 @@ def is_proved_safe(module: IRModule) -> bool:
         if any(find_statements(loop, AssertStmt) for loop in find_statements(func.body, For)):
             return False
         checker = BoundsChecker(place_buffers(propagate_locals(lower_blocks(func))), guarding=True)
-        if _faults(checker) or any(call.op == "check_index" for call in find((func, checker.result), Call)):
+        if checker.faults or any(call.op == "check_index" for call in find((func, checker.result), Call)):
             return False
     return True
 
@@ -52,12 +51,8 @@ def find_faults(module: IRModule) -> list[Error]:
         try:
             verify_well_formed(func)
             placed = place_buffers(lower_blocks(func))
-            faults += _faults(BoundsChecker(placed, guarding=False))
+            faults += BoundsChecker(placed, guarding=False).faults
         except Error as error:
             error.span = error.span or func.span
             faults.append(error)
     return faults
-
-
-def _faults(checker: BoundsChecker) -> list[Error]:
-    return [*checker.faults, *find_races(checker.survey)]

@@ -10,6 +10,7 @@ A sum of more terms than an instruction takes is spread over several lanes, whic
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 
 from primscript.backend.lower.packing import NoPackedForm, Packer, Point, concatenate
@@ -79,11 +80,10 @@ class _Loops(Walker):
             loops.append(update)
             update = update.body
         extents = {loop.loop_var: E.int_value(loop.stop) or 0 for loop in loops}
-        _, *summed = extents
-        count = math.prod(extents[var] for var in summed)
-        found = (
-            reduction_in(update) if isinstance(update, S.BufferStore) and 1 < count <= _MOST_TERMS else None
-        )
+        _, *summed = extents.values()
+        if not isinstance(update, S.BufferStore) or not 1 < math.prod(summed) <= _MOST_TERMS:
+            raise NoPackedForm
+        found = reduction_in(update)
         if found is None or not isinstance(found.results[0], E.Add) or not all(map(_is_eager, walk(update))):
             raise NoPackedForm
         (place,), (term,), known = found.places, found.values, known.enter_all(loops)
@@ -130,12 +130,10 @@ def _by_instructions(start: E.PrimExpr, products: list[Product], packer: Packer)
     sums = {lanes // n: [zero] * (lanes // n)}
     if start.dtype.scalar == INT32:
         sums[lanes // n] = [E.Shuffle((start,), tuple(range(at, at + n))) for at in range(0, lanes, n)]
-    phases, is_across = packer.phases(), packer.lies_across()
-    for product in products:
+    phases, spread = packer.phases(), 1 if packer.lies_across() else n
+    for product, phase in itertools.product(products, phases):
         k = product.match.row.k
-        for points in (
-            group for phase in phases for group in _in_groups(phase, lanes, k, 1 if is_across else n)
-        ):
+        for points in _in_groups(phase, lanes, k, spread):
             registers = sums.setdefault(len(points) // (n * k), [zero] * (len(points) // (n * k)))
             for at, partial in enumerate(registers):
                 registers[at] = _add_product(partial, product, packer, points[at * n * k : (at + 1) * n * k])
@@ -164,10 +162,8 @@ def _add_neighbours(*pair: E.PrimExpr) -> E.PrimExpr:
 
 def _add_product(partial: E.PrimExpr, product: Product, packer: Packer, points: list[Point]) -> E.PrimExpr:
     row = product.match.row
-    x, y = (
-        ops.cast(packer.pack(factor, points), narrow)
-        for factor, narrow in zip((product.x, product.y), product.match.dtypes, strict=True)
-    )
+    x, y = (packer.pack(factor, points) for factor in (product.x, product.y))
+    x, y = map(ops.cast, (x, y), product.match.dtypes)
     accumulates = "c" in row.operands and E.int_value(product.scale) == 1
     a, b = (y, x) if product.match.swapped else (x, y)
     result = row.call({"a": a, "b": b, "c": partial if accumulates else ops.const(0, partial.dtype)})

@@ -116,9 +116,8 @@ class Packer:
             return None
         shifts = [table[point] for point in points]
         bit = shifts[0] % 8
-        if not 0 <= mask.value << bit < 256 or any(
-            s % 8 != bit or not 0 <= s < word.dtype.bits for s in shifts
-        ):
+        is_one_field = all(s % 8 == bit and 0 <= s < word.dtype.bits for s in shifts)
+        if not is_one_field or not 0 <= mask.value << bit < 256:
             return None
         holders = self.load(word, points, [s // 8 for s in shifts])
         if self.widens_first:  # LLVM would move a cast past the shift

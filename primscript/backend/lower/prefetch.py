@@ -64,10 +64,8 @@ def _second_passes(rows: S.For, parameters: set[Buffer]) -> Iterator[S.Stmt]:
 
 
 def _short_pieces(rows: S.For, parameters: set[Buffer]) -> dict[Buffer, Poly]:
-    sizes = (
-        Analyzer().greatest(Analyzer().poly(loop.extent)) for loop in S.find_statements(rows.body, S.For)
-    )
-    if any(size is None or size > _SHORT_PIECE for size in sizes):
+    counts = (Analyzer().poly(loop.extent) for loop in S.find_statements(rows.body, S.For))
+    if any(size is None or size > _SHORT_PIECE for size in map(Analyzer().greatest, counts)):
         return {}
     if any(call.op == "call_llvm_pure_intrin" for call in find(rows.body, E.Call)):
         return {}  # each step of a loop of dot products takes many vectors

@@ -8,14 +8,17 @@ large to stay cached anyway, that read is a third of a copy's memory traffic and
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from primscript.backend.lower.prefetch import parameter_views
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
+from primscript.ir.analysis.symbols import loaded
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, substitute, walk
+from primscript.ir.core.node import substitute, walk
 
 _VECTOR_BYTES = 16  # the least alignment that a streamed store needs
 STREAM = "streaming_store"
@@ -32,47 +35,38 @@ def _may_exceed_cache(buffer: Buffer, machine: Machine) -> bool:
 
 
 def stream_stores(func: PrimFunc, machine: Machine) -> PrimFunc:
-    read = {load.buffer for load in find(func.body, E.BufferLoad)}
-    outputs = {
-        view for view in parameter_views(func) if view not in read and _may_exceed_cache(view, machine)
-    }
-    found: dict[S.BufferStore, int] = {}
-    if outputs and func.noalias and machine.arch == "x86_64":
-        _collect(func.body, None, outputs, found)
-    marked = {
-        store: S.AttrStmt(
-            store.buffer, STREAM, S.attr_value((alignment, _exceeds_cache(store.buffer, machine))), store
-        )
-        for store, alignment in found.items()
-    }
+    outputs = {view for view in parameter_views(func) if _may_exceed_cache(view, machine)} - loaded(func.body)
+    if not (outputs and func.noalias and machine.arch == "x86_64"):
+        return func
+    marked = {}
+    for store, loop in _inner_stores(func.body, None):
+        if store.buffer in outputs and (alignment := _alignment(store, loop)):
+            note = S.attr_value((alignment, _exceeds_cache(store.buffer, machine)))
+            marked[store] = S.AttrStmt(store.buffer, STREAM, note, store)
     return substitute(func, marked)
 
 
-def _collect(stmt: S.Stmt, loop: S.For | None, outputs: set[Buffer], found: dict[S.BufferStore, int]) -> None:
+def _inner_stores(stmt: S.Stmt, loop: S.For | None) -> Iterator[tuple[S.BufferStore, S.For]]:
+    """The stores of innermost loops, each with its loop. Unrolled loops do not count."""
     if isinstance(stmt, S.For) and stmt.kind != S.ForKind.UNROLLED:
         # Next to a long sum the stores do not matter, and its tiles would be written in scattered lines.
-        loop = (
-            None
-            if any(inner.kind != S.ForKind.UNROLLED for inner in S.find_statements(stmt.body, S.For))
-            else stmt
-        )
+        kinds = {inner.kind for inner in S.find_statements(stmt.body, S.For)}
+        loop = stmt if kinds <= {S.ForKind.UNROLLED} else None
+    if isinstance(stmt, S.BufferStore) and loop is not None:
+        yield stmt, loop
     for body in S.bodies(stmt):
-        _collect(body, loop, outputs, found)
-    if (
-        not isinstance(stmt, S.BufferStore)
-        or stmt.buffer not in outputs
-        or stmt.predicate is not None
-        or loop is None
-    ):
-        return
-    if isinstance(stmt.value, E.Shuffle):  # LLVM interleaves well only straight into a store
-        return
-    index, dtype = stmt.indices[0], stmt.value.dtype
-    if isinstance(index, E.Ramp) and E.int_value(index.stride) == 1 and not dtype.is_bool:
-        if (
-            dtype.itemsize >= _VECTOR_BYTES
-            and Analyzer().poly(index.base).stride(loop.loop_var) == dtype.lanes
-        ):
-            found[stmt] = _VECTOR_BYTES
-        elif dtype.itemsize >= LINE_BYTES:
-            found[stmt] = LINE_BYTES
+        yield from _inner_stores(body, loop)
+
+
+def _alignment(store: S.BufferStore, loop: S.For) -> int | None:
+    """The bytes that the store must be aligned to, if it can be streamed."""
+    index, dtype = store.indices[0], store.value.dtype
+    if not isinstance(index, E.Ramp) or E.int_value(index.stride) != 1 or store.predicate is not None:
+        return None
+    if dtype.is_bool or isinstance(
+        store.value, E.Shuffle
+    ):  # LLVM interleaves well only straight into a store
+        return None
+    if dtype.itemsize >= _VECTOR_BYTES and Analyzer().poly(index.base).stride(loop.loop_var) == dtype.lanes:
+        return _VECTOR_BYTES
+    return LINE_BYTES if dtype.itemsize >= LINE_BYTES else None

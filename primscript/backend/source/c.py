@@ -5,10 +5,9 @@ Each public kernel also has an entry that takes its arguments in slots, as those
 
 from __future__ import annotations
 
-import contextlib
 import graphlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from primscript.backend.runtime.failure import Failure
@@ -41,6 +40,7 @@ class CEmitter(VectorEmitter):
     reserved = VectorEmitter.reserved | {"error", "result", "status", "free", "printf", "fflush", "memcpy"}
     includes: tuple[str, ...] = ("math.h", "stdbool.h", "stdint.h", "stdio.h", "stdlib.h")
     alignment = 64
+    allocator = c_helpers.ALLOCATE  # the definition of `ps_allocate`
     release = "free"
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class CEmitter(VectorEmitter):
         self.exit = Exit("return (int32_t)error[0];", 0)
         self._externs: dict[tuple[str, ...], str] = {}
         self.serials = itertools.count(1)
-        self._loops: list[int] = []  # how many allocations were live where each began
+        self._outside_loop = 0  # how many allocations were live where the innermost loop began
 
     def module(self, program: IRModule, lowered: IRModule, symbols: Mapping[str, str]) -> str:
         """The source of the kernels that `symbols` exports, and of those that they call."""
@@ -156,7 +156,7 @@ class CEmitter(VectorEmitter):
             self.line(f"{aligned}{self.array(buffer, self.parameter(buffer))}{self.initializer(stmt)};")
             return
         size, name = self.named(self.expr(buffer.size), "count"), self.parameter(buffer)
-        self.line(f"{kind}* {name} = {self.allocator()}({size}, {itemsize});")
+        self.line(f"{kind}* {name} = {self.helper('ps_allocate', self.allocator)}({size}, {itemsize});")
         message = f"cannot allocate {{index}} elements for `{buffer.name}`"
         self.fail_if(Code(f"!{name}", BOOL), Failure(AllocationError, message, stmt.span), size)
         self.heap.append(name)
@@ -164,9 +164,6 @@ class CEmitter(VectorEmitter):
             values = self.names.fresh(f"{name}_values")
             self.line(f"static const {kind} {values}[]{self.initializer(stmt)};")
             self.line(f"__builtin_memcpy({name}, {values}, sizeof {values});")
-
-    def allocator(self) -> str:
-        return self.helper("ps_allocate", c_helpers.ALLOCATE)
 
     def view(self, buffer: Buffer, data: E.PrimExpr) -> None:
         kind, pointer = f"ps_any_{buffer.dtype}", self.expr(data)
@@ -208,22 +205,18 @@ class CEmitter(VectorEmitter):
         extent = E.int_value(loop.extent) if loop.kind == S.ForKind.UNROLLED else None
         return f"#pragma GCC unroll {extent}" if (extent or 0) > 1 else ""
 
-    @contextlib.contextmanager
-    def in_loop(self) -> Iterator[None]:
-        self._loops.append(len(self.heap))
-        yield
-        self._loops.pop()
+    def single(self, stmt: S.Stmt) -> None:
+        outer = self._outside_loop
+        if isinstance(stmt, S.For | S.While):
+            self._outside_loop = len(self.heap)
+        super().single(stmt)
+        self._outside_loop = outer
 
     def loop(self, loop: S.For) -> None:
-        with self.in_loop():
-            if loop.kind == S.ForKind.PARALLEL:
-                self.parallel(loop)
-            else:
-                super().loop(loop)
-
-    def while_loop(self, loop: S.While) -> None:
-        with self.in_loop():
-            super().while_loop(loop)
+        if loop.kind == S.ForKind.PARALLEL:
+            self.parallel(loop)
+        else:
+            super().loop(loop)
 
     def parallel(self, loop: S.For) -> None:
         if self.work_sharing(loop, "#pragma omp parallel for"):
@@ -246,7 +239,7 @@ class CEmitter(VectorEmitter):
 
     def jump(self, stmt: S.Break | S.Continue | S.Return) -> None:
         if not isinstance(stmt, S.Return):
-            self.leave(self._loops[-1], "break;" if isinstance(stmt, S.Break) else "continue;")
+            self.leave(self._outside_loop, "break;" if isinstance(stmt, S.Break) else "continue;")
             return
         if stmt.value is not None:
             self.line(self.assignment(Code("*result", stmt.value.dtype), self.expr(stmt.value)))

@@ -66,7 +66,8 @@ class CudaEmitter(GpuEmitter):
 
     def pun(self, value: Code, dtype: DType) -> Code:
         if value.dtype in _AS_BITS:
-            value = apply(_AS_BITS[value.dtype], [value], _bits_type(value.dtype))
+            bits = dtype_of("int64" if value.dtype.bits == 64 else f"uint{value.dtype.bits}")
+            value = apply(_AS_BITS[value.dtype], [value], bits)
         if dtype in _FROM_BITS:
             return apply(_FROM_BITS[dtype], [value], dtype)
         return self.reinterpret(value, dtype)
@@ -104,10 +105,3 @@ class CudaEmitter(GpuEmitter):
 
     def native_atomic(self, op: str, buffer: Buffer, index: Code | None, value: Code) -> Code:
         return apply(f"atomic{op.title()}", [self.address(buffer, index), value], value.dtype)
-
-    def swap_function(self, dtype: DType) -> str:
-        return "atomicCAS"
-
-
-def _bits_type(dtype: DType) -> DType:
-    return dtype_of("int64" if dtype.bits == 64 else f"uint{dtype.bits}")

@@ -338,10 +338,10 @@ class ExpressionEmitter(ScalarEmitter):
 
     def choose(self, arms: list[Arm], otherwise: list[str]) -> None:
         """Write an `if` with its `else if`s and its `else`."""
+        self.line(*arms[0].before)
         if any(arm.before for arm in arms[1:]) or len(arms) > 32:
             self._choose_by_flag(arms, otherwise)
             return
-        self.line(*arms[0].before)
         for arm in arms:
             self.line(f"{'' if arm is arms[0] else '} else '}if ({arm.condition}) {{")
             self.indented(arm.body)
@@ -351,7 +351,6 @@ class ExpressionEmitter(ScalarEmitter):
         self.line("}")
 
     def _choose_by_flag(self, arms: list[Arm], otherwise: list[str]) -> None:
-        self.line(*arms[0].before)
         flag = self.variable("undecided", BOOL, self.integer(1, BOOL))
         for arm in arms:
             with self.braces(f"if ({flag})"):

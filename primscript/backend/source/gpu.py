@@ -81,7 +81,7 @@ class GpuEmitter(Emitter):
 
     def swap_function(self, dtype: DType) -> str:
         """The compare-and-swap that gives what it found. A language with none overrides `try_swap`."""
-        raise NotImplementedError
+        return "atomicCAS"
 
     def try_swap(self, buffer: Buffer, index: Code | None, seen: Code, new: Code) -> None:
         """Write `new` and `break` if the element's bits are `seen`, and else put them in `seen`."""

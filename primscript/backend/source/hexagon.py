@@ -44,6 +44,7 @@ class HexagonEmitter(CEmitter):
     includes = ("stdbool.h", "stdint.h")
     infinity, nan = "__builtin_inff()", '__builtin_nanf("")'
     alignment = 128
+    allocator = _ALLOCATE
     release = "ps_free"
 
     def __init__(self, qfloat: bool) -> None:
@@ -73,9 +74,6 @@ class HexagonEmitter(CEmitter):
             return super().lane_place(vector, lane)
         kind = "int8_t" if vector.dtype.is_bool else self.type_name(vector.dtype.scalar)
         return f"((volatile {kind}*)&{vector})[{lane}]"
-
-    def allocator(self) -> str:
-        return self.helper("ps_allocate", _ALLOCATE)
 
     def special_call(self, call: E.Call, args: list[Code]) -> Code | None:
         """`llvm.hexagon.V6.vaddh.128B` is clang's `__builtin_HEXAGON_V6_vaddh_128B`."""

@@ -82,6 +82,5 @@ class HipEmitter(CudaEmitter):
 
     def try_swap(self, buffer: Buffer, index: Code | None, seen: Code, new: Code) -> None:
         pointer = self.pointer_as(self.type_name(seen.dtype), buffer, index)
-        self.line(
-            f"if (__atomic_compare_exchange_n({pointer}, &{seen}, {new}, true, {_ORDER}, {_ORDER})) break;"
-        )
+        swap = f"__atomic_compare_exchange_n({pointer}, &{seen}, {new}, true, {_ORDER}, {_ORDER})"
+        self.line(f"if ({swap}) break;")

@@ -29,11 +29,8 @@ def contiguous_start(index: PrimExpr) -> PrimExpr | None:
 
 def vector_locals_as_arrays(func: PrimFunc) -> PrimFunc:
     """For a dialect with no vector types: a mutable vector becomes an array of its lanes."""
-    arrays = {
-        old: Buffer(old.name, ops.shape(old.dtype.lanes), old.dtype.scalar, "local")
-        for old in (stmt.buffer for stmt in S.find_statements(func.body, S.Allocate))
-        if old.dtype.lanes > 1
-    }
+    vectors = (s.buffer for s in S.find_statements(func.body, S.Allocate) if s.buffer.dtype.lanes > 1)
+    arrays = {old: Buffer(old.name, ops.shape(old.dtype.lanes), old.dtype.scalar, "local") for old in vectors}
 
     def rule(item: Node) -> Node | None:
         old = getattr(item, "buffer", None)

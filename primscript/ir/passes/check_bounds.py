@@ -17,7 +17,7 @@ from typing import Any
 from primscript.ir.analysis import bounds
 from primscript.ir.analysis.access import Access, Context
 from primscript.ir.analysis.bounds import Limit
-from primscript.ir.analysis.races import Survey
+from primscript.ir.analysis.races import Survey, find_races
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import leaf
@@ -27,7 +27,7 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import FLOAT64, INT64
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.errors import BoundsError
+from primscript.ir.core.errors import Error
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, descend, map_children, replace, rewrite, substitute
 from primscript.ir.core.span import Span
@@ -53,7 +53,7 @@ class BoundsChecker:
         self.sizes = {var for var in (*func.params, *func.sizes) if isinstance(var, E.Var)}
         self.depths: dict[E.Var | Buffer, int] = dict.fromkeys(self.sizes, 0)
         self.accesses: list[Access] = []
-        self.faults: list[BoundsError] = []
+        self.faults: list[Error] = []  # the stray indices, and then the races
         self.pointers: dict[E.Var, E.PrimExpr] = {}
         # For each open loop, the checks (by their message) that a test ahead of it would settle.
         self.hoisted: list[dict[E.PrimExpr, E.PrimExpr]] = []
@@ -61,10 +61,7 @@ class BoundsChecker:
         self.has_jumps = any(isinstance(stmt, _JUMPS) for stmt in S.walk_statements(func.body))
         self.span = func.span
         self.result = func.with_body(self.body(func.body, Context(self.entry)))
-
-    @property
-    def survey(self) -> Survey:
-        return Survey(self.entry, self.sizes, self.accesses, self.depths)
+        self.faults += find_races(Survey(self.entry, self.sizes, self.accesses, self.depths))
 
     def jumps(self, stmt: S.Stmt, kinds: tuple[type, ...]) -> bool:
         return self.has_jumps and any(isinstance(part, kinds) for part in S.walk_statements(stmt))

@@ -12,19 +12,12 @@ _S = TypeVarTuple("_S")
 _Ints: TypeAlias = int | Sequence[int]
 
 def adaptive_avg_pool1d(
-    data: Of[_D], output_size: _Ints | None = None, layout: str = "NCW", out_layout: str | None = None
+    data: Of[_D], output_size: _Ints | None = None, layout: str = ..., out_layout: str | None = None
 ) -> Of[_D]:
     """The average of each window, with the windows chosen to give `output_size`."""
 
-def adaptive_avg_pool2d(
-    data: Of[_D], output_size: _Ints | None = None, layout: str = "NCHW", out_layout: str | None = None
-) -> Of[_D]:
-    """The average of each window, with the windows chosen to give `output_size`."""
-
-def adaptive_avg_pool3d(
-    data: Of[_D], output_size: _Ints | None = None, layout: str = "NCDHW", out_layout: str | None = None
-) -> Of[_D]:
-    """The average of each window, with the windows chosen to give `output_size`."""
+adaptive_avg_pool2d = adaptive_avg_pool1d
+adaptive_avg_pool3d = adaptive_avg_pool1d
 
 def attention(
     query: Of[_D],
@@ -50,36 +43,13 @@ def avg_pool1d(
     dilation: _Ints = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
-    layout: str = "NCW",
+    layout: str = ...,
     out_layout: str | None = None,
 ) -> Of[_D]:
     """One value for each window. `ceil_mode` keeps a last window that is partly outside."""
 
-def avg_pool2d(
-    data: Of[_D],
-    pool_size: _Ints = 1,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    dilation: _Ints = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: str = "NCHW",
-    out_layout: str | None = None,
-) -> Of[_D]:
-    """One value for each window. `ceil_mode` keeps a last window that is partly outside."""
-
-def avg_pool3d(
-    data: Of[_D],
-    pool_size: _Ints = 1,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    dilation: _Ints = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: str = "NCDHW",
-    out_layout: str | None = None,
-) -> Of[_D]:
-    """One value for each window. `ceil_mode` keeps a last window that is partly outside."""
+avg_pool2d = avg_pool1d
+avg_pool3d = avg_pool1d
 
 def batch_flatten(data: Of[_D]) -> Of[_D]:
     """A matrix, with all dimensions but the first as one."""
@@ -106,8 +76,8 @@ def conv1d(
     padding: _Ints = 0,
     dilation: _Ints = 1,
     groups: int = 1,
-    data_layout: str = "NCW",
-    kernel_layout: str = "OIW",
+    data_layout: str = ...,
+    kernel_layout: str = ...,
     out_layout: str | None = None,
     out_dtype: DType | None = None,
 ) -> AnyTensor:
@@ -121,70 +91,17 @@ def conv1d_transpose(
     output_padding: _Ints = 0,
     dilation: _Ints = 1,
     groups: int = 1,
-    data_layout: str = "NCW",
-    kernel_layout: str = "IOW",
+    data_layout: str = ...,
+    kernel_layout: str = ...,
     out_layout: str | None = None,
     out_dtype: DType | None = None,
 ) -> AnyTensor:
     """The gradient of a convolution with respect to its data."""
 
-def conv2d(
-    data: AnyTensor,
-    weight: AnyTensor,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    dilation: _Ints = 1,
-    groups: int = 1,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_layout: str | None = None,
-    out_dtype: DType | None = None,
-) -> AnyTensor:
-    """A convolution. `padding` is one width, one for each dimension, or those before and then after."""
-
-def conv2d_transpose(
-    data: AnyTensor,
-    weight: AnyTensor,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    output_padding: _Ints = 0,
-    dilation: _Ints = 1,
-    groups: int = 1,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "IOHW",
-    out_layout: str | None = None,
-    out_dtype: DType | None = None,
-) -> AnyTensor:
-    """The gradient of a convolution with respect to its data."""
-
-def conv3d(
-    data: AnyTensor,
-    weight: AnyTensor,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    dilation: _Ints = 1,
-    groups: int = 1,
-    data_layout: str = "NCDHW",
-    kernel_layout: str = "OIDHW",
-    out_layout: str | None = None,
-    out_dtype: DType | None = None,
-) -> AnyTensor:
-    """A convolution. `padding` is one width, one for each dimension, or those before and then after."""
-
-def conv3d_transpose(
-    data: AnyTensor,
-    weight: AnyTensor,
-    strides: _Ints = 1,
-    padding: _Ints = 0,
-    output_padding: _Ints = 0,
-    dilation: _Ints = 1,
-    groups: int = 1,
-    data_layout: str = "NCDHW",
-    kernel_layout: str = "IODHW",
-    out_layout: str | None = None,
-    out_dtype: DType | None = None,
-) -> AnyTensor:
-    """The gradient of a convolution with respect to its data."""
+conv2d = conv1d
+conv2d_transpose = conv1d_transpose
+conv3d = conv1d
+conv3d_transpose = conv1d_transpose
 
 def dropout(data: Tensor[_D, *_S], rate: float = 0.5) -> tuple[Tensor[_D, *_S], Tensor[_D, *_S]]:
     """The data as it is, and a mask of ones: a graph does not train."""
@@ -238,8 +155,8 @@ def log_softmax(data: Tensor[_D, *_S], axis: int = -1) -> Tensor[_D, *_S]:
     """The logarithm of `softmax`, without its underflow."""
 
 max_pool1d = avg_pool1d
-max_pool2d = avg_pool2d
-max_pool3d = avg_pool3d
+max_pool2d = avg_pool1d
+max_pool3d = avg_pool1d
 
 def pad(data: Of[_D], pad_width: Sequence[int], pad_mode: str = "constant", pad_value: float = 0.0) -> Of[_D]:
     """With a border that is "constant", "reflect", "replicate" or "circular".

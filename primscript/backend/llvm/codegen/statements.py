@@ -215,9 +215,8 @@ class StatementWriter(CallWriter):
         message = f"cannot allocate {{index}} elements for `{buffer.name}`"
         failure = Failure(AllocationError, message, stmt.span)
         # As an unsigned number, a negative count is too large.
-        self.fail_unless(
-            self.emit("i1", f"icmp ule {count}, {INT64.int_range[1] // itemsize}"), failure, count
-        )
+        fits = self.emit("i1", f"icmp ule {count}, {INT64.int_range[1] // itemsize}")
+        self.fail_unless(fits, failure, count)
         wanted = self.emit("i64", f"mul {count}, {itemsize}")
         self.module.declared.setdefault('@"ps_alloc"', "declare noalias align 64 ptr @ps_alloc(i64)")
         pointer = self.call("ptr", "ps_alloc", self.call("i64", "llvm.umax.i64", wanted, Value("i64", "1")))

@@ -53,9 +53,8 @@ def constant(value: float, dtype: DType) -> Value:
         text = f"inttoptr (i64 {value} to ptr)"
     else:
         text = str(int(value))
-    return Value(
-        value_type(dtype), text if dtype.lanes == 1 else f"splat ({value_type(dtype.scalar)} {text})"
-    )
+    splat = f"splat ({value_type(dtype.scalar)} {text})"
+    return Value(value_type(dtype), text if dtype.lanes == 1 else splat)
 
 
 def lane_numbers(lanes: Sequence[int], element: str = "i32") -> Value:
