@@ -307,10 +307,10 @@ def _signature(function, overload):
         return overload
     parameters = (_parameter(param, overload) for param in inspect.signature(function).parameters.values())
     text = f"({', '.join(parameters)}) -> {overload.result}"
-    # The 1d, 2d and 3d forms of a convolution or a pool share a definition: they differ only in default layouts.
-    return (
-        re.sub(r"(layout: str = )'\w+'", r"\1...", text) if function.__module__ == windows.__name__ else text
-    )
+    if function.__module__ != windows.__name__:
+        return text
+    # The 1d, 2d and 3d forms of an operator share a definition: only their default layouts differ.
+    return re.sub(r"(layout: str = )'\w+'", r"\1...", text)
 
 
 def _parameter(param, overload):

@@ -141,7 +141,7 @@ def _tile(tiler: Tiler, unit: Unit, loops: Loops, packer: Tiler | None = None) -
 
 
 def _schedule_group(tiler: Tiler, group: Group) -> None:
-    sch, root = tiler.sch, group.units[0]
+    sch, root = tiler.sch, group.root
     loops = root.nest.loops()
     rows = [loops.pop(axis) for axis in group.rows]
     if group.tile > 1:

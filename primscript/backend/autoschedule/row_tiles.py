@@ -108,12 +108,11 @@ def _has_reuse(product: _Product, row: E.Var, scope: Scope) -> bool:
     varying = sum(row in set(find(product.bounds[var], E.Var)) for var in summed)
     if varying > 1 or math.prod(map(scope.trips, product.summed)) < _LEAST:
         return False
-    return any(
-        {(True, False), (False, True)} <= kinds and (True, True) not in kinds
-        for column in product.columns
-        if scope.trips(column) >= _LEAST
-        for kinds in [{(row in variables, column.loop_var in variables) for variables in operands}]
-    )
+    for column in (column for column in product.columns if scope.trips(column) >= _LEAST):
+        kinds = {(row in variables, column.loop_var in variables) for variables in operands}
+        if {(True, False), (False, True)} <= kinds and (True, True) not in kinds:
+            return True
+    return False
 
 
 def in_row_tiles(loop: S.For, scope: Scope) -> S.For | None:

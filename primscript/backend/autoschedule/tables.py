@@ -101,9 +101,7 @@ class _Finder:
         table = Buffer("table", tuple(counts), value.dtype)
         load = E.BufferLoad(table, tuple(known.simplify(axis.loop_var - axis.start) for axis in axes))
         headers = (replace(axis, kind=S.ForKind.SERIAL, annotations={}) for axis in axes)
-        self.ahead += (
-            S.Allocate(table),
-            fresh_copy(S.nest(headers, S.BufferStore(table, value, load.indices))),
-        )
+        fill = S.nest(headers, S.BufferStore(table, value, load.indices))
+        self.ahead += S.Allocate(table), fresh_copy(fill)
         self.tabled.append((value, load))
         return load

@@ -73,32 +73,27 @@ def _common(maps: list[dict[Var, Var]]) -> dict[Var, Var]:
     return {a: b for a, b in maps[0].items() if all(other.get(a) is b for other in maps)} if maps else {}
 
 
-@dataclass
-class Group:
-    """Units that run row by row: for each tile of the last one's `rows`, the others make what it needs."""
-
-    units: list[Unit]  # last first
-    rows: list[Var]
-    tile: int = 1  # of the last of the rows
-    # That row's axis, for the units that gain nothing from a tile and so take its rows one by one.
-    row_axes: dict[Unit, Var] = field(default_factory=dict)
-
-
 def group_by_rows(units: list[Unit], tasks: int, cache: int) -> list[Group]:
     """Last first. Fusing must leave `tasks` to share out, and a packed operand that fits in `cache`."""
     groups, left = [], list(units)
     while left:
-        grouper = _Grouper(left.pop(), tasks, cache)
-        left = [unit for unit in reversed(left) if not grouper.takes(unit)][::-1]
-        groups.append(grouper.finished())
+        groups.append(group := Group(left.pop(), tasks, cache))
+        left = [unit for unit in reversed(left) if not group.takes(unit)][::-1]
+        if len(group.units) > 1:
+            group.choose_tile()
     return groups
 
 
-class _Grouper:
+class Group:
+    """Units that run row by row: for each tile of the root's `rows`, the others make what it needs."""
+
     def __init__(self, root: Unit, tasks: int, cache: int) -> None:
         self.root, self.tasks, self.cache = root, tasks, cache
-        self.units = [root]
+        self.units = [root]  # last first
         self.rows = [axis for axis in root.nest.spatial if axis is not root.vector_axis]
+        self.tile = 1  # of the last of the rows
+        # That row's axis, for the units that gain nothing from a tile and so take its rows one by one.
+        self.row_axes: dict[Unit, Var] = {}
         self.overlapping: set[Var] = set()
         # For each block in the group, its axis for each of the root's.
         self.maps: dict[object, tuple[Nest, dict[Var, Var]]] = {}
@@ -154,19 +149,17 @@ class _Grouper:
             if unit.tile and unit.summed and self.maps[unit.summed.block.token][1].get(row) is unit.tile.m
         ]
 
-    def finished(self) -> Group:
-        if len(self.units) == 1:
-            return Group(self.units, [])
+    def choose_tile(self) -> None:
         # Only the last of the rows is tiled, so a register tile's own axis must be that one.
         tiled = [row for row in self.rows if self.heights(row)]
         self.rows = [row for row in self.rows if row not in set(tiled)] + tiled[-1:]
         last = self.rows[-1]
         heights = self.heights(last)
-        tile = _OVERLAPPING_ROWS if last in self.overlapping else 1
+        self.tile = _OVERLAPPING_ROWS if last in self.overlapping else 1
         if heights:
             step = math.lcm(*heights)
             wanted = min(max(heights) * _TILES_OF_ROWS, self.root.nest.points(self.rows) // self.tasks)
-            tile = step * max(min(wanted, self.root.nest.size(last)) // step, 1)
-        plain = [unit for unit in self.units if unit.summed is None and tile > 1 and not self.overlapping]
-        row_axes = {unit: self.maps[unit.nest.block.token][1][last] for unit in plain}
-        return Group(self.units, self.rows, tile, row_axes)
+            self.tile = step * max(min(wanted, self.root.nest.size(last)) // step, 1)
+        if self.tile > 1 and not self.overlapping:
+            plain = (unit for unit in self.units if unit.summed is None)
+            self.row_axes = {unit: self.maps[unit.nest.block.token][1][last] for unit in plain}

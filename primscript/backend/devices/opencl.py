@@ -38,12 +38,8 @@ class OpenClDevice(Gpu):
         self.cl, self.handle = cl, handle
         self.errors, self.out_of_memory = (cl.Error,), cl.MemoryError
         self.device_name = f"{handle.name.strip()} ({handle.platform.name.strip()})"
-        self.limits = Limits(
-            self.device_name,
-            handle.max_work_group_size,
-            tuple(handle.max_work_item_sizes[:3]),
-            shared_bytes=handle.local_mem_size,
-        )
+        threads, block = handle.max_work_group_size, tuple(handle.max_work_item_sizes[:3])
+        self.limits = Limits(self.device_name, threads, block, shared_bytes=handle.local_mem_size)
         # Setting a kernel's arguments and enqueueing it are two steps.
         self.lock = threading.Lock()
         with self.checked("start"):

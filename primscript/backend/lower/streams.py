@@ -63,9 +63,8 @@ def _alignment(store: S.BufferStore, loop: S.For) -> int | None:
     index, dtype = store.indices[0], store.value.dtype
     if not isinstance(index, E.Ramp) or E.int_value(index.stride) != 1 or store.predicate is not None:
         return None
-    if dtype.is_bool or isinstance(
-        store.value, E.Shuffle
-    ):  # LLVM interleaves well only straight into a store
+    # LLVM interleaves well only straight into a store.
+    if dtype.is_bool or isinstance(store.value, E.Shuffle):
         return None
     if dtype.itemsize >= _VECTOR_BYTES and Analyzer().poly(index.base).stride(loop.loop_var) == dtype.lanes:
         return _VECTOR_BYTES

@@ -65,9 +65,8 @@ def _monomials(expr: E.PrimExpr, summed: set[E.Var], is_factor: bool) -> list[_M
         return _monomials(expr.value, summed, is_factor)
     if wraps or is_whole or not isinstance(expr, E.Add | E.Sub | E.Mul):
         return [(_ONE, (expr,))]
-    left, right = (
-        _monomials(side, summed, is_factor or isinstance(expr, E.Mul)) for side in (expr.a, expr.b)
-    )
+    are_factors = is_factor or isinstance(expr, E.Mul)
+    left, right = (_monomials(side, summed, are_factors) for side in (expr.a, expr.b))
     if len(left) * len(right) > _MOST_PRODUCTS:
         return [(_ONE, (expr,))]
     if isinstance(expr, E.Mul):

@@ -28,9 +28,8 @@ def map_branches(
         body = change_body(branch.body, assume(facts, branch.condition, True))
         branches.append(replace(branch, condition=test, body=body))
         facts = assume(facts, branch.condition, False)
-    return replace(
-        stmt, branches=tuple(branches), else_case=stmt.else_case and change_body(stmt.else_case, facts)
-    )
+    rest = stmt.else_case and change_body(stmt.else_case, facts)
+    return replace(stmt, branches=tuple(branches), else_case=rest)
 
 
 class Walker:

@@ -123,9 +123,8 @@ def _end(process: subprocess.Popen[bytes], owner: int) -> None:
 def _formatted(spec: str, bits: int) -> str:
     """One conversion of `printf`."""
     kind = spec[-1]
-    (value,) = struct.unpack(
-        "<d" if kind in "eEfgG" else "<q" if kind in "di" else "<Q", struct.pack("<Q", bits)
-    )
+    layout = "<d" if kind in "eEfgG" else "<q" if kind in "di" else "<Q"
+    (value,) = struct.unpack(layout, struct.pack("<Q", bits))
     try:
         return ("%#x" if kind == "p" else spec.translate(dict.fromkeys(map(ord, "hlz")))) % (value,)
     except (ValueError, TypeError, OverflowError):

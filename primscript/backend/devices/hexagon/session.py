@@ -69,9 +69,8 @@ class Image:
         symbols = [kernel.symbol for kernel in code.manifest.kernels.values()]
         self.block = arena.take(code.size)
         self.data = tools.link(code.data, symbols, self.block.address)
-        self.entries = dict(
-            zip(code.manifest.kernels, struct.unpack_from(f"<{len(symbols)}I", self.data), strict=True)
-        )
+        addresses = struct.unpack_from(f"<{len(symbols)}I", self.data)
+        self.entries = dict(zip(code.manifest.kernels, addresses, strict=True))
 
 
 class Session:
