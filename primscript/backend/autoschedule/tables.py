@@ -58,9 +58,7 @@ class _Finder:
         if isinstance(stmt, S.Block):
             return stmt
         if not isinstance(stmt, S.Bind | S.BufferStore):
-            return S.map_bodies(
-                stmt, lambda body: S.seq(*(self.statement(s, loops) for s in S.statements(body)))
-            )
+            return S.map_bodies(stmt, lambda body: self.statement(body, loops))
         found: dict[E.PrimExpr, E.PrimExpr] = {}
 
         def enter(item: object) -> bool:
@@ -103,9 +101,7 @@ class _Finder:
         table = Buffer("table", tuple(counts), value.dtype)
         load = E.BufferLoad(table, tuple(known.simplify(axis.loop_var - axis.start) for axis in axes))
         headers = (replace(axis, kind=S.ForKind.SERIAL, annotations={}) for axis in axes)
-        self.ahead += (
-            S.Allocate(table),
-            fresh_copy(S.nest(headers, S.BufferStore(table, value, load.indices))),
-        )
+        fill = S.nest(headers, S.BufferStore(table, value, load.indices))
+        self.ahead += S.Allocate(table), fresh_copy(fill)
         self.tabled.append((value, load))
         return load

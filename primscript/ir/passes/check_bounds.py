@@ -17,7 +17,7 @@ from typing import Any
 from primscript.ir.analysis import bounds
 from primscript.ir.analysis.access import Access, Context
 from primscript.ir.analysis.bounds import Limit
-from primscript.ir.analysis.races import Survey
+from primscript.ir.analysis.races import Survey, find_races
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import leaf
@@ -27,10 +27,11 @@ from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import FLOAT64, INT64
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.errors import BoundsError
+from primscript.ir.core.errors import Error
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, descend, map_children, replace, rewrite, substitute
 from primscript.ir.core.span import Span
+from primscript.ir.passes.walker import map_branches
 
 _JUMPS = (S.Break, S.Continue, S.Return)
 Task = tuple[Any, Context]
@@ -52,7 +53,7 @@ class BoundsChecker:
         self.sizes = {var for var in (*func.params, *func.sizes) if isinstance(var, E.Var)}
         self.depths: dict[E.Var | Buffer, int] = dict.fromkeys(self.sizes, 0)
         self.accesses: list[Access] = []
-        self.faults: list[BoundsError] = []
+        self.faults: list[Error] = []  # the stray indices, and then the races
         self.pointers: dict[E.Var, E.PrimExpr] = {}
         # For each open loop, the checks (by their message) that a test ahead of it would settle.
         self.hoisted: list[dict[E.PrimExpr, E.PrimExpr]] = []
@@ -60,10 +61,7 @@ class BoundsChecker:
         self.has_jumps = any(isinstance(stmt, _JUMPS) for stmt in S.walk_statements(func.body))
         self.span = func.span
         self.result = func.with_body(self.body(func.body, Context(self.entry)))
-
-    @property
-    def survey(self) -> Survey:
-        return Survey(self.entry, self.sizes, self.accesses, self.depths)
+        self.faults += find_races(Survey(self.entry, self.sizes, self.accesses, self.depths))
 
     def jumps(self, stmt: S.Stmt, kinds: tuple[type, ...]) -> bool:
         return self.has_jumps and any(isinstance(part, kinds) for part in S.walk_statements(stmt))
@@ -95,7 +93,7 @@ class BoundsChecker:
         if isinstance(stmt, S.For):
             return self.loop(stmt, at)
         if isinstance(stmt, S.IfThenElse):
-            return self.branches(stmt, at)
+            return map_branches(stmt, at, Context.under, self.body, self.expression)
         if isinstance(stmt, S.BufferStore):
             return self.expression(stmt, at)  # type: ignore[no-any-return]
         inside = dataclasses.replace(at, certain=False) if isinstance(stmt, S.While) else at
@@ -120,16 +118,6 @@ class BoundsChecker:
             return S.seq(*(S.Evaluate(check) for check in checks if _is_check(check)), result)
         return result
 
-    def branches(self, stmt: S.IfThenElse, at: Context) -> S.Stmt:
-        branches = []
-        for branch in stmt.branches:
-            test = self.expression(branch.condition, at)
-            body = self.body(branch.body, at.under(branch.condition))
-            branches.append(replace(branch, condition=test, body=body))
-            at = at.under(branch.condition, False)
-        rest = stmt.else_case and self.body(stmt.else_case, at)
-        return replace(stmt, branches=tuple(branches), else_case=rest)
-
     def loop(self, loop: S.For, at: Context) -> S.Stmt:
         start, stop = self.expression(loop.start, at), self.expression(loop.stop, at)
         certain = at.certain and not self.jumps(loop.body, (S.Break, S.Return))
@@ -140,9 +128,7 @@ class BoundsChecker:
         settled = self.hoisted.pop()
         if not settled:
             return checked
-        fast = rewrite(
-            checked, lambda item: item.args[0] if _is_check(item) and item.args[2] in settled else None
-        )
+        fast = rewrite(checked, lambda x: x.args[0] if _is_check(x) and x.args[2] in settled else None)
         slow = S.map_statements(substitute(checked, self.checked_copies), _plain)
         both = S.when(_joined(list(settled.values())), fast, slow)
         self.checked_copies[both] = slow
@@ -245,7 +231,8 @@ def _check(
     if not is_index(extent) or extent.dtype.bits > index.dtype.bits:
         extent = ops.minimum(ops.cast(extent, INT64), index.dtype.int_range[1])
     if mask is not None:  # lanes that are masked off may hold anything
-        mask = mask if mask.dtype.lanes in (1, index.dtype.lanes) else _any_lane(mask)
+        if mask.dtype.lanes not in (1, index.dtype.lanes):
+            mask = ops.any_of(*(E.Shuffle((mask,), (lane,)) for lane in range(mask.dtype.lanes)))
         index, extent = ops.select(mask, index, 0), ops.select(mask, extent, 1)
     return E.Call(index.dtype, "check_index", (index, ops.cast(extent, index.dtype), message), span)
 
@@ -256,10 +243,6 @@ def _refusal_of_overflow(allocate: S.Allocate) -> S.Stmt:
     rough = ops.product(ops.cast(extent, FLOAT64) for extent in buffer.shape)
     largest = Buffer(buffer.name, (ops.const(bounds.MOST_ELEMENTS),), buffer.dtype)
     return S.when(abs(rough) >= float(bounds.MOST_ELEMENTS), S.Allocate(largest, span=allocate.span))
-
-
-def _any_lane(mask: E.PrimExpr) -> E.PrimExpr:
-    return ops.any_of(*(E.Shuffle((mask,), (lane,)) for lane in range(mask.dtype.lanes)))
 
 
 def _plain(stmt: S.Stmt) -> S.Stmt | None:
