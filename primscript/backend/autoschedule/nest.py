@@ -11,6 +11,7 @@ from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.contraction import Contraction, contraction_of
 from primscript.ir.analysis.reduction import Reduction, is_accumulation, reduction_of
+from primscript.ir.analysis.dependence import distinct
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
@@ -160,7 +161,7 @@ class Nest:
         """The axis along which vectors cost least: neighbours in memory, and enough of them."""
 
         def cost(axis: E.Var) -> float:
-            steps = [abs(self.stride(access, axis)) for access in self.loads]
+            steps = [abs(self.stride(access, axis)) for access in distinct(self.loads)]
             moves = sum(1 if step <= 1 else 2 if step <= 4 else 8 for step in steps)
             scattered = axis in self.spatial and abs(self.stride(self.stores[0], axis)) != 1
             # Both a horizontal sum and a scattered store are paid once for each output.

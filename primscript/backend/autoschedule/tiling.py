@@ -133,14 +133,14 @@ class Tiler:
         sch.reorder(*outer, columns, rows, row, column)
         sch.vectorize(column)
         load = next(x for x in nest.loads if nest.stride(x, across) == 1 and abs(nest.stride(x, axis)) > 4)
-        alone = sum(other.buffer is load.buffer for other in nest.loads) == 1 and not load.context.guards
-        if alone and nest.operations <= _UNROLLED_STEPS and self.extent(bands) and self.extent(columns):
+        alone = all(other.polys == load.polys for other in nest.loads if other.buffer is load.buffer)
+        if alone and not load.context.guards and self.extent(bands) and self.extent(columns):
             with attempt(sch):
                 copy = sch.cache_read(nest.handle, load.buffer, "local", [nest.handle])
                 sch.compute_at(copy, rows)
                 *lines, lane = sch.get_loops(copy)[len(sch.get_loops(nest.handle)) - 2 :]
                 sch.vectorize(lane)
-                for loop in (*lines[-1:], row):
+                for loop in (*lines[-1:], row) if nest.operations <= _UNROLLED_STEPS else lines[-1:]:
                     sch.unroll(loop)
         self.share(outer, 4 * unit.work)
 

@@ -1,13 +1,14 @@
 """Direct calls on arrays that are not contiguous.
 
-The CPU runs a kernel that is declared with their strides, and walks a reversed axis backwards. A kernel
+The CPU runs a kernel whose indices follow the array's own order in memory, with its strides. A kernel
 that takes the address of such an array, and any kernel on another device, is given a contiguous copy.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,16 @@ from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, replace, rewrite, substitute, walk
-from primscript.ir.core.stmt import MatchBuffer
+from primscript.ir.core.stmt import Block, MatchBuffer
 
-Layouts = tuple[tuple[int, tuple[int, ...]], ...]  # the position of each such array, and its reversed axes
+
+class Layout(NamedTuple):
+    """How an argument becomes a view whose strides are positive and fall from axis to axis."""
+
+    position: int
+    flips: tuple[int, ...]
+    order: tuple[int, ...]
+    is_dense: bool
 
 
 def scattered(signature: Signature, args: Sequence[Any]) -> list[int]:
@@ -45,9 +53,14 @@ class StridedCalls:
 
     def __init__(self, kernel: PrimFunc, signature: Signature) -> None:
         self.kernel, self.signature = kernel.without_attr(RESULTS), signature
-        self.callers: dict[Layouts, Callable[..., Any]] = {}
+        self.callers: dict[tuple[Layout, ...], Callable[..., Any]] = {}
         pointers = (item for item in walk(kernel.body) if isinstance(item, E.Address | MatchBuffer))
-        self.addressed = {
+        vectors = {
+            item.buffer
+            for item in walk(kernel.body)
+            if any(i.dtype.lanes > 1 for i in getattr(item, "indices", ()) if isinstance(i, E.PrimExpr))
+        }
+        self.addressed = vectors | {
             item.buffer if isinstance(item, E.Address) else item.source.buffer for item in pointers
         }
 
@@ -55,13 +68,16 @@ class StridedCalls:
         if not all(self.can_stride(at, args[at]) for at in positions):
             self.signature.assuming_apart().check_apart(args, positions)
             return with_copies(on_dense, self.signature, args, positions)
-        layouts = tuple((at, _reversed_axes(args[at])) for at in positions)
-        if layouts not in self.callers:
-            self.callers[layouts] = _with_layouts(self.kernel, layouts)
-        views = list(args)
-        for at, axes in layouts:
-            views[at] = np.flip(views[at], axes) if axes else views[at]
-        return self.callers[layouts](*views)
+        views, layouts = list(args), []
+        for at in positions:
+            array = args[at]
+            flips = tuple(axis for axis, stride in enumerate(array.strides) if stride < 0)
+            order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis] or np.inf)))
+            views[at] = (np.flip(array, flips) if flips else array).transpose(order)
+            layouts.append(Layout(at, flips, order, views[at].flags.c_contiguous))
+        if (key := tuple(layouts)) not in self.callers:
+            self.callers[key] = functools.reduce(_with_layout, layouts, self.kernel)
+        return self.callers[key](*views)
 
     def can_stride(self, position: int, array: Any) -> bool:
         param: Any = self.kernel.params[position]
@@ -69,28 +85,22 @@ class StridedCalls:
         return fits and param not in self.addressed and not any(n % array.itemsize for n in array.strides)
 
 
-def _reversed_axes(array: Any) -> tuple[int, ...]:
-    return tuple(axis for axis, stride in enumerate(array.strides) if stride < 0)
+def _with_layout(kernel: PrimFunc, layout: Layout) -> PrimFunc:
+    old: Any = kernel.params[layout.position]
+    strides = (
+        () if layout.is_dense else tuple(E.Var(f"{old.name}_stride{axis}", INT64) for axis in layout.order)
+    )
+    new = replace(old, shape=tuple(old.shape[axis] for axis in layout.order), strides=strides)
 
-
-def _with_layouts(kernel: PrimFunc, layouts: Layouts) -> PrimFunc:
-    buffers: dict[Any, Buffer] = {}
-    flips: dict[Buffer, tuple[int, ...]] = {}
-    for at, axes in layouts:
-        old: Any = kernel.params[at]
-        strides = tuple(E.Var(f"{old.name}_stride{axis}", INT64) for axis in range(len(old.shape)))
-        buffers[old] = replace(old, strides=strides)
-        flips[buffers[old]] = axes
-
-    def flipped(item: Any) -> Node | None:
-        if not item.plan.references or isinstance(item, BufferRegion) or not flips.get(item.buffer):
+    def moved(item: Any) -> Any:
+        if isinstance(item, Block):
+            return replace(item, reads=(), writes=())
+        if getattr(item, "buffer", None) is not new or isinstance(item, BufferRegion):
             return None
-        indices = list(item.indices)
-        for axis in flips[item.buffer]:
-            indices[axis] = item.buffer.shape[axis] - 1 - indices[axis]
-        return replace(item, indices=tuple(indices))  # type: ignore[no-any-return]
+        at = [old.shape[axis] - 1 - i if axis in layout.flips else i for axis, i in enumerate(item.indices)]
+        return replace(item, indices=tuple(at[axis] for axis in layout.order))
 
-    return rewrite(substitute(kernel, buffers), flipped)
+    return rewrite(kernel, moved, {old: new})
 
 
 def with_copies(

@@ -24,7 +24,7 @@ from primscript.ir.core.node import children, post_order
 from primscript.ir.core.span import Span
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import statements
-from primscript.script.ir_builder.tir.frames import BodyFrame, Capture, append
+from primscript.script.ir_builder.tir.frames import BodyFrame, append
 from primscript.script.ir_builder.tir.function import KernelSignature
 from primscript.script.ir_builder.tir.loops import LoopFrame
 from primscript.script.ir_builder.tir.statements import BranchFrame, WhileFrame
@@ -81,10 +81,10 @@ class KernelEvaluator(Evaluator):
         return value
 
     def conditionally(self, node: cst.CSTNode, test: Any, holds: bool) -> Steps:
-        with Capture() as added:
-            value = yield node
-        if not added:
+        before, value = self.emitted(), (yield node)
+        if not (added := self._statements()[before:]):
             return test, value
+        del self._statements()[before:]
         fixed = test if isinstance(test, E.Var) else IRBuilder.name("test", statements.bind(test))
         if value is not None:
             result = IRBuilder.name("result", statements.local_scalar(ops.as_expr(value).dtype))

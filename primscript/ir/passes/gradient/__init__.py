@@ -27,6 +27,7 @@ from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.gpu.inline import inline_calls
 from primscript.ir.passes.gradient.forward import as_plain_loops, with_result_parameter
 from primscript.ir.passes.gradient.reverse import differentiate
+from primscript.ir.passes.place_buffers import place_buffers
 
 
 def grad(kernel: PrimFunc | IRModule, wrt: Sequence[str] | str | None = None) -> Any:
@@ -94,9 +95,8 @@ def _gradient(kernel: PrimFunc, wrt: list[str] | None, optional: Sequence[str] =
     attrs[RESULTS] = gives[0] if len(gives) == 1 else tuple(gives)
     params = (*inputs.values(), *seeds.values(), *gradients.values())
     body = differentiate(func, seeds, gradients)
-    return replace(
-        func, params=params, body=body, attrs=S.make_attrs(attrs), name=f"{func.name}_grad", doc=None
-    )
+    derived = PrimFunc(params, body, attrs=S.make_attrs(attrs), name=f"{func.name}_grad", span=func.span)
+    return place_buffers(derived)
 
 
 def _kind(param: E.Var | Buffer) -> str:

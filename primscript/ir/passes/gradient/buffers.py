@@ -11,7 +11,7 @@ from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.node import replace, walk
+from primscript.ir.core.node import replace, substitute, walk
 
 Indices = tuple[E.PrimExpr, ...]
 
@@ -41,6 +41,19 @@ def beside_uses(
     else:
         parts.insert(at + (not ahead), step(fixed))
     return S.seq(*parts)
+
+
+def allocated_inside(body: S.Stmt, buffer: Buffer, fixed: dict[int, E.Var]) -> S.Stmt:
+    """Declare the buffer in the innermost loop that has all its uses, one slice at a time. Those go into `fixed`."""
+    users = [part for part in S.statements(body) if buffer in symbols(part)]
+    if (
+        len(users) != 1
+        or not isinstance(loop := users[0], S.For)
+        or (axis := _covered_axis(loop, buffer)) is None
+    ):
+        return S.seq(S.Allocate(buffer), body)
+    fixed[axis] = loop.loop_var
+    return substitute(body, {loop: replace(loop, body=allocated_inside(loop.body, buffer, fixed))})
 
 
 def _covered_axis(loop: S.For, buffer: Buffer) -> int | None:

@@ -6,14 +6,16 @@ import collections
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from primscript.ir.analysis.symbols import loaded
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.dtype import FLOAT32, DType
+from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, call
-from primscript.ir.core.node import Node, children, post_order, rewrite
+from primscript.ir.core.node import Node, children, find, post_order, rewrite, substitute
 from primscript.ir.passes.gradient.forward import cannot
 
 
@@ -65,6 +67,20 @@ def _active_parts(expr: PrimExpr, adjoints: Mapping[Any, Any]) -> set[Node]:
 
 def added(adjoint: Buffer, indices: tuple[PrimExpr, ...], value: PrimExpr) -> S.BufferStore:
     return S.BufferStore(adjoint, E.Add(adjoint[indices], ops.cast(value, adjoint.dtype)), indices)
+
+
+def summand(store: S.BufferStore) -> PrimExpr | None:
+    """x, if the store is `B[i] = B[i] + x` in any spelling."""
+    own = [load for load in find(store.value, E.BufferLoad) if load.buffer is store.buffer]
+    if len(own) != 1 or not structural_equal(own[0].indices, store.indices):
+        return None
+    term: Any = store.value
+    while isinstance(term, E.Add | E.Sub | E.Cast) and term.dtype.is_float:
+        inner, *others = (part for part in children(term) if store.buffer in loaded(part))
+        if others or (isinstance(term, E.Sub) and inner is term.b):
+            return None
+        term = inner
+    return substitute(store.value, {term: ops.const(0, term.dtype)}) if term is own[0] else None
 
 
 def propagate(expr: PrimExpr, gradient: PrimExpr, adjoints: Mapping[Any, Buffer]) -> S.Stmt:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from primscript.ir.analysis.access import footprint
@@ -20,29 +20,31 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import reported_at
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, find, map_children, replace, rewrite, set_field, substitute, walk
-from primscript.ir.passes.gradient.buffers import beside_uses, filled
-from primscript.ir.passes.gradient.chain_rule import is_active, propagate, wide
+from primscript.ir.passes.gradient.buffers import allocated_inside, beside_uses, filled
+from primscript.ir.passes.gradient.chain_rule import is_active, propagate, summand, wide
+from primscript.ir.passes.gradient.fission import with_sums_apart
 from primscript.ir.passes.gradient.forward import cannot
 from primscript.ir.passes.gradient.memory import LOST, Memory
 from primscript.ir.passes.gradient.selections import Selections
 from primscript.ir.passes.gradient.tidy import subject, with_lets, without_dead_code
 
+_Seed = tuple[
+    E.Var | Buffer, dict[int, E.Var]
+]  # an output's gradient, and the slice that one copy of it holds
+
 
 def differentiate(func: PrimFunc, seeds: Mapping[Buffer, Any], gradients: Mapping[Any, Buffer]) -> S.Stmt:
     """A body that fills the `gradients` of some parameters, from the `seeds`: those of the outputs."""
-    body, copies = _on_copies(func, gradients)
+    body, given = _on_copies(func, seeds, gradients)
     selections = Selections()
     body = selections.in_body(body)
-    reverser = _Reverser(body, Analyzer.of(func), selections, gradients)
-    given = {
-        copies[output]: seed for output, seed in seeds.items() if copies.get(output) in reverser.adjoints
-    }
-    backward = reverser.backward(body, given)
+    reverser = _Reverser(body, Analyzer.of(func), selections, gradients, given)
+    backward = reverser.backward(body, is_outermost=True)
     for param, gradient in gradients.items():
         backward = _delivered(backward, reverser.adjoints[param], gradient)
     body = S.seq(reverser.forward(body, definitions(body)), backward)
     wanted = {*gradients.values(), *(stmt for stmt in S.statements(body) if isinstance(stmt, S.AssertStmt))}
-    body = without_dead_code(with_lets(without_dead_code(body, wanted)), wanted)
+    body = _tidied(body, wanted)
     for stmt in S.walk_statements(body):
         for lost in (item for item in find(header(stmt), E.Call) if item.op == LOST):
             raise cannot(
@@ -53,16 +55,23 @@ def differentiate(func: PrimFunc, seeds: Mapping[Buffer, Any], gradients: Mappin
     return body
 
 
-def _on_copies(func: PrimFunc, wrt: Mapping[Any, Buffer]) -> tuple[S.Stmt, dict[Buffer, Buffer]]:
-    """The kernel's body, with new memory for all that it writes."""
-    found, results = footprint(func.body, Analyzer.of(func)), results_of(func)
-    copies = {p: Buffer(p.name, p.shape, p.dtype) for p in func.buffers if p in found.writes}
-    starts: list[S.Stmt] = []
-    for param, copy in copies.items():
-        starts.append(S.Allocate(copy))
-        if param in wrt or (param not in results and first_unwritten(found.by_buffer[param])):
-            starts.append(filled(copy, param.__getitem__))
-    return S.seq(*starts, substitute(func.body, copies)), copies
+def _tidied(body: S.Stmt, wanted: set[Any]) -> S.Stmt:
+    return without_dead_code(with_lets(without_dead_code(body, wanted)), wanted)
+
+
+def _on_copies(
+    func: PrimFunc, seeds: Mapping[Buffer, Any], wrt: Container[Any]
+) -> tuple[S.Stmt, dict[Any, _Seed]]:
+    """The kernel's body with new memory for all that it writes, so that an output's row can be computed again."""
+    body, found, given = func.body, footprint(func.body, Analyzer.of(func)), {}
+    for param in (param for param in func.buffers if param in found.writes):
+        copy, fixed = Buffer(param.name, param.shape, param.dtype), dict[int, E.Var]()
+        is_read = param in wrt or (param not in results_of(func) and first_unwritten(found.by_buffer[param]))
+        body = S.seq(filled(copy, param.__getitem__) if is_read else None, substitute(body, {param: copy}))
+        body = allocated_inside(body, copy, fixed)
+        if param in seeds:
+            given[copy] = seeds[param], fixed
+    return body, given
 
 
 def _zeroed(body: S.Stmt, adjoint: Buffer) -> S.Stmt:
@@ -77,7 +86,7 @@ def _delivered(body: S.Stmt, adjoint: Buffer, gradient: Buffer) -> S.Stmt:
     return S.seq(S.Allocate(adjoint), beside_uses(body, adjoint, narrowed, ahead=False))
 
 
-def _seeded(body: S.Stmt, adjoint: Buffer, seed: E.Var | Buffer) -> S.Stmt:
+def _seeded(body: S.Stmt, adjoint: Buffer, seed: E.Var | Buffer, fixed: dict[int, E.Var]) -> S.Stmt:
     """The caller's gradient is copied only if the reverse pass changes it."""
 
     def value(at: tuple[E.PrimExpr, ...]) -> E.PrimExpr:
@@ -85,35 +94,22 @@ def _seeded(body: S.Stmt, adjoint: Buffer, seed: E.Var | Buffer) -> S.Stmt:
 
     if adjoint in stored(body):
         copy = functools.partial(filled, adjoint, value)
-        return S.seq(S.Allocate(adjoint), beside_uses(body, adjoint, copy, ahead=True))
+        return S.seq(S.Allocate(adjoint), beside_uses(body, adjoint, copy, ahead=True, fixed=fixed))
     return rewrite(
         body, lambda item: value(item.indices) if getattr(item, "buffer", None) is adjoint else None
     )
 
 
-def _summand(store: S.BufferStore) -> E.PrimExpr | None:
-    """x, if the store is `B[i] = B[i] + x` in any spelling."""
-    own = [load for load in find(store.value, E.BufferLoad) if load.buffer is store.buffer]
-    if len(own) != 1 or not structural_equal(own[0].indices, store.indices):
-        return None
-    term = store.value
-    while isinstance(term, E.Add | E.Sub | E.Cast) and term.dtype.is_float:
-        parts = (
-            [part for part in (term.a, term.b) if store.buffer in loaded(part)]
-            if isinstance(term, E.Binary)
-            else [term.value]
-        )
-        if len(parts) > 1 or (isinstance(term, E.Sub) and parts[0] is term.b):
-            return None
-        term = parts[0]
-    return substitute(store.value, {term: ops.const(0, term.dtype)}) if term is own[0] else None
-
-
 class _Reverser:
     def __init__(
-        self, body: S.Stmt, known: Analyzer, selections: Selections, wrt: Mapping[Any, Buffer]
+        self,
+        body: S.Stmt,
+        known: Analyzer,
+        selections: Selections,
+        wrt: Iterable[Any],
+        seeds: dict[Any, _Seed],
     ) -> None:
-        self.memory, self.selections = Memory(body, known), selections
+        self.memory, self.selections, self.seeds = Memory(body, known), selections, seeds
         self.adjoints = {symbol: _adjoint_of(symbol) for symbol in wrt}
         assignments: list[Any] = [s for s in S.walk_statements(body) if isinstance(s, S.Bind | S.BufferStore)]
         self.active: set[Node] = set()  # the assignments whose values depend on `wrt`
@@ -125,9 +121,7 @@ class _Reverser:
                         self.adjoints.setdefault(subject(stmt), _adjoint_of(subject(stmt)))
                         self.active.add(stmt)
         self.selecting = _own_accesses(selections.tests)
-        sums = [
-            stmt for stmt in assignments if isinstance(stmt, S.BufferStore) and _summand(stmt) is not None
-        ]
+        sums = [stmt for stmt in assignments if isinstance(stmt, S.BufferStore) and summand(stmt) is not None]
         self.unordered = self.selecting | _own_accesses(sums)  # whose order does not matter to the gradient
 
     def forward(self, stmt: S.Stmt, live: set[Any]) -> S.Stmt:
@@ -154,20 +148,29 @@ class _Reverser:
         mapping = {load: recalled[load] for load in loads if load in recalled and load.buffer not in live}
         return [substitute(step, mapping) for step in steps]
 
-    def backward(self, body: S.Stmt, seeds: Mapping[Buffer, Any]) -> S.Stmt:
+    def backward(self, body: S.Stmt, is_outermost: bool = False) -> S.Stmt:
         parts = S.statements(body)
         steps = S.seq(*(self.reverse(part) for part in reversed(parts)))
+        if is_outermost:
+            steps = S.seq(
+                *(
+                    with_sums_apart(_tidied(step, stored(step) - definitions(step)))
+                    if S.bodies(step)
+                    else step
+                    for step in S.statements(steps)
+                )
+            )
         for symbol in (symbol for part in parts if (symbol := defined(part)) in self.adjoints):
             adjoint = self.adjoints[symbol]
-            if symbol in seeds:
-                steps = _seeded(steps, adjoint, seeds[symbol])
+            if symbol in self.seeds:
+                steps = _seeded(steps, adjoint, *self.seeds[symbol])
             else:
                 steps = S.seq(S.Allocate(adjoint), _zeroed(steps, adjoint))
         return steps
 
     def again(self, body: S.Stmt) -> S.Stmt:
         """The reverse of a loop's or a branch's body, after the locals that it needs."""
-        return fresh_copy(S.seq(self.forward(body, definitions(body)), self.backward(body, {})))
+        return fresh_copy(S.seq(self.forward(body, definitions(body)), self.backward(body)))
 
     def reverse(self, stmt: S.Stmt) -> S.Stmt:
         if self.adjoints.keys().isdisjoint(definitions(stmt) | stored(stmt)):
@@ -203,8 +206,8 @@ class _Reverser:
 
     def reverse_store(self, store: S.BufferStore) -> S.Stmt:
         adjoint = self.adjoints[store.buffer]
-        if (summand := _summand(store)) is not None:
-            return propagate(summand, adjoint[store.indices], self.adjoints)
+        if (term := summand(store)) is not None:
+            return propagate(term, adjoint[store.indices], self.adjoints)
         gradient = E.Var("grad", adjoint.dtype)
         clear = S.BufferStore(adjoint, ops.const(0, adjoint.dtype), store.indices)
         return S.seq(
