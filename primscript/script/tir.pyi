@@ -2,9 +2,8 @@
 
 # ruff: noqa: F403, F405
 from primscript.script.hints.buffers import *
-from primscript.script.hints.foreign import *
+from primscript.script.hints.dtypes import *
 from primscript.script.hints.functions import *
-from primscript.script.hints.scalars import *
 from primscript.script.hints.scalars import Value as _Vector
 from primscript.script.hints.statements import *
 

@@ -3,37 +3,25 @@
 import ast
 import inspect
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from primscript import script
 from primscript.script import relax as R
 from tests.support.graphs import floats, graph, run
+from tests.support.stubs import declared
 
-HINTS = Path(script.__file__).parent / "hints"
-GROUPS = {"tensors": R, "operators": R, "nn": R.nn, "image": R.image, "memory": R.memory}
+GROUPS = {"": R, "nn": R.nn, "image": R.image, "memory": R.memory}
 
 
-def stubs(name):
-    """Each public name of a stub, with its definitions and its docstring."""
-    body = ast.parse((HINTS / f"{name}.pyi").read_text(encoding="utf-8")).body
-    found, public = {}, None
-    for item, following in zip(body, [*body[1:], None], strict=True):
-        if isinstance(item, ast.FunctionDef | ast.ClassDef):
-            found.setdefault(item.name, ([], ast.get_docstring(item)))[0].append(item)
-        elif isinstance(item, ast.AnnAssign) and item.value is None:  # it has a protocol's `__call__`
-            found[item.target.id] = found[item.annotation.id][0][0].body, following.value.value
-        elif isinstance(item, ast.Assign) and isinstance(item.value, ast.Name):
-            found[item.targets[0].id] = found[item.value.id]
-        elif isinstance(item, ast.Assign) and item.targets[0].id == "__all__":
-            public = ast.literal_eval(item.value)
-    return {name: found[name] for name in public or found if not name.startswith("_")}
+def stubs(group):
+    if group:
+        return declared("primscript.script.hints.operators", f"_{group.title()}")
+    return declared(R.__name__)
 
 
 def test_the_stubs_have_every_name():
-    assert sorted([*stubs("tensors"), *stubs("operators"), "image", "memory", "nn"]) == R.__all__
+    assert sorted(stubs("")) == R.__all__
     for group in ("nn", "image", "memory"):
         assert {*stubs(group), "_title"} == set(vars(GROUPS[group]))
 
@@ -42,8 +30,8 @@ def test_the_stubs_have_every_name():
 def test_the_stubs_have_the_real_parameters_and_docstrings(group):
     for name, (definitions, doc) in stubs(group).items():
         real = getattr(GROUPS[group], name)
-        assert doc and (inspect.isclass(real) or doc == inspect.getdoc(real)), name
-        if inspect.isclass(real):
+        assert doc and (not definitions or doc == inspect.getdoc(real)), name
+        if not definitions:
             continue
         params, seen = inspect.signature(real).parameters, set()
         for definition in definitions:

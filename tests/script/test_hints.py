@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -24,43 +25,18 @@ SAMPLES = Path(__file__).parent / "typed"
 QUIET = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}  # or it asks the network for updates
 
 
-def stub_names(module):
-    """Each public name of a stub, with its statements: overloads, or a value and its docstring."""
-    body = ast.parse((ROOT / f"{module.replace('.', '/')}.pyi").read_text(encoding="utf-8")).body
-    names, exported = {}, None
-    for item, following in zip(body, [*body[1:], None], strict=True):
-        if isinstance(item, ast.ImportFrom):
-            if item.names[0].name == "*":
-                names |= stub_names(item.module)
-            elif (name := item.names[0].name) == item.names[0].asname:
-                names[name] = stub_names(item.module)[name]
-        elif isinstance(item, ast.FunctionDef | ast.ClassDef):
-            names.setdefault(item.name, []).append(item)
-        elif isinstance(item, ast.Assign | ast.AnnAssign):
-            name = (item.targets[0] if isinstance(item, ast.Assign) else item.target).id
-            if name == "__all__":
-                exported = ast.literal_eval(item.value)
-            names[name] = names.get(getattr(item.value, "id", None), [following])
-    return {name: names[name] for name in exported or names if not name.startswith("_")}
-
-
-def stub_doc(item):
-    return ast.get_docstring(item) if hasattr(item, "body") else getattr(item.value, "value", None)
-
-
 @pytest.mark.parametrize("namespace", [T, I], ids=["T", "I"])
 def test_the_hints_and_the_implementation_are_in_step(namespace):
-    stubs = stub_names(namespace.__name__)
+    stubs = generator.declared(namespace.__name__)
     assert set(namespace.__all__) <= set(stubs)
-    for name, items in stubs.items():
+    for name, (overloads, doc) in stubs.items():
         real = getattr(namespace, name)
         if name in namespace.__all__:
-            assert inspect.getdoc(real) and stub_doc(items[0]), name
-        if isinstance(items[0], ast.FunctionDef):
-            assert stub_doc(items[0]) == inspect.getdoc(real), name
-            for overload in items:
-                assert overload.returns is not None and ast.unparse(overload.returns) != "Any", name
-                accepts(real, overload)
+            assert inspect.getdoc(real) and doc, name
+        assert not overloads or doc == inspect.getdoc(real), name
+        for overload in overloads:
+            assert overload.returns is not None and ast.unparse(overload.returns) != "Any", name
+            accepts(real, overload)
 
 
 def test_the_generated_stubs_are_current():
@@ -74,8 +50,8 @@ def test_the_generated_stubs_are_current():
 def accepts(real, overload):
     """Fail unless the implementation takes the longest and the shortest call that the hint allows."""
     given, signature = overload.args, inspect.signature(real)
-    named = [item.arg for item in given.args]
-    positional = [None] * len(given.posonlyargs)
+    named = [item.arg for item in given.args if item.arg != "self"]
+    positional = [None for item in given.posonlyargs if item.arg != "self"]
     signature.bind(*positional, **dict.fromkeys(named + [item.arg for item in given.kwonlyargs]))
     signature.bind(*(positional + named)[: len(positional) + len(named) - len(given.defaults)])
     assert all(
@@ -90,17 +66,26 @@ def test_the_right_sample_is_a_program():
         roundtrip(program, "typed")
 
 
+def test_the_right_calls_run():
+    load(SAMPLES / "right_calls.py").use()
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """The samples, the examples, and prints in the typed dialect."""
     path = tmp_path_factory.mktemp("typed")
     for sample in SAMPLES.glob("*.py"):
-        shutil.copy(sample, path)
+        if "torch" not in sample.name or find_spec("torch"):
+            shutil.copy(sample, path)
     for example in (ROOT / "examples").glob("*.py"):
-        shutil.copy(example, path / f"example_{example.name}")
+        if "import torch" not in example.read_text("utf-8"):  # its optimisers have only partial hints
+            shutil.copy(example, path / f"example_{example.name}")
     right = load(SAMPLES / "right.py")
     awkward = "for l in range(2):\n    X = N[l]\n    X += 1\nfor j in range(2):\n    X = A[0]\nB = T.alloc_buffer(2)\nj = A[1]"
     programs = [right.widths, right.Pair, parse(awkward), *(random_program(seed).func for seed in range(6))]
+    calls = load(SAMPLES / "right_calls.py")
+    programs += [calls.steps, calls.noise, calls.softmax, calls.views, calls.composed]
+    programs += [calls.centred, calls.centred.specialize({"F": "float64", "B": True}), calls.scaled_sum]
     for position, program in enumerate(programs):
         (path / f"printed_{position}.py").write_text(program.script("typed"), encoding="utf-8")
     config = {"typeCheckingMode": "strict", "extraPaths": [str(ROOT)]}

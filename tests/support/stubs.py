@@ -2,8 +2,10 @@
 
 Names, parameters, defaults and docstrings come from the operator and intrinsic tables. This file adds
 only how the types of a call's operands relate to its result. An operator with no row takes any tensor.
+`declared` reads any stub back, for the tests that compare it with the implementation.
 """
 
+import ast
 import inspect
 import re
 import subprocess
@@ -16,7 +18,7 @@ from primscript import script
 from primscript.ir.core.functions import CONSTRUCTORS, FUNCTIONS
 from primscript.ir.core.intrinsics import INTRINSICS
 from primscript.ir.graph import calls
-from primscript.ir.graph.operators import OPERATORS, windows
+from primscript.ir.graph.operators import OPERATORS
 from primscript.script.ir_builder.tir import foreign
 
 HINTS = Path(script.__file__).parent / "hints"
@@ -50,12 +52,12 @@ ELEMENT = "Of[_D] | Scalar"
 ANNOTATIONS = {
     "Any": "Scalar",
     "Axes": "_Ints | None",
-    "DType": "DType | None",
+    "DType": "_DType",
     "Element": "AnyTensor | Scalar",
     "Ints": "_Ints",
     "Ints | None": "_Ints | None",
     "Number": "Scalar",
-    "Sequence[Any]": "Sequence[Index | None]",
+    "Sequence[Any]": "_Ends",
     "Shape": "Extents",
     "Tensor": "AnyTensor",
     "Tensor | None": "AnyTensor | None",
@@ -64,7 +66,7 @@ ANNOTATIONS = {
 }
 OPERATOR_TYPES = rows(
     {
-        """square clip tril triu flip nn.relu nn.relu6 nn.leakyrelu nn.selu nn.gelu nn.gelu_tanh nn.silu
+        """clip tril triu flip nn.relu nn.relu6 nn.leakyrelu nn.selu nn.gelu nn.gelu_tanh nn.silu
         nn.softplus nn.softmax nn.log_softmax nn.layer_norm nn.group_norm nn.instance_norm nn.rms_norm
         """: [returns(SHAPED, x=SHAPED, data=SHAPED)],
         """reshape flatten permute_dims expand_dims squeeze broadcast_to concat stack strided_slice take
@@ -104,23 +106,27 @@ PROTOCOLS = rows(
     }
 )
 
-# Ruff removes the imports that a file does not use.
-GRAPH_IMPORTS = """
+GROUPS = {
+    "nn": "The operators of neural networks.",
+    "image": "Resizing images.",
+    "memory": "The allocations that memory planning writes.",
+}
+OPERATORS_PREAMBLE = """\
+# mypy: disable-error-code="overload-overlap, overload-cannot-match"
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
 
-from primscript.script.hints.scalars import DType, Index, Scalar, int64
+from primscript.script.hints.dtypes import int64
+from primscript.script.hints.scalars import DType, Index, Scalar
 from primscript.script.hints.tensors import AnyTensor, Extents, Object, Of, Stack, Tensor
-"""
-GRAPH_VARIABLES = """
+
 _D = TypeVar("_D")
-_S = TypeVarTuple("_S")
-_Ints: TypeAlias = int | Sequence[int]
-"""
-OPERATORS_PREAMBLE = f"""\
-# mypy: disable-error-code="overload-overlap, overload-cannot-match"{GRAPH_IMPORTS}{GRAPH_VARIABLES}\
 _K = TypeVar("_K")
 _N = TypeVar("_N")
+_S = TypeVarTuple("_S")
+_Ints: TypeAlias = int | Sequence[int]
+_Ends: TypeAlias = Sequence[Index | None]
+_DType: TypeAlias = DType | None
 
 class _Unary(Protocol):
     def __call__(self, x: Tensor[_D, *_S]) -> Tensor[_D, *_S]: ...
@@ -142,41 +148,41 @@ class _Comparison(Protocol):
 
 # Expression functions
 
-NUMBER = "_O | float | DimType"
+# Of arrays, a function is an array. The arrays' dtypes are not followed.
+ARRAYS = returns("_Array", "_Operand")
+FLOAT = [returns("_F", "_F | float | Index"), ARRAYS]
+SAME = [returns("_N", "_N")]
+TEST = [returns("bool", "Scalar"), ARRAYS]
+WHOLE = [returns("_Z", "_Z | int"), ARRAYS]
+RANDOM = [returns("float", "Index"), returns("_Array", "Index | _Array")]
+MIXED = [("_Python", "_Python"), ("_O", "_O | float"), ARRAYS[:2]]
 # By what an intrinsic takes.
 INTRINSIC_TYPES = rows(
-    {
-        "float": [returns("_F", "_F | float | Index")],
-        "rounding number": [returns("_N", "_N")],
-        "test": [returns("bool", "Scalar")],
-        "int bits": [returns("_Z", "_Z | int | DimType")],
-    }
+    {"float": FLOAT, "rounding number": SAME, "test": TEST, "int bits": WHOLE, "counter": RANDOM}
 )
 FUNCTION_TYPES = {name: INTRINSIC_TYPES[row.takes] for name, row in INTRINSICS.items()} | rows(
     {
-        "fabs likely": INTRINSIC_TYPES["number"],
-        "power": INTRINSIC_TYPES["float"],
+        "fabs likely sign": SAME,
+        "power": FLOAT,
         """div truncdiv truncmod floordiv floormod indexdiv indexmod ceildiv
         Add Sub Mul Div Mod FloorDiv FloorMod Min Max
-        """: [returns("_W", "_W | int | DimType")],
+        """: [returns("_W", "_W | int"), ARRAYS],
         "And Or Not EQ NE LT LE GT GE all any": [returns("bool", "Scalar")],
-        "min max": [
-            returns("int", "_Int"),
-            returns("float", "float"),
-            returns("_O", NUMBER, more="_O | float"),
-        ],
+        "min max": [returns(result, value) for result, value in MIXED],
+        "clip": [returns(result, f"{value} | None", x=value) for result, value in MIXED],
         "Select if_then_else": [
-            returns(result, value, condition="Scalar", cond="Scalar")
-            for result, value in (("bool", "bool"), ("int", "_Int"), ("float", "float"), ("_O", NUMBER))
+            *(returns(result, value, condition="Scalar", cond="Scalar") for result, value in MIXED[:-1]),
+            ARRAYS,
         ],
-        "Cast cast min_value max_value infinity": [
+        "Cast cast": [
             returns("_T", "Scalar", dtype="type[_T]"),
-            returns("Value", "Scalar", dtype="str"),
+            returns("Value", "_Operand", dtype="DType"),
         ],
-        "const": ["(value: float, dtype: type[_T]) -> _T", "(value: float, dtype: str = ...) -> Value"],
+        "min_value max_value infinity": [returns("_T", "type[_T]"), returns("Value", "DType")],
+        "const": ["(value: float, dtype: type[_T]) -> _T", "(value: float, dtype: DType = ...) -> Value"],
         "reinterpret": [
             "(dtype: type[_T], value: Scalar, /) -> _T",
-            "(dtype: str, value: Scalar, /) -> Value",
+            "(dtype: DType, value: Scalar, /) -> Value",
         ],
         "ramp Ramp broadcast Broadcast": [returns("Value", "Index", value="Scalar")],
         "Shuffle": [returns("Value", vectors="Sequence[Scalar]", indices="Sequence[Index]")],
@@ -195,27 +201,44 @@ FUNCTION_TYPES = {name: INTRINSIC_TYPES[row.takes] for name, row in INTRINSICS.i
         "call_intrin": [returns("Value", "object", dtype="DType", func_name="str")],
     }
 )
+# Each of these gives its name to a protocol, for all functions with its signatures.
+FAMILIES = {
+    "exp": "_OfFloat",
+    "pow": "_OfFloats",
+    "floor": "_OfNumber",
+    "isnan": "_Test",
+    "bitwise_and": "_OfIntegers",
+    "popcount": "_OfInteger",
+    "min": "_Extremum",
+    "div": "_OfNumbers",
+    "EQ": "_Comparison",
+    "min_value": "_Limit",
+    "call_extern": "_Extern",
+    "mean": "_Reduction",
+}
 FUNCTIONS_PREAMBLE = """\
-# mypy: disable-error-code="overload-overlap"
+# mypy: disable-error-code="overload-overlap, overload-cannot-match"
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, overload
+from typing import Any, Protocol, TypeAlias, overload
 
+import numpy as np
 from typing_extensions import TypeVar
 
-from primscript.script.hints.scalars import DimType, DType, Float, Float32, Index, Integer, Number, Scalar, Value
+from primscript.script.hints.buffers import Buffer
+from primscript.script.hints.scalars import DType, Float, Float32, Index, Integer, Number, Scalar, Value
 
+_Array: TypeAlias = Buffer[Any, *tuple[Any, ...]]
+_Operand: TypeAlias = Scalar | _Array
 _T = TypeVar("_T")
-_Int: TypeAlias = int | DimType
-_N = TypeVar("_N", bound=Number | float)
-_O = TypeVar("_O", bound=Number)
+_Python = TypeVar("_Python", bool, int, float)
+_N = TypeVar("_N", bound=Number | np.generic | float | _Array)
+_O = TypeVar("_O", bound=Number | np.generic)
 # Where only Python's numbers are given, these fall back to their defaults.
-_F = TypeVar("_F", bound=Float | Float32, default=float)
-_Z = TypeVar("_Z", bound=Integer | int, default=int)
-_W = TypeVar("_W", bound=Number | float, default=int)
+_F = TypeVar("_F", bound=Float | np.floating[Any] | Float32, default=float)
+_Z = TypeVar("_Z", bound=Integer | np.integer[Any] | int, default=int)
+_W = TypeVar("_W", bound=Number | np.generic | float, default=int)
 """
-FOREIGN_PREAMBLE = """\
-from primscript.script.hints.scalars import DType, Value
-
+NAMESPACE = """\
 class _Namespace:
     def __call__(self, *args: object, dtype: DType = ...) -> Value: ...
     def __getattr__(self, name: str) -> _Namespace: ...
@@ -227,21 +250,18 @@ def stubs():
     functions = _definitions(
         (name, f, FUNCTION_TYPES[name]) for name, f in (FUNCTIONS | CONSTRUCTORS).items()
     )
+    groups = (_group(name, title) for name, title in GROUPS.items())
     files = {
         "functions": (
             "Functions of values. A Python number takes the type of what it meets.",
             FUNCTIONS_PREAMBLE,
-            functions,
+            [*functions, NAMESPACE, *_foreign()],
         ),
-        "foreign": ("Targets' own intrinsics.", FOREIGN_PREAMBLE, _foreign()),
         "operators": (
             "The graph operators. Where a type cannot say what shape a result has, it passes for any.",
             OPERATORS_PREAMBLE,
-            _operators(""),
+            [*_operators(""), *groups],
         ),
-        "nn": ("The operators of neural networks.", GRAPH_IMPORTS + GRAPH_VARIABLES, _operators("nn")),
-        "image": ("Resizing images.", GRAPH_IMPORTS, _operators("image")),
-        "memory": ("The allocations that memory planning writes.", GRAPH_IMPORTS, _operators("memory")),
     }
     return {
         f"{name}.pyi": _formatted("\n".join([f'"""{title}"""\n\n{NOTICE}', preamble.lstrip(), *definitions]))
@@ -256,6 +276,12 @@ def _foreign():
         *(f"{name} = _intrinsic" for name in sorted(foreign.RESULTS)),
         *(f"{name}: _Namespace\n{_docstring(foreign.Namespace)}" for name in foreign.NAMESPACES),
     ]
+
+
+def _group(name, title):
+    """`R.nn` and its like are objects, whose operators are methods."""
+    body = re.sub(r"^(def \w+\()", r"\1self, ", "\n".join(_operators(name)), flags=re.M)
+    return f'class _{name.title()}:\n{textwrap.indent(body, "    ")}\n{name}: _{name.title()}\n"""{title}"""'
 
 
 def _operators(group):
@@ -282,11 +308,27 @@ def _protocol(name, make):
 
 def _definitions(functions):
     """A function with the signatures and the docstring of an earlier one is another name for it."""
-    first, lines = {}, []
+    functions = list(functions)
+    calls = {name: _calls(function, overloads) for name, function, overloads in functions}
+    families = {calls[name]: family for name, family in FAMILIES.items() if name in calls}
+    first, members, others, aliases = {}, [], [], []
     for name, function, overloads in functions:
-        same = first.setdefault(_definition("", function, overloads), name)
-        lines.append(_definition(name, function, overloads) if same == name else f"{name} = {same}")
-    return lines
+        family = families.get(calls[name])
+        if (same := first.setdefault((calls[name], function.__doc__), name)) != name:
+            aliases.append(f"{name} = {same}")
+        elif family:
+            members.append(f"{name}: {family}\n{_docstring(function)}")
+        else:
+            others.append(_definition(name, function, overloads))
+    protocols = [f"class {family}(Protocol):\n{text}" for text, family in families.items()]
+    return protocols + members + others + aliases
+
+
+def _calls(function, overloads):
+    """The body of a protocol with the function's signatures."""
+    decorator = "    @overload\n" if len(overloads) > 1 else ""
+    signatures = (_signature(function, overload) for overload in overloads)
+    return "\n".join(f"{decorator}    def __call__(self, {text[1:]}: ..." for text in signatures)
 
 
 def _definition(name, function, overloads):
@@ -307,7 +349,7 @@ def _signature(function, overload):
         return overload
     parameters = (_parameter(param, overload) for param in inspect.signature(function).parameters.values())
     text = f"({', '.join(parameters)}) -> {overload.result}"
-    if function.__module__ != windows.__name__:
+    if not re.search("(conv|pool)[123]d", function.__name__):
         return text
     # The 1d, 2d and 3d forms of an operator share a definition: only their default layouts differ.
     return re.sub(r"(layout: str = )'\w+'", r"\1...", text)
@@ -317,7 +359,7 @@ def _parameter(param, overload):
     hint = overload.named.get(param.name, overload.rest) or ANNOTATIONS.get(
         param.annotation, param.annotation
     )
-    if param.default is None and not hint.endswith("None"):
+    if param.default is None and not hint.endswith(("None", "_DType")):
         hint += " | None"
     star = "*" if param.kind is param.VAR_POSITIONAL else ""
     default = "" if param.default is param.empty else f" = {param.default!r}"
@@ -325,12 +367,39 @@ def _parameter(param, overload):
 
 
 def _formatted(text):
-    for arguments in (["check", "--fix-only", "--select", "F401,I"], ["format"]):
+    for arguments in (["check", "--fix-only", "--select", "I"], ["format"]):
         command = [sys.executable, "-m", "ruff", *arguments, "--stdin-filename", str(HINTS / "stub.pyi")]
         text = subprocess.run(
             command, input=text, cwd=HINTS.parents[2], capture_output=True, encoding="utf-8", check=True
         ).stdout
     return text
+
+
+def declared(module, within=None):
+    """The public names of a stub, or of a class in it. Each has its signatures, if any, and its docstring."""
+    path = HINTS.parents[2].joinpath(*module.split("."))
+    source = next(filter(Path.exists, map(path.with_suffix, (".pyi", ".py"))))
+    body = ast.parse(source.read_text(encoding="utf-8")).body
+    classes = {item.name: item.body for item in body if isinstance(item, ast.ClassDef)}
+    body, names = classes[within] if within else body, {}
+    for item, following in zip(body, [*body[1:], None], strict=True):
+        doc = getattr(getattr(following, "value", None), "value", None)
+        if isinstance(item, ast.ImportFrom):
+            if (name := item.names[0].name) == "*":
+                names |= declared(item.module)
+            elif name == item.names[0].asname:
+                names[name] = declared(item.module)[name]
+        elif isinstance(item, ast.FunctionDef):
+            names.setdefault(item.name, ([], ast.get_docstring(item)))[0].append(item)
+        elif isinstance(item, ast.ClassDef):
+            names[item.name] = [], ast.get_docstring(item)
+        elif isinstance(item, ast.AnnAssign):  # one of a family has the signatures of its protocol
+            members = classes.get(getattr(item.annotation, "id", None), [])
+            is_family = all(getattr(member, "name", None) == "__call__" for member in members)
+            names[ast.unparse(item.target)] = members if is_family else [], doc
+        elif isinstance(item, ast.Assign):
+            names[ast.unparse(item.targets[0])] = names.get(getattr(item.value, "id", None), ([], doc))
+    return {name: found for name, found in names.items() if not name.startswith("_")}
 
 
 if __name__ == "__main__":

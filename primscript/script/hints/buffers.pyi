@@ -1,40 +1,44 @@
-"""Buffers. Indexing is overloaded for each rank, since a type cannot be computed from a shape."""
+"""Buffers, and their rows and slices."""
 
-# mypy: disable-error-code="overload-overlap"
-from collections.abc import Mapping, Sequence
-from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVarTuple, Unpack, overload
+# mypy: disable-error-code="overload-overlap, overload-cannot-match, misc"
+from collections.abc import Iterator, Mapping, Sequence
+from types import EllipsisType
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypedDict, TypeVarTuple, Unpack, overload
 
+import numpy as np
 from typing_extensions import TypeVar
 
-from primscript.script.hints.scalars import DType, FitsIn, Index, Scalar, Value, float64, int64
+from primscript.script.hints.dtypes import float64, int64
+from primscript.script.hints.scalars import DType, FitsIn, Float32, Index, Named, Number, Scalar, Value
+from primscript.script.hints.shared import Arithmetic, More, Of2, Of3, Of4, Of5, Of6, Of7, Ordered
 
 _D = TypeVar("_D")
 _E = TypeVar("_E")
+_Co = TypeVar("_Co", covariant=True)
+_S = TypeVarTuple("_S")
 _Shape = TypeVarTuple("_Shape")
-_Given = TypeVar("_Given", default=Any)  # checkers cannot read a dtype from a string
-_Extent: TypeAlias = Index | str
-_Extents: TypeAlias = Index | str | Sequence[Index | str]
-_AnyBuffer: TypeAlias = Buffer[Any, *tuple[Any, ...]]
-_Part: TypeAlias = Index | slice
+_Wide = TypeVar("_Wide", bound=Float32 | float64)
+_NumPy = TypeVar("_NumPy", bound=np.generic)
+_G = TypeVar("_G", bound=Number | float | Value, default=Any)
+_Given: TypeAlias = type[_G] | Named
+_Attrs: TypeAlias = Mapping[str, object] | None
+_Size: TypeAlias = Index | str
+_Extents: TypeAlias = _Size | Sequence[_Size]
+_AnyBuffer: TypeAlias = Buffer[Any, *More]
+_Operand: TypeAlias = Scalar | _AnyBuffer
+_At1: TypeAlias = Index | tuple[Index]
+_At7: TypeAlias = tuple[*Of7[Index], *tuple[Index, ...]]
+_Cut: TypeAlias = slice | EllipsisType
+_Parts: TypeAlias = tuple[Index | _Cut, ...]
+# A key with a slice in it.
+_Early: TypeAlias = tuple[_Cut, *_Parts] | tuple[Index, _Cut, *_Parts] | tuple[Index, Index, _Cut, *_Parts]
+_Sliced: TypeAlias = _Cut | _Early | tuple[*_Parts, _Cut] | tuple[*_Parts, _Cut, Index]
 # Checkers cannot tell other literals from the int32 and float32 values that must not be narrowed.
-_Stored: TypeAlias = _E | FitsIn[_E] | Literal[-1, 0, 1]
-_Rank1: TypeAlias = Buffer[_E, Any]
-_At1: TypeAlias = _E | tuple[_E]
-_Rank2: TypeAlias = Buffer[_E, Any, Any]
-_At2: TypeAlias = tuple[_E, _E]
-_Rank3: TypeAlias = Buffer[_E, Any, Any, Any]
-_At3: TypeAlias = tuple[_E, _E, _E]
-_Rank4: TypeAlias = Buffer[_E, Any, Any, Any, Any]
-_At4: TypeAlias = tuple[_E, _E, _E, _E]
-_Rank5: TypeAlias = Buffer[_E, Any, Any, Any, Any, Any]
-_At5: TypeAlias = tuple[_E, _E, _E, _E, _E]
-_Rank6: TypeAlias = Buffer[_E, Any, Any, Any, Any, Any, Any]
-_At6: TypeAlias = tuple[_E, _E, _E, _E, _E, _E]
-_Rank7: TypeAlias = Buffer[_E, Any, Any, Any, Any, Any, Any, Any, *tuple[Any, ...]]
-_At7: TypeAlias = tuple[_E, _E, _E, _E, _E, _E, _E, *tuple[_E, ...]]
+_Stored: TypeAlias = _E | FitsIn[_E] | Literal[-1, 0, 1] | np.generic
+_Array: TypeAlias = _Elements[_E] | np.ndarray[Any, Any]
 
 class _Layout(TypedDict, total=False):
-    strides: Sequence[Index | str]
+    strides: Sequence[_Size]
     elem_offset: Index
     byte_offset: Index
     scope: str
@@ -47,27 +51,67 @@ class _Allocation(_Layout, total=False):
     annotations: Mapping[str, object]
     values: Sequence[Scalar]
 
-class Buffer(Generic[_D, *_Shape]):
+class _Elements(Protocol[_Co]):
+    def _element(self) -> _Co: ...
+
+class _Store(Generic[_D, *_Shape]):
+    """`buffer[key] = value`, for a buffer that takes values of the type `_D`."""
+
+    @overload
+    def __call__(self: _Store[_E], key: tuple[()], value: _E, /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, Any, *More], key: _At1, value: _E, /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, *Of2[Any], *More], key: Of2[Index], value: _E, /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, *Of3[Any], *More], key: Of3[Index], value: _E, /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, *Of4[Any], *More], key: Of4[Index], value: _E, /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, *Of5[Any], *More], key: Of5[Index], value: _E, /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, *Of6[Any], *More], key: Of6[Index], value: _E, /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, *Of7[Any], *More], key: _At7, value: _E, /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, Any, Any, *More], key: _At1, value: _Array[_E], /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, *Of3[Any], *More], key: Of2[Index], value: _Array[_E], /) -> None: ...
+    @overload
+    def __call__(self: _Store[_E, *Of4[Any], *More], key: Of3[Index], value: _Array[_E], /) -> None: ...
+    @overload
+    def __call__(self, key: _Sliced, value: _D | _Array[_D], /) -> None: ...
+
+class _StoreByDType:
+    """Which values a buffer takes. Apart from `_Store`, so that dtypes and ranks do not multiply."""
+
+    @overload
+    def __get__(self, buffer: Buffer[_NumPy, *_S], _: object, /) -> _Store[Scalar, *_S]: ...
+    @overload
+    def __get__(self, buffer: Buffer[_Wide, *_S], _: object, /) -> _Store[_Stored[_Wide] | float, *_S]: ...
+    @overload
+    def __get__(self, buffer: Buffer[int64, *_S], _: object, /) -> _Store[_Stored[int64] | int, *_S]: ...
+    @overload
+    def __get__(self, buffer: Buffer[_E, *_S], _: object, /) -> _Store[_Stored[_E], *_S]: ...
+
+class Buffer(Arithmetic[_Operand, _AnyBuffer], Ordered[_Operand, _AnyBuffer], Generic[_D, *_Shape]):
     """An array: `T.Buffer[T.float32, M, Literal[128]]`, or in the classic spelling `T.Buffer((m, 128))`."""
 
     def __new__(
         cls, shape: _Extents, dtype: DType = "float32", data: object = None, **layout: Unpack[_Layout]
     ) -> _AnyBuffer: ...
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The extent of each dimension."""
-    @property
-    def strides(self) -> tuple[int, ...]:
-        """The strides that the buffer was declared with, in elements."""
-    @property
-    def elem_offset(self) -> int:
-        """How many elements after `data` the buffer starts."""
-    @property
-    def dtype(self) -> type[_D]:
-        """The type of an element."""
-    @property
-    def data(self) -> Value:
-        """A pointer to the buffer's memory."""
+    shape: tuple[int, ...]
+    """The extent of each dimension."""
+    ndim: int
+    """The number of dimensions."""
+    strides: tuple[int, ...]
+    """The strides that the buffer was declared with, in elements."""
+    elem_offset: int
+    """How many elements after `data` the buffer starts."""
+    dtype: type[_D]
+    """The type of an element."""
+    data: Value
+    """A pointer to the buffer's memory."""
     def __len__(self) -> int: ...
     def scope(self) -> str:
         """Where the memory is: "global", "shared" or "local"."""
@@ -81,171 +125,100 @@ class Buffer(Generic[_D, *_Shape]):
         """Load at `indices`; a vector `dtype` takes that many neighbours."""
     def vstore(self, begin: Index | Sequence[Index], value: Scalar, predicate: Scalar = ...) -> None:
         """Store a vector's lanes from `begin` on."""
+    def _element(self) -> _D: ...
+    def __array__(self) -> np.ndarray[Any, Any]: ...
+    @overload  # only a buffer of unknown rank matches this, and its items may be numbers or rows
+    def __iter__(self: Buffer[Any, *Of7[None]]) -> Iterator[Value]: ...
+    @overload
+    def __iter__(self: Buffer[_E, Any]) -> Iterator[_E]: ...
+    @overload
+    def __iter__(self: Buffer[_E, Any, *_S]) -> Iterator[Buffer[_E, *_S]]: ...
+    __reversed__ = __iter__
+    __setitem__: _StoreByDType
+    @overload
+    def __getitem__(self: Buffer[Any, *Of7[None]], key: Index, /) -> Value: ...
     @overload
     def __getitem__(self: Buffer[_E], key: tuple[()], /) -> _E: ...
     @overload
-    def __getitem__(self: _Rank1[_E], key: _At1[Index], /) -> _E: ...
+    def __getitem__(self: Buffer[_E, Any], key: _At1, /) -> _E: ...
     @overload
-    def __getitem__(self: _Rank2[_E], key: _At2[Index], /) -> _E: ...
+    def __getitem__(self: Buffer[_E, *Of2[Any]], key: Of2[Index], /) -> _E: ...
     @overload
-    def __getitem__(self: _Rank3[_E], key: _At3[Index], /) -> _E: ...
+    def __getitem__(self: Buffer[_E, *Of3[Any]], key: Of3[Index], /) -> _E: ...
     @overload
-    def __getitem__(self: _Rank4[_E], key: _At4[Index], /) -> _E: ...
+    def __getitem__(self: Buffer[_E, *Of4[Any]], key: Of4[Index], /) -> _E: ...
     @overload
-    def __getitem__(self: _Rank5[_E], key: _At5[Index], /) -> _E: ...
+    def __getitem__(self: Buffer[_E, *Of5[Any]], key: Of5[Index], /) -> _E: ...
     @overload
-    def __getitem__(self: _Rank6[_E], key: _At6[Index], /) -> _E: ...
+    def __getitem__(self: Buffer[_E, *Of6[Any]], key: Of6[Index], /) -> _E: ...
     @overload
-    def __getitem__(self: _Rank7[_E], key: _At7[Index], /) -> _E: ...
+    def __getitem__(self: Buffer[_E, *Of7[Any], *More], key: _At7, /) -> _E: ...
     @overload
-    def __getitem__(self: _Rank1[Any], key: _At1[_Part], /) -> Value: ...
+    def __getitem__(self: Buffer[_E, Any, *_S], key: _At1, /) -> Buffer[_E, *_S]: ...
     @overload
-    def __getitem__(self: _Rank2[Any], key: _At2[_Part], /) -> Value: ...
+    def __getitem__(self: Buffer[_E, Any, Any, *_S], key: Of2[Index], /) -> Buffer[_E, *_S]: ...
     @overload
-    def __getitem__(self: _Rank3[Any], key: _At3[_Part], /) -> Value: ...
+    def __getitem__(self: Buffer[_E, Any, Any, Any, *_S], key: Of3[Index], /) -> Buffer[_E, *_S]: ...
     @overload
-    def __getitem__(self: _Rank4[Any], key: _At4[_Part], /) -> Value: ...
-    @overload
-    def __getitem__(self: _Rank5[Any], key: _At5[_Part], /) -> Value: ...
-    @overload
-    def __getitem__(self: _Rank6[Any], key: _At6[_Part], /) -> Value: ...
-    @overload
-    def __getitem__(self: _Rank7[Any], key: _At7[_Part], /) -> Value: ...
-    @overload
-    def __setitem__(self: Buffer[_D], key: tuple[()], value: _Stored[_D], /) -> None: ...
-    @overload
-    def __setitem__(self: Buffer[float64], key: tuple[()], value: float, /) -> None: ...
-    @overload
-    def __setitem__(self: Buffer[int64], key: tuple[()], value: int, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank1[_D], key: _At1[_Part], value: _Stored[_D], /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank1[float64], key: _At1[_Part], value: float, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank1[int64], key: _At1[_Part], value: int, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank2[_D], key: _At2[_Part], value: _Stored[_D], /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank2[float64], key: _At2[_Part], value: float, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank2[int64], key: _At2[_Part], value: int, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank3[_D], key: _At3[_Part], value: _Stored[_D], /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank3[float64], key: _At3[_Part], value: float, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank3[int64], key: _At3[_Part], value: int, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank4[_D], key: _At4[_Part], value: _Stored[_D], /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank4[float64], key: _At4[_Part], value: float, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank4[int64], key: _At4[_Part], value: int, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank5[_D], key: _At5[_Part], value: _Stored[_D], /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank5[float64], key: _At5[_Part], value: float, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank5[int64], key: _At5[_Part], value: int, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank6[_D], key: _At6[_Part], value: _Stored[_D], /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank6[float64], key: _At6[_Part], value: float, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank6[int64], key: _At6[_Part], value: int, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank7[_D], key: _At7[_Part], value: _Stored[_D], /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank7[float64], key: _At7[_Part], value: float, /) -> None: ...
-    @overload
-    def __setitem__(self: _Rank7[int64], key: _At7[_Part], value: int, /) -> None: ...
+    def __getitem__(self, key: _Sliced, /) -> Value: ...
 
-@overload
-def alloc_buffer(
-    shape: tuple[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
-) -> _Rank1[_Given]:
-    """New memory, for the rest of the enclosing body. Its content is unset unless `values` gives it."""
+class _Declaration(Protocol):
+    @overload
+    def __call__(
+        self, shape: tuple[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Allocation]
+    ) -> Buffer[_G, Any]: ...
+    @overload
+    def __call__(
+        self, shape: Of2[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Allocation]
+    ) -> Buffer[_G, Any, Any]: ...
+    @overload
+    def __call__(
+        self, shape: Of3[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Allocation]
+    ) -> Buffer[_G, Any, Any, Any]: ...
+    @overload
+    def __call__(
+        self, shape: Of4[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Allocation]
+    ) -> Buffer[_G, Any, Any, Any, Any]: ...
+    @overload
+    def __call__(
+        self, shape: _Extents, dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Allocation]
+    ) -> Buffer[_G, *More]: ...
 
-@overload
-def alloc_buffer(
-    shape: _At2[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
-) -> _Rank2[_Given]: ...
-@overload
-def alloc_buffer(
-    shape: _At3[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
-) -> _Rank3[_Given]: ...
-@overload
-def alloc_buffer(
-    shape: _At4[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
-) -> _Rank4[_Given]: ...
-@overload
-def alloc_buffer(
-    shape: _Extents, dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Allocation]
-) -> Buffer[_Given, *tuple[Any, ...]]: ...
-@overload
-def decl_buffer(
-    shape: tuple[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
-) -> _Rank1[_Given]:
-    """A view of the memory at `data`, or with no `data` new memory."""
+alloc_buffer: _Declaration
+"""New memory, for the rest of the enclosing body. Its content is unset unless `values` gives it."""
+decl_buffer: _Declaration
+"""A view of the memory at `data`, or with no `data` new memory."""
 
-@overload
-def decl_buffer(
-    shape: _At2[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
-) -> _Rank2[_Given]: ...
-@overload
-def decl_buffer(
-    shape: _At3[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
-) -> _Rank3[_Given]: ...
-@overload
-def decl_buffer(
-    shape: _At4[_Extent], dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
-) -> _Rank4[_Given]: ...
-@overload
-def decl_buffer(
-    shape: _Extents, dtype: type[_Given] | str = ..., data: object = None, **layout: Unpack[_Layout]
-) -> Buffer[_Given, *tuple[Any, ...]]: ...
 @overload
 def match_buffer(
     param: object,
-    shape: tuple[_Extent],
-    dtype: type[_Given] | str = ...,
+    shape: tuple[_Size],
+    dtype: _Given[_G] = ...,
     data: object = None,
     **layout: Unpack[_Layout],
-) -> _Rank1[_Given]:
+) -> Buffer[_G, Any]:
     """Give a `T.handle` parameter its shape, or view a region of another buffer."""
 
 @overload
 def match_buffer(
-    param: object,
-    shape: _At2[_Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Layout],
-) -> _Rank2[_Given]: ...
+    param: object, shape: Of2[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Layout]
+) -> Buffer[_G, Any, Any]: ...
 @overload
 def match_buffer(
-    param: object,
-    shape: _At3[_Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Layout],
-) -> _Rank3[_Given]: ...
+    param: object, shape: Of3[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Layout]
+) -> Buffer[_G, Any, Any, Any]: ...
 @overload
 def match_buffer(
-    param: object,
-    shape: _At4[_Extent],
-    dtype: type[_Given] | str = ...,
-    data: object = None,
-    **layout: Unpack[_Layout],
-) -> _Rank4[_Given]: ...
+    param: object, shape: Of4[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Layout]
+) -> Buffer[_G, Any, Any, Any, Any]: ...
 @overload
 def match_buffer(
     param: object,
     shape: _Extents | None = None,
-    dtype: type[_Given] | str = ...,
+    dtype: _Given[_G] = ...,
     data: object = None,
     **layout: Unpack[_Layout],
-) -> Buffer[_Given, *tuple[Any, ...]]: ...
+) -> Buffer[_G, *More]: ...
 def alloc_local(shape: _Extents, dtype: DType = "float32", **options: Unpack[_Allocation]) -> _AnyBuffer:
     """New memory that is private to a thread."""
 
@@ -253,16 +226,12 @@ def alloc_shared(shape: _Extents, dtype: DType = "float32", **options: Unpack[_A
     """New memory that the threads of a GPU block share."""
 
 def allocate(
-    extents: _Extents,
-    dtype: DType,
-    scope: str = "global",
-    condition: bool = True,
-    annotations: Mapping[str, object] | None = None,
+    extents: _Extents, dtype: DType, scope: str = "global", condition: bool = True, annotations: _Attrs = None
 ) -> Value:
     """New memory as a pointer, which `T.decl_buffer` or `T.Buffer` takes as `data`."""
 
 def allocate_const(
-    data: Sequence[Scalar], dtype: DType, extents: _Extents, annotations: Mapping[str, object] | None = None
+    data: Sequence[Scalar], dtype: DType, extents: _Extents, annotations: _Attrs = None
 ) -> Value:
     """Like `allocate`, filled with constants."""
 
@@ -273,7 +242,7 @@ def BufferLoad(buffer: _AnyBuffer, indices: Sequence[Index], predicate: Scalar |
     """`buffer[indices]`. Lanes where `predicate` fails read as 0."""
 
 def buffer_store(
-    buffer: _AnyBuffer, value: Scalar, indices: Sequence[_Part], predicate: Scalar | None = None
+    buffer: _AnyBuffer, value: Scalar, indices: Sequence[Index | slice], predicate: Scalar | None = None
 ) -> None:
     """`buffer[indices] = value`."""
 

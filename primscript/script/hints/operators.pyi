@@ -5,14 +5,17 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
 
-from primscript.script.hints.scalars import DType, Index, Scalar, int64
-from primscript.script.hints.tensors import AnyTensor, Extents, Of, Stack, Tensor
+from primscript.script.hints.dtypes import int64
+from primscript.script.hints.scalars import DType, Index, Scalar
+from primscript.script.hints.tensors import AnyTensor, Extents, Object, Of, Stack, Tensor
 
 _D = TypeVar("_D")
-_S = TypeVarTuple("_S")
-_Ints: TypeAlias = int | Sequence[int]
 _K = TypeVar("_K")
 _N = TypeVar("_N")
+_S = TypeVarTuple("_S")
+_Ints: TypeAlias = int | Sequence[int]
+_Ends: TypeAlias = Sequence[Index | None]
+_DType: TypeAlias = DType | None
 
 class _Unary(Protocol):
     def __call__(self, x: Tensor[_D, *_S]) -> Tensor[_D, *_S]: ...
@@ -139,6 +142,8 @@ sinh: _Unary
 """The hyperbolic sine."""
 sqrt: _Unary
 """The square root."""
+square: _Unary
+"""x * x."""
 subtract: _Binary
 """x1 - x2."""
 tan: _Unary
@@ -148,9 +153,23 @@ tanh: _Unary
 trunc: _Unary
 """Round towards zero."""
 
-def arange(
-    start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: DType | None = None
-) -> AnyTensor:
+class _Reduction(Protocol):
+    def __call__(self, x: Of[_D], axis: _Ints | None = None, keepdims: bool = False) -> Of[_D]: ...
+
+max: _Reduction
+"""The greatest element over `axis`."""
+mean: _Reduction
+"""The average over `axis`. That of integers rounds towards zero."""
+min: _Reduction
+"""The least element over `axis`."""
+prod: _Reduction
+"""The product over `axis`."""
+std: _Reduction
+"""The square root of the variance over `axis`."""
+variance: _Reduction
+"""The mean squared distance from the mean, over `axis`."""
+
+def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: _DType = None) -> AnyTensor:
     """`start, start + step...` up to `end`, or with one argument from 0. Whole numbers give int64."""
 
 def argmax(x: AnyTensor, axis: int | None = None, keepdims: bool = False) -> Of[int64]:
@@ -175,12 +194,12 @@ def concat(tensors: Sequence[Of[_D]], axis: int | None = 0) -> Of[_D]:
     """The tensors end to end along `axis`, or with None flattened."""
 
 def cumprod(
-    data: AnyTensor, axis: int | None = None, dtype: DType | None = None, exclusive: bool = False
+    data: AnyTensor, axis: int | None = None, dtype: _DType = None, exclusive: bool = False
 ) -> AnyTensor:
     """Running products, in the manner of `cumsum`."""
 
 def cumsum(
-    data: AnyTensor, axis: int | None = None, dtype: DType | None = None, exclusive: bool = False
+    data: AnyTensor, axis: int | None = None, dtype: _DType = None, exclusive: bool = False
 ) -> AnyTensor:
     """Running sums along `axis`, or with None of all elements. `exclusive` leaves each one's own out."""
 
@@ -193,7 +212,7 @@ def ewise_fma(x1: Of[_D] | Scalar, x2: Of[_D] | Scalar, x3: Of[_D] | Scalar) -> 
 def expand_dims(x: Of[_D], axis: int | Sequence[int]) -> Of[_D]:
     """With dimensions of one element at these places of the result."""
 
-def eye(n: Scalar, m: Scalar | None = None, k: Scalar = 0, dtype: DType | None = "float32") -> AnyTensor:
+def eye(n: Scalar, m: Scalar | None = None, k: Scalar = 0, dtype: _DType = "float32") -> AnyTensor:
     """Ones on the `k`th diagonal of an n by m matrix, and zeros elsewhere."""
 
 def flatten(x: Of[_D]) -> Of[_D]:
@@ -202,10 +221,10 @@ def flatten(x: Of[_D]) -> Of[_D]:
 def flip(data: Tensor[_D, *_S], axis: int) -> Tensor[_D, *_S]:
     """Reversed along `axis`."""
 
-def full(shape: Extents, fill_value: AnyTensor | Scalar, dtype: DType | None = None) -> AnyTensor:
+def full(shape: Extents, fill_value: AnyTensor | Scalar, dtype: _DType = None) -> AnyTensor:
     """One value everywhere."""
 
-def full_like(x: AnyTensor, fill_value: AnyTensor | Scalar, dtype: DType | None = None) -> AnyTensor:
+def full_like(x: AnyTensor, fill_value: AnyTensor | Scalar, dtype: _DType = None) -> AnyTensor:
     """One value everywhere, in the shape of `x`."""
 
 def gather_elements(data: Of[_D], indices: AnyTensor, axis: int = 0) -> Of[_D]:
@@ -215,7 +234,7 @@ def gather_nd(data: Of[_D], indices: AnyTensor, batch_dims: int = 0) -> Of[_D]:
     """The slices whose leading indices, after the `batch_dims`, lie along the last axis of `indices`."""
 
 def linear(
-    data: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = None, out_dtype: DType | None = None
+    data: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = None, out_dtype: _DType = None
 ) -> AnyTensor:
     """`data @ weight.T + bias`."""
 
@@ -229,24 +248,15 @@ def matmul(x1: Tensor[_D, *_S, _K], x2: Stack[_D, _K], out_dtype: None = None) -
 def matmul(
     x1: Tensor[Any, *_S, _K], x2: Tensor[Any, _K, Any] | Stack[Any, _K], out_dtype: DType
 ) -> AnyTensor: ...
-def max(x: Of[_D], axis: _Ints | None = None, keepdims: bool = False) -> Of[_D]:
-    """The greatest element over `axis`."""
-
-def mean(x: Of[_D], axis: _Ints | None = None, keepdims: bool = False) -> Of[_D]:
-    """The average over `axis`. That of integers rounds towards zero."""
-
-def min(x: Of[_D], axis: _Ints | None = None, keepdims: bool = False) -> Of[_D]:
-    """The least element over `axis`."""
-
 def one_hot(
     indices: AnyTensor, on_value: Scalar, off_value: Scalar, depth: Scalar, axis: int = -1
 ) -> AnyTensor:
     """A new axis of `depth` elements, which is `on_value` at each index and `off_value` elsewhere."""
 
-def ones(shape: Extents, dtype: DType | None = "float32") -> AnyTensor:
+def ones(shape: Extents, dtype: _DType = "float32") -> AnyTensor:
     """Ones."""
 
-def ones_like(x: AnyTensor, dtype: DType | None = None) -> AnyTensor:
+def ones_like(x: AnyTensor, dtype: _DType = None) -> AnyTensor:
     """Ones in the shape of `x`."""
 
 def outer(x1: Tensor[_D, _K], x2: Tensor[_D, _N]) -> Tensor[_D, _K, _N]:
@@ -254,9 +264,6 @@ def outer(x1: Tensor[_D, _K], x2: Tensor[_D, _N]) -> Tensor[_D, _K, _N]:
 
 def permute_dims(x: Of[_D], axes: Sequence[int] | None = None) -> Of[_D]:
     """The dimensions in the order `axes`, or reversed."""
-
-def prod(x: Of[_D], axis: _Ints | None = None, keepdims: bool = False) -> Of[_D]:
-    """The product over `axis`."""
 
 def repeat(data: Of[_D], repeats: Scalar, axis: int | None = None) -> Of[_D]:
     """Each element repeated along `axis`, or with None along the flattened tensor."""
@@ -267,23 +274,17 @@ def reshape(x: Of[_D], shape: Extents) -> Of[_D]:
 def split(x: Of[_D], indices_or_sections: Index | Sequence[Index], axis: int = 0) -> tuple[Of[_D], ...]:
     """That many parts along `axis`, of which the last may be shorter, or the parts between the indices."""
 
-def square(x: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
-    """x * x."""
-
 def squeeze(x: Of[_D], axis: int | Sequence[int] | None = None) -> Of[_D]:
     """Without the dimensions `axis`, or with None all that are known to have one element."""
 
 def stack(tensors: Sequence[Of[_D]], axis: int = 0) -> Of[_D]:
     """The tensors side by side along a new axis."""
 
-def std(x: Of[_D], axis: _Ints | None = None, keepdims: bool = False) -> Of[_D]:
-    """The square root of the variance over `axis`."""
-
 def strided_slice(
     x: Of[_D],
     axes: Sequence[int],
-    begin: Sequence[Index | None],
-    end: Sequence[Index | None],
+    begin: _Ends,
+    end: _Ends,
     strides: Sequence[int] | None = None,
     assume_inbound: bool = False,
 ) -> Of[_D]:
@@ -304,14 +305,205 @@ def tril(x: Tensor[_D, *_S], k: Scalar = 0) -> Tensor[_D, *_S]:
 def triu(x: Tensor[_D, *_S], k: Scalar = 0) -> Tensor[_D, *_S]:
     """The last two dimensions with zeros below the `k`th diagonal."""
 
-def variance(x: Of[_D], axis: _Ints | None = None, keepdims: bool = False) -> Of[_D]:
-    """The mean squared distance from the mean, over `axis`."""
-
 def where(condition: Of[bool], x1: Of[_D] | Scalar, x2: Of[_D] | Scalar) -> Of[_D]:
     """x1 where the condition holds, and x2 elsewhere."""
 
-def zeros(shape: Extents, dtype: DType | None = "float32") -> AnyTensor:
+def zeros(shape: Extents, dtype: _DType = "float32") -> AnyTensor:
     """Zeros."""
 
-def zeros_like(x: AnyTensor, dtype: DType | None = None) -> AnyTensor:
+def zeros_like(x: AnyTensor, dtype: _DType = None) -> AnyTensor:
     """Zeros in the shape of `x`."""
+
+class _Nn:
+    def adaptive_avg_pool1d(
+        self, data: Of[_D], output_size: _Ints | None = None, layout: str = ..., out_layout: str | None = None
+    ) -> Of[_D]:
+        """The average of each window, with the windows chosen to give `output_size`."""
+    def attention(
+        self,
+        query: Of[_D],
+        key: Of[_D],
+        value: Of[_D],
+        bias: AnyTensor | None = None,
+        scale: float | None = None,
+        causal_mask: str | None = None,
+        window_size: int | None = None,
+    ) -> Of[_D]:
+        """softmax(query @ key.T * scale + bias) @ value, on tensors of (batch, sequence, heads, size).
+
+        `causal_mask` is "TopLeft" or "BottomRight": the corner where the diagonal of visible keys ends.
+        """
+    def avg_pool1d(
+        self,
+        data: Of[_D],
+        pool_size: _Ints = 1,
+        strides: _Ints = 1,
+        padding: _Ints = 0,
+        dilation: _Ints = 1,
+        ceil_mode: bool = False,
+        count_include_pad: bool = False,
+        layout: str = ...,
+        out_layout: str | None = None,
+    ) -> Of[_D]:
+        """One value for each window. `ceil_mode` keeps a last window that is partly outside."""
+    def batch_flatten(self, data: Of[_D]) -> Of[_D]:
+        """A matrix, with all dimensions but the first as one."""
+    def batch_norm(
+        self,
+        data: Tensor[_D, *_S],
+        gamma: AnyTensor,
+        beta: AnyTensor,
+        moving_mean: AnyTensor,
+        moving_var: AnyTensor,
+        axis: int,
+        epsilon: float = 1e-05,
+        center: bool = True,
+        scale: bool = True,
+        momentum: float = 0.1,
+        training: bool = True,
+    ) -> tuple[Tensor[_D, *_S], AnyTensor, AnyTensor]:
+        """The normalised data, and the new moving mean and variance. `training` uses the batch's own."""
+    def conv1d(
+        self,
+        data: AnyTensor,
+        weight: AnyTensor,
+        strides: _Ints = 1,
+        padding: _Ints = 0,
+        dilation: _Ints = 1,
+        groups: int = 1,
+        data_layout: str = ...,
+        kernel_layout: str = ...,
+        out_layout: str | None = None,
+        out_dtype: _DType = None,
+    ) -> AnyTensor:
+        """A convolution. `padding` is one width, one for each dimension, or those before and then after."""
+    def conv1d_transpose(
+        self,
+        data: AnyTensor,
+        weight: AnyTensor,
+        strides: _Ints = 1,
+        padding: _Ints = 0,
+        output_padding: _Ints = 0,
+        dilation: _Ints = 1,
+        groups: int = 1,
+        data_layout: str = ...,
+        kernel_layout: str = ...,
+        out_layout: str | None = None,
+        out_dtype: _DType = None,
+    ) -> AnyTensor:
+        """The gradient of a convolution with respect to its data."""
+    def dropout(self, data: Tensor[_D, *_S], rate: float = 0.5) -> tuple[Tensor[_D, *_S], Tensor[_D, *_S]]:
+        """The data as it is, and a mask of ones: a graph does not train."""
+    def gelu(self, data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
+        """x times the standard normal distribution function of x."""
+    def gelu_tanh(self, data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
+        """The approximation of `gelu` by tanh, as in GPT-2."""
+    def group_norm(
+        self,
+        data: Tensor[_D, *_S],
+        gamma: AnyTensor,
+        beta: AnyTensor,
+        num_groups: int,
+        channel_axis: int,
+        axes: _Ints,
+        epsilon: float = 1e-05,
+        center: bool = True,
+        scale: bool = True,
+    ) -> Tensor[_D, *_S]:
+        """Like `layer_norm` over `axes` and each group of channels, with one weight for each channel."""
+    def instance_norm(
+        self,
+        data: Tensor[_D, *_S],
+        gamma: AnyTensor,
+        beta: AnyTensor,
+        channel_axis: int,
+        axes: _Ints,
+        epsilon: float = 1e-05,
+        center: bool = True,
+        scale: bool = True,
+    ) -> Tensor[_D, *_S]:
+        """Like `layer_norm`, with one weight for each channel."""
+    def layer_norm(
+        self,
+        data: Tensor[_D, *_S],
+        gamma: AnyTensor,
+        beta: AnyTensor,
+        axes: _Ints,
+        epsilon: float = 1e-05,
+        center: bool = True,
+        scale: bool = True,
+    ) -> Tensor[_D, *_S]:
+        """Mean 0 and variance 1 over `axes`, then times `gamma` if `scale`, and plus `beta` if `center`."""
+    def leakyrelu(self, data: Tensor[_D, *_S], alpha: float = 0.01) -> Tensor[_D, *_S]:
+        """x where it is positive, and alpha * x elsewhere."""
+    def log_softmax(self, data: Tensor[_D, *_S], axis: int = -1) -> Tensor[_D, *_S]:
+        """The logarithm of `softmax`, without its underflow."""
+    def pad(
+        self, data: Of[_D], pad_width: Sequence[int], pad_mode: str = "constant", pad_value: float = 0.0
+    ) -> Of[_D]:
+        """With a border that is "constant", "reflect", "replicate" or "circular".
+
+        `pad_width` has the widths before and after each dimension in turn.
+        """
+    def prelu(self, data: Tensor[_D, *_S], alpha: Of[_D], axis: int = 1) -> Tensor[_D, *_S]:
+        """`leakyrelu` with an alpha for each index along `axis`, or with one for all."""
+    def relu(self, data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
+        """max(x, 0)."""
+    def relu6(self, data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
+        """x, brought within 0 and 6."""
+    def rms_norm(
+        self, data: Tensor[_D, *_S], weight: AnyTensor, axes: _Ints = -1, epsilon: float = 1e-05
+    ) -> Tensor[_D, *_S]:
+        """Divided by its root mean square over `axes`, and times `weight`."""
+    def selu(self, data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
+        """1.0507 times: x where it is positive, and 1.6733 * (exp(x) - 1) elsewhere."""
+    def silu(self, data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
+        """x * sigmoid(x)."""
+    def softmax(self, data: Tensor[_D, *_S], axis: int = -1) -> Tensor[_D, *_S]:
+        """exp(x), scaled to sum to 1 along `axis`."""
+    def softplus(self, data: Tensor[_D, *_S], beta: float = 1.0, threshold: float = 20.0) -> Tensor[_D, *_S]:
+        """log(1 + exp(beta * x)) / beta, or x where beta * x is past the threshold."""
+    adaptive_avg_pool2d = adaptive_avg_pool1d
+    adaptive_avg_pool3d = adaptive_avg_pool1d
+    attention_bias = attention
+    avg_pool2d = avg_pool1d
+    avg_pool3d = avg_pool1d
+    conv2d = conv1d
+    conv2d_transpose = conv1d_transpose
+    conv3d = conv1d
+    conv3d_transpose = conv1d_transpose
+    max_pool1d = avg_pool1d
+    max_pool2d = avg_pool1d
+    max_pool3d = avg_pool1d
+
+nn: _Nn
+"""The operators of neural networks."""
+
+class _Image:
+    def resize2d(
+        self,
+        data: AnyTensor,
+        size: Extents | Index,
+        roi: Sequence[float] | None = None,
+        layout: str = "NCHW",
+        method: str = "linear",
+        coordinate_transformation_mode: str = "half_pixel",
+        rounding_method: str = "round",
+        cubic_alpha: float = -0.75,
+        cubic_exclude: int = 0,
+        extrapolation_value: float = 0.0,
+        out_dtype: _DType = None,
+    ) -> AnyTensor:
+        """With the height and width `size`, by "nearest_neighbor", "linear" or "cubic" interpolation."""
+
+image: _Image
+"""Resizing images."""
+
+class _Memory:
+    def alloc_storage(self, size: Index) -> Object:
+        """At least `size` bytes, which last until the function returns."""
+    def alloc_tensor(self, storage: Object, shape: Extents, dtype: DType) -> AnyTensor:
+        """A tensor at the start of a storage, with its elements unset."""
+
+memory: _Memory
+"""The allocations that memory planning writes."""

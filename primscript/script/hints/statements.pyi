@@ -2,129 +2,40 @@
 
 # mypy: disable-error-code="overload-overlap"
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import (
-    Annotated,
-    Any,
-    Generic,
-    Literal,
-    ParamSpec,
-    Protocol,
-    TypeAlias,
-    TypeVar,
-    TypeVarTuple,
-    overload,
-)
+from contextlib import AbstractContextManager
+from typing import Annotated, Literal, Protocol, TypeAlias, TypeVar, overload
 
 from primscript.ir.core.lambdas import IndexMapNote, ReducerNote
-from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.target import Target
+from primscript.script.hints.kernels import Kernel
 from primscript.script.hints.scalars import DType, Index, Scalar, Value
-
-# fmt: off
-__all__ = [
-    "Assert", "Call", "Else", "If", "Range", "Then", "Var", "While", "arg", "assume", "attr", "axis", "bind",
-    "break_loop", "breakpoint", "call_tir", "comm_reducer", "continue_loop", "env_thread", "evaluate",
-    "func_attr", "func_name", "func_ret", "grid", "index_map", "init", "iter_var", "launch_thread", "let",
-    "macro", "meta_var", "parallel", "prim_func", "print", "reads", "ret", "sblock", "sblock_attr", "serial",
-    "static_assert", "target", "thread_binding", "tvm_storage_sync", "unroll", "var", "vectorized", "where",
-    "writes",
-]
-# fmt: on
+from primscript.script.hints.shared import Of1, Of2, Of3, Of4, Of5, Of6, Of7, Of8
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
-_P = ParamSpec("_P")
-_Params = TypeVarTuple("_Params")
+_Function = TypeVar("_Function", bound=_Lambda)
 _Attrs: TypeAlias = Mapping[str, object]
 _Domain: TypeAlias = Index | tuple[Index, Index] | range
-_Extent: TypeAlias = Index | tuple[Index, Index] | range | Loop[int]
-_A: TypeAlias = object  # an array of any library, or a number; a call checks which when it runs
-
-class Frame(Protocol[_T_co]):
-    """What `with` opens."""
-    def __enter__(self) -> _T_co: ...
-    def __exit__(self, *error: object) -> None: ...
-
-class Loop(Protocol[_T_co]):
-    """What `for` runs over."""
-    def __iter__(self) -> Iterator[_T_co]: ...
-    def __reversed__(self) -> Iterator[_T_co]: ...
-
-class _Thread(int):
-    def __enter__(self) -> int: ...
-    def __exit__(self, *error: object) -> None: ...
-
-class Kernel(PrimFunc, Generic[_T, *_Params]):
-    """A parsed kernel. Call it on arrays to compile and run it."""
-
-    @overload
-    def __call__(self: Kernel[_T], /) -> _T: ...
-    @overload
-    def __call__(self: Kernel[_T, Any], a: _A, /) -> _T: ...
-    @overload
-    def __call__(self: Kernel[_T, Any, Any], a: _A, b: _A, /) -> _T: ...
-    @overload
-    def __call__(self: Kernel[_T, Any, Any, Any], a: _A, b: _A, c: _A, /) -> _T: ...
-    @overload
-    def __call__(self: Kernel[_T, Any, Any, Any, Any], a: _A, b: _A, c: _A, d: _A, /) -> _T: ...
-    @overload
-    def __call__(self: Kernel[_T, Any, Any, Any, Any, Any], a: _A, b: _A, c: _A, d: _A, e: _A, /) -> _T: ...
-    @overload
-    def __call__(
-        self: Kernel[_T, Any, Any, Any, Any, Any, Any], a: _A, b: _A, c: _A, d: _A, e: _A, f: _A, /
-    ) -> _T: ...
-    @overload
-    def __call__(
-        self: Kernel[_T, Any, Any, Any, Any, Any, Any, Any],
-        a: _A,
-        b: _A,
-        c: _A,
-        d: _A,
-        e: _A,
-        f: _A,
-        g: _A,
-        /,
-    ) -> _T: ...
-    @overload
-    def __call__(
-        self: Kernel[_T, Any, Any, Any, Any, Any, Any, Any, Any],
-        a: _A,
-        b: _A,
-        c: _A,
-        d: _A,
-        e: _A,
-        f: _A,
-        g: _A,
-        h: _A,
-        /,
-    ) -> _T: ...
-    @overload
-    def __call__(
-        self: Kernel[_T, Any, Any, Any, Any, Any, Any, Any, Any, Any, *tuple[Any, ...]], *args: _A
-    ) -> _T: ...
-
-class _KernelDecorator(Protocol):
-    def __call__(self, func: Callable[[*_Params], _T], /) -> Kernel[_T, *_Params]: ...
-
-class _MacroDecorator(Protocol):
-    def __call__(self, func: Callable[_P, _T], /) -> Callable[_P, _T]: ...
+_Extent: TypeAlias = _Domain | _Loop[int]
+_Lambda: TypeAlias = Callable[..., object]
+_Frame: TypeAlias = AbstractContextManager[None, None]
 
 @overload
-def prim_func(func: Callable[[*_Params], _T]) -> Kernel[_T, *_Params]:
+def prim_func(func: _Function) -> Kernel[_Function]:
     """Parse a function as a kernel. `name` is for a name that Python cannot spell."""
 
 @overload
 def prim_func(
     *, private: bool = False, check_well_formed: bool = True, s_tir: bool = True, name: str = ...
-) -> _KernelDecorator: ...
+) -> Callable[[_Function], Kernel[_Function]]: ...
 @overload
-def macro(func: Callable[_P, _T]) -> Callable[_P, _T]:
+def macro(func: _Function) -> _Function:
     """Make a function whose statements are inserted wherever a kernel calls it.
 
     With `hygienic` off, its free names are looked up where it is called."""
 
 @overload
-def macro(*, hygienic: bool = True) -> _MacroDecorator: ...
+def macro(*, hygienic: bool = True) -> Callable[[_Function], _Function]: ...
 def meta_var(value: _T) -> _T:
     """Name a value as it is, with no local in the kernel. An expression is evaluated at each use."""
 
@@ -145,117 +56,59 @@ def call_tir(global_var: object, *args: object, dtype: DType = ...) -> Value:
 
 # Loops
 
-def serial(
-    start: Index,
-    stop: Index = ...,
-    step: Index = 1,
-    *,
-    annotations: _Attrs = ...,
-    unroll: bool = False,
-    dtype: DType = ...,
-) -> Loop[int]:
-    """A loop whose iterations run in order, like `range`."""
+class _Loop(Protocol[_T_co]):
+    def __iter__(self) -> Iterator[_T_co]: ...
+    def __reversed__(self) -> Iterator[_T_co]: ...
 
-def parallel(
-    start: Index,
-    stop: Index = ...,
-    step: Index = 1,
-    *,
-    annotations: _Attrs = ...,
-    unroll: bool = False,
-    dtype: DType = ...,
-) -> Loop[int]:
-    """A loop whose iterations are shared among threads."""
+class _Thread(int, AbstractContextManager[int, None]):
+    def __exit__(self, *error: object) -> None: ...
 
-def vectorized(
-    start: Index,
-    stop: Index = ...,
-    step: Index = 1,
-    *,
-    annotations: _Attrs = ...,
-    unroll: bool = False,
-    dtype: DType = ...,
-) -> Loop[int]:
-    """A loop whose iterations are the lanes of vectors."""
+class _For(Protocol):
+    def __call__(
+        self,
+        start: Index,
+        stop: Index = ...,
+        step: Index = 1,
+        *,
+        annotations: _Attrs = ...,
+        unroll: bool = False,
+        dtype: DType = ...,
+    ) -> _Loop[int]: ...
 
-def unroll(
-    start: Index,
-    stop: Index = ...,
-    step: Index = 1,
-    *,
-    annotations: _Attrs = ...,
-    unroll: bool = False,
-    dtype: DType = ...,
-) -> Loop[int]:
-    """A loop whose body is repeated in the generated code."""
+serial: _For
+"""A loop whose iterations run in order, like `range`."""
+parallel: _For
+"""A loop whose iterations are shared among threads."""
+vectorized: _For
+"""A loop whose iterations are the lanes of vectors."""
+unroll: _For
+"""A loop whose body is repeated in the generated code."""
 
 def thread_binding(
     start: Index, stop: Index | str = ..., thread: str = ..., *, annotations: _Attrs = ...
-) -> Loop[int]:
+) -> _Loop[int]:
     """A loop whose iterations are GPU threads or blocks, such as `thread="threadIdx.x"`."""
 
 @overload
-def grid(a: _Extent, /, *, dtype: DType = ...) -> Loop[int]:
+def grid(*extents: *Of1[_Extent], dtype: DType = ...) -> _Loop[int]:
     """Nested loops, outermost first. Each is an extent, a pair (start, extent) or a loop."""
 
 @overload
-def grid(a: _Extent, b: _Extent, /, *, dtype: DType = ...) -> Loop[tuple[int, int]]: ...
+def grid(*extents: *Of2[_Extent], dtype: DType = ...) -> _Loop[Of2[int]]: ...
 @overload
-def grid(a: _Extent, b: _Extent, c: _Extent, /, *, dtype: DType = ...) -> Loop[tuple[int, int, int]]: ...
+def grid(*extents: *Of3[_Extent], dtype: DType = ...) -> _Loop[Of3[int]]: ...
 @overload
-def grid(
-    a: _Extent, b: _Extent, c: _Extent, d: _Extent, /, *, dtype: DType = ...
-) -> Loop[tuple[int, int, int, int]]: ...
+def grid(*extents: *Of4[_Extent], dtype: DType = ...) -> _Loop[Of4[int]]: ...
 @overload
-def grid(
-    a: _Extent, b: _Extent, c: _Extent, d: _Extent, e: _Extent, /, *, dtype: DType = ...
-) -> Loop[tuple[int, int, int, int, int]]: ...
+def grid(*extents: *Of5[_Extent], dtype: DType = ...) -> _Loop[Of5[int]]: ...
 @overload
-def grid(
-    a: _Extent, b: _Extent, c: _Extent, d: _Extent, e: _Extent, f: _Extent, /, *, dtype: DType = ...
-) -> Loop[tuple[int, int, int, int, int, int]]: ...
+def grid(*extents: *Of6[_Extent], dtype: DType = ...) -> _Loop[Of6[int]]: ...
 @overload
-def grid(
-    a: _Extent,
-    b: _Extent,
-    c: _Extent,
-    d: _Extent,
-    e: _Extent,
-    f: _Extent,
-    g: _Extent,
-    /,
-    *,
-    dtype: DType = ...,
-) -> Loop[tuple[int, int, int, int, int, int, int]]: ...
+def grid(*extents: *Of7[_Extent], dtype: DType = ...) -> _Loop[Of7[int]]: ...
 @overload
-def grid(
-    a: _Extent,
-    b: _Extent,
-    c: _Extent,
-    d: _Extent,
-    e: _Extent,
-    f: _Extent,
-    g: _Extent,
-    h: _Extent,
-    /,
-    *,
-    dtype: DType = ...,
-) -> Loop[tuple[int, int, int, int, int, int, int, int]]: ...
+def grid(*extents: *Of8[_Extent], dtype: DType = ...) -> _Loop[Of8[int]]: ...
 @overload
-def grid(
-    a: _Extent,
-    b: _Extent,
-    c: _Extent,
-    d: _Extent,
-    e: _Extent,
-    f: _Extent,
-    g: _Extent,
-    h: _Extent,
-    i: _Extent,
-    /,
-    *more: _Extent,
-    dtype: DType = ...,
-) -> Loop[tuple[int, ...]]: ...
+def grid(first: _Extent, /, *extents: _Extent, dtype: DType = ...) -> _Loop[tuple[int, ...]]: ...
 def env_thread(thread_tag: str, dtype: DType = "int32") -> int:
     """A GPU thread's index, to be given an extent by `launch_thread`."""
 
@@ -264,10 +117,10 @@ def launch_thread(thread: Index | str, extent: Index) -> _Thread:
 
 # Blocks
 
-def sblock(name: str = "", no_realize: bool = False) -> Frame[None]:
+def sblock(name: str = "", no_realize: bool = False) -> _Frame:
     """Open a block, the unit that schedules move and transform."""
 
-def init() -> Frame[None]:
+def init() -> _Frame:
     """Open the statements that start a reduction."""
 
 def where(predicate: Scalar) -> None:
@@ -285,27 +138,24 @@ def sblock_attr(attrs: _Attrs) -> None:
 def Range(begin: Index, end: Index) -> range:
     """The integers from `begin` up to `end`, as the domain of an axis."""
 
+class _Axis(Protocol):
+    def __call__(self, dom: _Domain, binding: Index, dtype: DType = ...) -> int: ...
+
 class axis:
     """Declare a block's variables."""
 
-    @staticmethod
-    def spatial(dom: _Domain, binding: Index, dtype: DType = ...) -> int:
-        """A spatial axis of the block, with extent `dom` and the value `binding`."""
-    @staticmethod
-    def reduce(dom: _Domain, binding: Index, dtype: DType = ...) -> int:
-        """A reduce axis of the block, with extent `dom` and the value `binding`."""
-    @staticmethod
-    def scan(dom: _Domain, binding: Index, dtype: DType = ...) -> int:
-        """A scan axis of the block, with extent `dom` and the value `binding`."""
-    @staticmethod
-    def opaque(dom: _Domain, binding: Index, dtype: DType = ...) -> int:
-        """A opaque axis of the block, with extent `dom` and the value `binding`."""
-    @staticmethod
-    def S(dom: _Domain, binding: Index, dtype: DType = ...) -> int:
-        """A spatial axis of the block, with extent `dom` and the value `binding`."""
-    @staticmethod
-    def R(dom: _Domain, binding: Index, dtype: DType = ...) -> int:
-        """A reduce axis of the block, with extent `dom` and the value `binding`."""
+    spatial: _Axis
+    """A spatial axis of the block, with extent `dom` and the value `binding`."""
+    reduce: _Axis
+    """A reduce axis of the block, with extent `dom` and the value `binding`."""
+    scan: _Axis
+    """A scan axis of the block, with extent `dom` and the value `binding`."""
+    opaque: _Axis
+    """A opaque axis of the block, with extent `dom` and the value `binding`."""
+    S: _Axis
+    """A spatial axis of the block, with extent `dom` and the value `binding`."""
+    R: _Axis
+    """A reduce axis of the block, with extent `dom` and the value `binding`."""
     @overload
     @staticmethod
     def remap(kinds: Literal["S", "R"], bindings: Sequence[Index], dtype: DType = ...) -> int:
@@ -358,19 +208,19 @@ def break_loop() -> None:
 def continue_loop() -> None:
     """Go on to the innermost loop's next iteration."""
 
-def While(condition: Scalar) -> Frame[None]:
+def While(condition: Scalar) -> _Frame:
     """Open a loop that runs while the condition holds."""
 
-def If(condition: Scalar) -> Frame[None]:
+def If(condition: Scalar) -> _Frame:
     """Open an `if`, to be filled by `Then` and `Else`."""
 
-def Then() -> Frame[None]:
+def Then() -> _Frame:
     """Open the statements that run if the condition holds."""
 
-def Else() -> Frame[None]:
+def Else() -> _Frame:
     """Open the statements that run if the condition fails."""
 
-def attr(node: object, attr_key: str = ..., value: object = None) -> Frame[None]:
+def attr(node: object, attr_key: str = ..., value: object = None) -> _Frame:
     """Attach a note to the body, or to the rest of the enclosing one. A dict gives several."""
 
 def iter_var(v: object, dom: object, iter_type: str, thread_tag: str = "") -> object:
@@ -380,14 +230,11 @@ def target(target_config: str | _Attrs, host: object = None) -> Target:
     """A target, for use as an attribute."""
 
 def index_map(
-    mapping: Callable[..., object],
-    *,
-    inverse_index_map: Callable[..., object] = ...,
-    index_dtype: DType = "int64",
+    mapping: _Lambda, *, inverse_index_map: _Lambda = ..., index_dtype: DType = "int64"
 ) -> IndexMapNote:
     """A map from indices to indices, for use as an attribute."""
 
-def comm_reducer(combiner: Callable[..., object], identity: Sequence[Scalar]) -> ReducerNote:
+def comm_reducer(combiner: _Lambda, identity: Sequence[Scalar]) -> ReducerNote:
     """How a reduction combines values and what it starts from, for use as an attribute."""
 
 let: TypeAlias = Annotated[_T, "let"]

@@ -38,7 +38,7 @@ def kernel(
         A[i, j] = T.max(A[i, j])  # wrong
         N[i] = T.popcount(A[i, j])  # wrong
     B = T.alloc_buffer((4, 4), T.float32)
-    B[0] = 1.0  # wrong
+    B[0, 0, 0] = 1.0  # wrong
     for p, q, r in T.grid(4, 4):  # wrong
         N[p] = N[q + r]
 
