@@ -1,6 +1,5 @@
 """The `I` namespace: modules."""
 
-from collections.abc import Mapping
 from typing import Any, Never, Protocol, TypeVar, overload
 
 from primscript.ir.core.module import IRModule
@@ -8,6 +7,12 @@ from primscript.script.hints.buffers import Buffer
 from primscript.script.hints.statements import Range as Range
 from primscript.script.hints.statements import meta_var as meta_var
 from primscript.script.hints.tensors import Tensor
+from primscript.script.parser.modules import dummy_global_info as dummy_global_info
+from primscript.script.parser.modules import module_attrs as module_attrs
+from primscript.script.parser.modules import module_get_attr as module_get_attr
+from primscript.script.parser.modules import module_global_infos as module_global_infos
+from primscript.script.parser.modules import module_set_attr as module_set_attr
+from primscript.script.parser.modules import vdevice as vdevice
 
 _M = TypeVar("_M", bound=Module)
 
@@ -33,20 +38,3 @@ def ir_module(mod: type[_M]) -> type[_M]:
 def ir_module(mod: type) -> IRModule: ...
 @overload
 def ir_module(*, check_well_formed: bool = True, s_tir: bool = True) -> _Decorator: ...
-def module_attrs(attrs: Mapping[str, object]) -> None:
-    """Add attributes to the module whose class body calls this."""
-
-def module_set_attr(attr_key: str, attr_value: object, allow_override: bool = False) -> None:
-    """Set one attribute of the module whose class body calls this."""
-
-def module_get_attr(attr_key: str) -> object:
-    """An attribute of the module whose class body calls this, or None."""
-
-def module_global_infos(global_infos: Mapping[str, object]) -> None:
-    """Does nothing: a module runs on the one device that it is compiled for."""
-
-def vdevice(target: object = None, vdevice_id: int = 0, memory_scope: str = "global") -> None:
-    """Names a device for `module_global_infos`, which ignores it."""
-
-def dummy_global_info() -> None:
-    """An empty entry for `module_global_infos`."""

@@ -4,8 +4,7 @@
 # mypy: disable-error-code="overload-overlap, overload-cannot-match"
 import builtins
 from collections.abc import Callable as _Callable
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from typing import TypeAlias, TypeVar, TypeVarTuple, overload
 
 from primscript.ir.graph.expr import Function
@@ -15,6 +14,9 @@ from primscript.script.hints.tensors import AnyTensor, Extents, Of
 from primscript.script.hints.tensors import Object as Object
 from primscript.script.hints.tensors import Shape as Shape
 from primscript.script.hints.tensors import Tensor as Tensor
+from primscript.script.ir_builder.relax.ir import dataflow as dataflow
+from primscript.script.ir_builder.relax.ir import func_attr as func_attr
+from primscript.script.ir_builder.relax.ir import output as output
 
 _E = TypeVar("_E")
 _S = TypeVarTuple("_S")
@@ -58,15 +60,6 @@ def function(f: _Function) -> _Graph:
 def function(
     *, pure: bool = True, private: bool = False, check_well_formed: bool = True, name: _Text | None = None
 ) -> _Callable[[_Function], _Graph]: ...
-def func_attr(attrs: Mapping[_Text, object]) -> None:
-    """Add attributes to the open function."""
-
-def dataflow() -> AbstractContextManager[None, None]:
-    """Open a block of bindings with no side effects. Only those given to `R.output` are seen after it."""
-
-def output(*vars: object) -> None:
-    """Let these variables of the open dataflow block be seen after it."""
-
 def emit(value: _E, annotate_struct_info: object = None) -> _E:
     """Bind a value to a new variable."""
 

@@ -161,12 +161,14 @@ class LanguageServer:
 def test_a_language_server_completes_and_explains(folder):
     pytest.importorskip("pyright")
     document = {"uri": (folder / "editing.py").as_uri()}
-    text = "from primscript.script import ir as I, relax as R, tir as T\nT.sigmoid\nT.axis.remap\nI.ir_module\nR.matmul\n"
+    text = "from primscript.script import ir as I, relax as R, tir as T\nT.sigmoid\nT.axis.remap\nI.ir_module\nR.matmul\nT.sblock\nR.nn.relu\n"
     expected = {
         1: ("sblock", "1 / (1 + exp(-x))"),
         2: ("spatial", "loop variable"),
         3: ("Module", "as a module"),
         4: ("call_tir", "Tensor"),
+        5: ("serial", "Open a block"),
+        6: ("softmax", "max(x, 0)"),
     }
     command = [sys.executable, "-m", "pyright.langserver", "--stdio"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=QUIET) as process:

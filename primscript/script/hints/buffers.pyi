@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from primscript.script.hints.dtypes import float64, int64
 from primscript.script.hints.scalars import DType, FitsIn, Float32, Index, Named, Number, Scalar, Value
 from primscript.script.hints.shared import Arithmetic, More, Of2, Of3, Of4, Of5, Of6, Of7, Ordered
+from primscript.script.ir_builder.tir.spellings import realize as realize
 
 _D = TypeVar("_D")
 _E = TypeVar("_E")
@@ -254,9 +255,6 @@ def masked_store(buffer: _AnyBuffer, value: Scalar, *indices_and_mask: Index) ->
 
 def preflattened_buffer(postflattened: _AnyBuffer, *layout: object, **options: object) -> None:
     """Does nothing. It recorded a parameter's shape before flattening."""
-
-def realize(buffer_slice: object, storage_scope: str = "", condition: bool = True) -> None:
-    """Give memory to a buffer that `T.Buffer(...)` only described. A parameter has it already."""
 
 def prefetch(buffer: _AnyBuffer, bounds: Sequence[object]) -> None:
     """Does nothing. It was a hint to load a region into the cache."""

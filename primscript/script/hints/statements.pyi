@@ -5,11 +5,31 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Annotated, Literal, Protocol, TypeAlias, TypeVar, overload
 
-from primscript.ir.core.lambdas import IndexMapNote, ReducerNote
 from primscript.ir.core.target import Target
 from primscript.script.hints.kernels import Kernel
 from primscript.script.hints.scalars import DType, Index, Scalar, Value
 from primscript.script.hints.shared import Of1, Of2, Of3, Of4, Of5, Of6, Of7, Of8
+from primscript.script.ir_builder.tir.blocks import init as init
+from primscript.script.ir_builder.tir.blocks import reads as reads
+from primscript.script.ir_builder.tir.blocks import sblock as sblock
+from primscript.script.ir_builder.tir.blocks import sblock_attr as sblock_attr
+from primscript.script.ir_builder.tir.blocks import writes as writes
+from primscript.script.ir_builder.tir.function import func_attr as func_attr
+from primscript.script.ir_builder.tir.function import func_name as func_name
+from primscript.script.ir_builder.tir.function import func_ret as func_ret
+from primscript.script.ir_builder.tir.notes import attr as attr
+from primscript.script.ir_builder.tir.notes import comm_reducer as comm_reducer
+from primscript.script.ir_builder.tir.notes import index_map as index_map
+from primscript.script.ir_builder.tir.notes import iter_var as iter_var
+from primscript.script.ir_builder.tir.spellings import static_assert as static_assert
+from primscript.script.ir_builder.tir.statements import Else as Else
+from primscript.script.ir_builder.tir.statements import Then as Then
+from primscript.script.ir_builder.tir.statements import break_loop as break_loop
+from primscript.script.ir_builder.tir.statements import breakpoint as breakpoint
+from primscript.script.ir_builder.tir.statements import continue_loop as continue_loop
+from primscript.script.ir_builder.tir.statements import evaluate as evaluate
+from primscript.script.ir_builder.tir.statements import print as print
+from primscript.script.ir_builder.tir.statements import tvm_storage_sync as tvm_storage_sync
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
@@ -38,15 +58,6 @@ def macro(func: _Function) -> _Function:
 def macro(*, hygienic: bool = True) -> Callable[[_Function], _Function]: ...
 def meta_var(value: _T) -> _T:
     """Name a value as it is, with no local in the kernel. An expression is evaluated at each use."""
-
-def func_attr(attrs: _Attrs) -> None:
-    """Add attributes to the open kernel, such as {"tir.noalias": True}."""
-
-def func_name(name: str) -> None:
-    """Name the open kernel."""
-
-def func_ret(ret_type: DType) -> str:
-    """Set the dtype that the open kernel returns."""
 
 def arg(name: str, obj: _T) -> _T:
     """Add a parameter to the open kernel, and return it."""
@@ -117,23 +128,8 @@ def launch_thread(thread: Index | str, extent: Index) -> _Thread:
 
 # Blocks
 
-def sblock(name: str = "", no_realize: bool = False) -> _Frame:
-    """Open a block, the unit that schedules move and transform."""
-
-def init() -> _Frame:
-    """Open the statements that start a reduction."""
-
 def where(predicate: Scalar) -> None:
     """Run the block only where the predicate holds."""
-
-def reads(*buffer_slices: object) -> None:
-    """Say what the block reads. It is worked out when left out."""
-
-def writes(*buffer_slices: object) -> None:
-    """Say what the block writes. It is worked out when left out."""
-
-def sblock_attr(attrs: _Attrs) -> None:
-    """Add attributes to the block."""
 
 def Range(begin: Index, end: Index) -> range:
     """The integers from `begin` up to `end`, as the domain of an axis."""
@@ -178,35 +174,14 @@ def Var(name: str, dtype: DType = "int32") -> Value:
 def Call(dtype: DType, op: str, args: Sequence[object]) -> Value:
     """A call of an intrinsic by name."""
 
-def evaluate(value: object) -> None:
-    """Evaluate an expression for its effect. `T.evaluate(0)` does nothing."""
-
-def print(*values: object) -> None:
-    """Print values and strings on one line when the kernel runs."""
-
-def breakpoint() -> None:
-    """Stop in the debugger when the kernel is interpreted. Compiled code goes on."""
-
 def assume(cond: Scalar) -> None:
     """Note that a condition holds. Nothing checks it or relies on it."""
-
-def tvm_storage_sync(storage_scope: str = "shared") -> None:
-    """Wait for all threads of the GPU block."""
 
 def Assert(condition: Scalar, message: str = "") -> None:
     """Stop the kernel with an error unless the condition holds."""
 
-def static_assert(condition: object, message: str = "") -> None:
-    """Refuse the kernel now unless the condition, a Python value, holds."""
-
 def ret(value: Scalar = ...) -> None:
     """Return from the kernel."""
-
-def break_loop() -> None:
-    """Leave the innermost loop."""
-
-def continue_loop() -> None:
-    """Go on to the innermost loop's next iteration."""
 
 def While(condition: Scalar) -> _Frame:
     """Open a loop that runs while the condition holds."""
@@ -214,28 +189,8 @@ def While(condition: Scalar) -> _Frame:
 def If(condition: Scalar) -> _Frame:
     """Open an `if`, to be filled by `Then` and `Else`."""
 
-def Then() -> _Frame:
-    """Open the statements that run if the condition holds."""
-
-def Else() -> _Frame:
-    """Open the statements that run if the condition fails."""
-
-def attr(node: object, attr_key: str = ..., value: object = None) -> _Frame:
-    """Attach a note to the body, or to the rest of the enclosing one. A dict gives several."""
-
-def iter_var(v: object, dom: object, iter_type: str, thread_tag: str = "") -> object:
-    """The subject of a `T.attr`. With the key "thread_extent", that launches the thread."""
-
 def target(target_config: str | _Attrs, host: object = None) -> Target:
     """A target, for use as an attribute."""
-
-def index_map(
-    mapping: _Lambda, *, inverse_index_map: _Lambda = ..., index_dtype: DType = "int64"
-) -> IndexMapNote:
-    """A map from indices to indices, for use as an attribute."""
-
-def comm_reducer(combiner: _Lambda, identity: Sequence[Scalar]) -> ReducerNote:
-    """How a reduction combines values and what it starts from, for use as an attribute."""
 
 let: TypeAlias = Annotated[_T, "let"]
 """`x: T.let[T.int32] = ...` declares a local that is never assigned again."""
