@@ -6,10 +6,9 @@ from primscript.ir.core.module import IRModule
 from primscript.script.hints.buffers import Buffer
 from primscript.script.hints.statements import Range as Range
 from primscript.script.hints.statements import meta_var as meta_var
-from primscript.script.hints.tensors import Tensor
+from primscript.script.hints.tensors import Array
 from primscript.script.parser.modules import dummy_global_info as dummy_global_info
 from primscript.script.parser.modules import module_attrs as module_attrs
-from primscript.script.parser.modules import module_get_attr as module_get_attr
 from primscript.script.parser.modules import module_global_infos as module_global_infos
 from primscript.script.parser.modules import module_set_attr as module_set_attr
 from primscript.script.parser.modules import vdevice as vdevice
@@ -21,7 +20,7 @@ class _ModuleType(type, IRModule):
     def __getattr__(cls, name: Never) -> Never: ...  # type: ignore[misc, override]
 
 # Checkers take a function's first parameter for `self`, which must then accept the class.
-class Module(Buffer[Any, *tuple[Any, ...]], Tensor[Any, *tuple[Any, ...]], metaclass=_ModuleType):
+class Module(Buffer[Any, *tuple[Any, ...]], Array, metaclass=_ModuleType):
     """A base class for `@I.ir_module` classes. It only informs type checkers."""
 
 class _Decorator(Protocol):
@@ -38,3 +37,5 @@ def ir_module(mod: type[_M]) -> type[_M]:
 def ir_module(mod: type) -> IRModule: ...
 @overload
 def ir_module(*, check_well_formed: bool = True, s_tir: bool = True) -> _Decorator: ...
+def module_get_attr(attr_key: str) -> object:
+    """An attribute of the module whose class body calls this, or None."""

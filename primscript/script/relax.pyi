@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar, TypeVarTuple, overload
 from primscript.ir.graph.expr import Function
 from primscript.script.hints.operators import *
 from primscript.script.hints.scalars import DType, Scalar
-from primscript.script.hints.tensors import AnyTensor, Extents, Of
+from primscript.script.hints.tensors import Array, Extents, Of
 from primscript.script.hints.tensors import Object as Object
 from primscript.script.hints.tensors import Shape as Shape
 from primscript.script.hints.tensors import Tensor as Tensor
@@ -20,7 +20,7 @@ from primscript.script.ir_builder.relax.ir import output as output
 
 _E = TypeVar("_E")
 _S = TypeVarTuple("_S")
-_T = TypeVar("_T", bound=AnyTensor)
+_T = TypeVar("_T", bound=Array)
 _Text: TypeAlias = builtins.str
 _Extern: TypeAlias = _Text | ExternFunc
 _Function: TypeAlias = _Callable[..., object]
@@ -103,16 +103,16 @@ def call_pure_packed(
 ) -> Object:
     """Call a registered function that has no side effects. `sinfo_args` describes its result."""
 
-def const(value: object, dtype: DType | None = None) -> AnyTensor:
+def const(value: object, dtype: DType | None = None) -> Array:
     """A constant tensor that holds a copy of `value`. Python numbers give int32 or float32."""
 
-def const_from_base64(text: _Text, shape: Sequence[int], dtype: DType) -> AnyTensor:
+def const_from_base64(text: _Text, shape: Sequence[int], dtype: DType) -> Array:
     """A constant from its little-endian bytes. Large constants are printed so."""
 
 def shape(value: Extents) -> Object:
     """A shape, as a value."""
 
-def shape_of(expr: AnyTensor) -> Object:
+def shape_of(expr: Array) -> Object:
     """The shape of a tensor."""
 
 def prim_value(value: Scalar) -> Object:

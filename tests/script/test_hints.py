@@ -187,6 +187,6 @@ def test_a_language_server_completes_and_explains(folder):
             }
             labels = {item["label"] for item in server.ask("textDocument/completion", place)["items"]}
             assert offered in labels
-            assert not labels & {"AnyTensor", "Scalar", "Sequence", "overload"}  # what the stubs import
+            assert not labels & {"Array", "Scalar", "Sequence", "overload"}  # what the stubs import
             assert explained in server.ask("textDocument/hover", place)["contents"]["value"]
         server.tell("exit", None)

@@ -53,14 +53,14 @@ ANNOTATIONS = {
     "Any": "Scalar",
     "Axes": "_Ints | None",
     "DType": "_DType",
-    "Element": "AnyTensor | Scalar",
+    "Element": "Array | Scalar",
     "Ints": "_Ints",
     "Ints | None": "_Ints | None",
     "Number": "Scalar",
     "Sequence[Any]": "_Ends",
     "Shape": "Extents",
-    "Tensor": "AnyTensor",
-    "Tensor | None": "AnyTensor | None",
+    "Tensor": "Array",
+    "Tensor | None": "Array | None",
     "Tensors": f"Sequence[{TYPED}]",
     "int | Sequence[Any]": "Index | Sequence[Index]",
 }
@@ -87,15 +87,15 @@ OPERATOR_TYPES = rows(
                 "Tensor[_D, *_S, _N]", x1="Tensor[_D, *_S, _K]", x2="Tensor[_D, _K, _N]", out_dtype="None"
             ),
             returns(TYPED, x1="Tensor[_D, *_S, _K]", x2="Stack[_D, _K]", out_dtype="None"),
-            "(x1: Tensor[Any, *_S, _K], x2: Tensor[Any, _K, Any] | Stack[Any, _K], out_dtype: DType) -> AnyTensor",
+            "(x1: Tensor[Any, *_S, _K], x2: Tensor[Any, _K, Any] | Stack[Any, _K], out_dtype: DType) -> Array",
         ],
         "nn.prelu": [returns(SHAPED, data=SHAPED, alpha=TYPED)],
-        "nn.batch_norm": [returns(f"tuple[{SHAPED}, AnyTensor, AnyTensor]", data=SHAPED)],
+        "nn.batch_norm": [returns(f"tuple[{SHAPED}, Array, Array]", data=SHAPED)],
         "nn.dropout": [returns(f"tuple[{SHAPED}, {SHAPED}]", data=SHAPED)],
         "nn.attention nn.attention_bias": [returns(TYPED, query=TYPED, key=TYPED, value=TYPED)],
-        "image.resize2d": [returns("AnyTensor", size="Extents | Index")],
+        "image.resize2d": [returns("Array", size="Extents | Index")],
         "memory.alloc_storage": [returns("Object", "Index")],
-        "memory.alloc_tensor": [returns("AnyTensor", storage="Object", shape="Extents", dtype="DType")],
+        "memory.alloc_tensor": [returns("Array", storage="Object", shape="Extents", dtype="DType")],
     }
 )
 # Elementwise operators share a few protocols. Those not named here are `_Unary` or `_Binary`.
@@ -118,7 +118,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
 
 from primscript.script.hints.dtypes import int64
 from primscript.script.hints.scalars import DType, Index, Scalar
-from primscript.script.hints.tensors import AnyTensor, Extents, Object, Of, Stack, Tensor
+from primscript.script.hints.tensors import Array, Extents, Object, Of, Stack, Tensor
 
 _D = TypeVar("_D")
 _K = TypeVar("_K")
@@ -170,14 +170,10 @@ FUNCTION_TYPES = {name: INTRINSIC_TYPES[row.takes] for name, row in INTRINSICS.i
         "And Or Not EQ NE LT LE GT GE all any": [returns("bool", "Scalar")],
         "min max": [returns(result, value) for result, value in MIXED],
         "clip": [returns(result, f"{value} | None", x=value) for result, value in MIXED],
-        "Select if_then_else": [
-            *(returns(result, value, condition="Scalar", cond="Scalar") for result, value in MIXED[:-1]),
-            ARRAYS,
-        ],
-        "Cast cast": [
-            returns("_T", "Scalar", dtype="type[_T]"),
-            returns("Value", "_Operand", dtype="DType"),
-        ],
+        "Select": [returns(result, value, condition="Scalar") for result, value in MIXED[:-1]],
+        "if_then_else": [*(returns(result, value, cond="Scalar") for result, value in MIXED[:-1]), ARRAYS],
+        "Cast": [returns("_T", "Scalar", dtype="type[_T]"), returns("Value", "Scalar", dtype="DType")],
+        "cast": [returns("_T", "Scalar", dtype="type[_T]"), returns("Value", "_Operand", dtype="DType")],
         "min_value max_value infinity": [returns("_T", "type[_T]"), returns("Value", "DType")],
         "const": ["(value: float, dtype: type[_T]) -> _T", "(value: float, dtype: DType = ...) -> Value"],
         "reinterpret": [
@@ -293,7 +289,7 @@ def _operators(group):
         if protocol := _protocol(name, make):
             attributes.append(f"{name}: {protocol}\n{_docstring(make)}")
         else:
-            definitions.append((make.__name__, make, OPERATOR_TYPES.get(name, [returns("AnyTensor")])))
+            definitions.append((make.__name__, make, OPERATOR_TYPES.get(name, [returns("Array")])))
     return attributes + _definitions(definitions)
 
 

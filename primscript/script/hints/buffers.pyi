@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from primscript.script.hints.dtypes import float64, int64
 from primscript.script.hints.scalars import DType, FitsIn, Float32, Index, Named, Number, Scalar, Value
-from primscript.script.hints.shared import Arithmetic, More, Of2, Of3, Of4, Of5, Of6, Of7, Ordered
+from primscript.script.hints.shared import Arithmetic, More, Of1, Of2, Of3, Of4, Of5, Of6, Of7
 from primscript.script.ir_builder.tir.spellings import realize as realize
 
 _D = TypeVar("_D")
@@ -26,7 +26,6 @@ _Attrs: TypeAlias = Mapping[str, object] | None
 _Size: TypeAlias = Index | str
 _Extents: TypeAlias = _Size | Sequence[_Size]
 _AnyBuffer: TypeAlias = Buffer[Any, *More]
-_Operand: TypeAlias = Scalar | _AnyBuffer
 _At1: TypeAlias = Index | tuple[Index]
 _At7: TypeAlias = tuple[*Of7[Index], *tuple[Index, ...]]
 _Cut: TypeAlias = slice | EllipsisType
@@ -95,7 +94,7 @@ class _StoreByDType:
     @overload
     def __get__(self, buffer: Buffer[_E, *_S], _: object, /) -> _Store[_Stored[_E], *_S]: ...
 
-class Buffer(Arithmetic[_Operand, _AnyBuffer], Ordered[_Operand, _AnyBuffer], Generic[_D, *_Shape]):
+class Buffer(Arithmetic[Scalar | _AnyBuffer, _AnyBuffer], Generic[_D, *_Shape]):
     """An array: `T.Buffer[T.float32, M, Literal[128]]`, or in the classic spelling `T.Buffer((m, 128))`."""
 
     def __new__(
@@ -166,7 +165,7 @@ class Buffer(Arithmetic[_Operand, _AnyBuffer], Ordered[_Operand, _AnyBuffer], Ge
 class _Declaration(Protocol):
     @overload
     def __call__(
-        self, shape: tuple[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Allocation]
+        self, shape: Of1[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Allocation]
     ) -> Buffer[_G, Any]: ...
     @overload
     def __call__(
@@ -192,11 +191,7 @@ decl_buffer: _Declaration
 
 @overload
 def match_buffer(
-    param: object,
-    shape: tuple[_Size],
-    dtype: _Given[_G] = ...,
-    data: object = None,
-    **layout: Unpack[_Layout],
+    param: object, shape: Of1[_Size], dtype: _Given[_G] = ..., data: object = None, **layout: Unpack[_Layout]
 ) -> Buffer[_G, Any]:
     """Give a `T.handle` parameter its shape, or view a region of another buffer."""
 

@@ -351,15 +351,13 @@ def Cast(dtype: type[_T], value: Scalar) -> _T:
     """The value converted to `dtype`, with no constant folded."""
 
 @overload
-def Cast(dtype: DType, value: _Operand) -> Value: ...
+def Cast(dtype: DType, value: Scalar) -> Value: ...
 @overload
 def Select(condition: Scalar, true_value: _Python, false_value: _Python) -> _Python:
     """One of two values, lane by lane."""
 
 @overload
 def Select(condition: Scalar, true_value: _O | float, false_value: _O | float) -> _O: ...
-@overload
-def Select(condition: _Operand, true_value: _Operand, false_value: _Operand) -> _Array: ...
 def Shuffle(vectors: Sequence[Scalar], indices: Sequence[Index]) -> Value:
     """The chosen lanes of the vectors, laid end to end."""
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple, overload
 
 from primscript.script.hints.dtypes import int64
 from primscript.script.hints.scalars import DType, Index, Scalar
-from primscript.script.hints.tensors import AnyTensor, Extents, Object, Of, Stack, Tensor
+from primscript.script.hints.tensors import Array, Extents, Object, Of, Stack, Tensor
 
 _D = TypeVar("_D")
 _K = TypeVar("_K")
@@ -169,13 +169,13 @@ std: _Reduction
 variance: _Reduction
 """The mean squared distance from the mean, over `axis`."""
 
-def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: _DType = None) -> AnyTensor:
+def arange(start: Scalar, end: Scalar | None = None, step: Scalar = 1, dtype: _DType = None) -> Array:
     """`start, start + step...` up to `end`, or with one argument from 0. Whole numbers give int64."""
 
-def argmax(x: AnyTensor, axis: int | None = None, keepdims: bool = False) -> Of[int64]:
+def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Of[int64]:
     """The int64 index of the first greatest element along `axis`, or with None among all."""
 
-def argmin(x: AnyTensor, axis: int | None = None, keepdims: bool = False) -> Of[int64]:
+def argmin(x: Array, axis: int | None = None, keepdims: bool = False) -> Of[int64]:
     """The int64 index of the first least element along `axis`, or with None among all."""
 
 @overload
@@ -193,14 +193,10 @@ def clip(x: Tensor[_D, *_S], min: Scalar, max: Scalar) -> Tensor[_D, *_S]:
 def concat(tensors: Sequence[Of[_D]], axis: int | None = 0) -> Of[_D]:
     """The tensors end to end along `axis`, or with None flattened."""
 
-def cumprod(
-    data: AnyTensor, axis: int | None = None, dtype: _DType = None, exclusive: bool = False
-) -> AnyTensor:
+def cumprod(data: Array, axis: int | None = None, dtype: _DType = None, exclusive: bool = False) -> Array:
     """Running products, in the manner of `cumsum`."""
 
-def cumsum(
-    data: AnyTensor, axis: int | None = None, dtype: _DType = None, exclusive: bool = False
-) -> AnyTensor:
+def cumsum(data: Array, axis: int | None = None, dtype: _DType = None, exclusive: bool = False) -> Array:
     """Running sums along `axis`, or with None of all elements. `exclusive` leaves each one's own out."""
 
 def einsum(operands: Sequence[Of[_D]], subscripts: str) -> Of[_D]:
@@ -212,7 +208,7 @@ def ewise_fma(x1: Of[_D] | Scalar, x2: Of[_D] | Scalar, x3: Of[_D] | Scalar) -> 
 def expand_dims(x: Of[_D], axis: int | Sequence[int]) -> Of[_D]:
     """With dimensions of one element at these places of the result."""
 
-def eye(n: Scalar, m: Scalar | None = None, k: Scalar = 0, dtype: _DType = "float32") -> AnyTensor:
+def eye(n: Scalar, m: Scalar | None = None, k: Scalar = 0, dtype: _DType = "float32") -> Array:
     """Ones on the `k`th diagonal of an n by m matrix, and zeros elsewhere."""
 
 def flatten(x: Of[_D]) -> Of[_D]:
@@ -221,21 +217,19 @@ def flatten(x: Of[_D]) -> Of[_D]:
 def flip(data: Tensor[_D, *_S], axis: int) -> Tensor[_D, *_S]:
     """Reversed along `axis`."""
 
-def full(shape: Extents, fill_value: AnyTensor | Scalar, dtype: _DType = None) -> AnyTensor:
+def full(shape: Extents, fill_value: Array | Scalar, dtype: _DType = None) -> Array:
     """One value everywhere."""
 
-def full_like(x: AnyTensor, fill_value: AnyTensor | Scalar, dtype: _DType = None) -> AnyTensor:
+def full_like(x: Array, fill_value: Array | Scalar, dtype: _DType = None) -> Array:
     """One value everywhere, in the shape of `x`."""
 
-def gather_elements(data: Of[_D], indices: AnyTensor, axis: int = 0) -> Of[_D]:
+def gather_elements(data: Of[_D], indices: Array, axis: int = 0) -> Of[_D]:
     """For each element of `indices`, the element of `data` with that index along `axis`."""
 
-def gather_nd(data: Of[_D], indices: AnyTensor, batch_dims: int = 0) -> Of[_D]:
+def gather_nd(data: Of[_D], indices: Array, batch_dims: int = 0) -> Of[_D]:
     """The slices whose leading indices, after the `batch_dims`, lie along the last axis of `indices`."""
 
-def linear(
-    data: AnyTensor, weight: AnyTensor, bias: AnyTensor | None = None, out_dtype: _DType = None
-) -> AnyTensor:
+def linear(data: Array, weight: Array, bias: Array | None = None, out_dtype: _DType = None) -> Array:
     """`data @ weight.T + bias`."""
 
 @overload
@@ -247,16 +241,14 @@ def matmul(x1: Tensor[_D, *_S, _K], x2: Stack[_D, _K], out_dtype: None = None) -
 @overload
 def matmul(
     x1: Tensor[Any, *_S, _K], x2: Tensor[Any, _K, Any] | Stack[Any, _K], out_dtype: DType
-) -> AnyTensor: ...
-def one_hot(
-    indices: AnyTensor, on_value: Scalar, off_value: Scalar, depth: Scalar, axis: int = -1
-) -> AnyTensor:
+) -> Array: ...
+def one_hot(indices: Array, on_value: Scalar, off_value: Scalar, depth: Scalar, axis: int = -1) -> Array:
     """A new axis of `depth` elements, which is `on_value` at each index and `off_value` elsewhere."""
 
-def ones(shape: Extents, dtype: _DType = "float32") -> AnyTensor:
+def ones(shape: Extents, dtype: _DType = "float32") -> Array:
     """Ones."""
 
-def ones_like(x: AnyTensor, dtype: _DType = None) -> AnyTensor:
+def ones_like(x: Array, dtype: _DType = None) -> Array:
     """Ones in the shape of `x`."""
 
 def outer(x1: Tensor[_D, _K], x2: Tensor[_D, _N]) -> Tensor[_D, _K, _N]:
@@ -290,10 +282,10 @@ def strided_slice(
 ) -> Of[_D]:
     """`x[begin:end:stride]` on each of `axes`. `assume_inbound` gives a simpler shape, with no clamping."""
 
-def sum(x: AnyTensor, axis: _Ints | None = None, keepdims: bool = False) -> AnyTensor:
+def sum(x: Array, axis: _Ints | None = None, keepdims: bool = False) -> Array:
     """The sum over `axis`: one axis, several, or with None all."""
 
-def take(x: Of[_D], indices: AnyTensor | Scalar, axis: int | None = None, mode: str = "fast") -> Of[_D]:
+def take(x: Of[_D], indices: Array | Scalar, axis: int | None = None, mode: str = "fast") -> Of[_D]:
     """The slices at `indices`. One out of range is an error, or by `mode` "clip", "wrap" or "nan"."""
 
 def tile(data: Of[_D], repeats: Index | Sequence[Index]) -> Of[_D]:
@@ -308,10 +300,10 @@ def triu(x: Tensor[_D, *_S], k: Scalar = 0) -> Tensor[_D, *_S]:
 def where(condition: Of[bool], x1: Of[_D] | Scalar, x2: Of[_D] | Scalar) -> Of[_D]:
     """x1 where the condition holds, and x2 elsewhere."""
 
-def zeros(shape: Extents, dtype: _DType = "float32") -> AnyTensor:
+def zeros(shape: Extents, dtype: _DType = "float32") -> Array:
     """Zeros."""
 
-def zeros_like(x: AnyTensor, dtype: _DType = None) -> AnyTensor:
+def zeros_like(x: Array, dtype: _DType = None) -> Array:
     """Zeros in the shape of `x`."""
 
 class _Nn:
@@ -324,7 +316,7 @@ class _Nn:
         query: Of[_D],
         key: Of[_D],
         value: Of[_D],
-        bias: AnyTensor | None = None,
+        bias: Array | None = None,
         scale: float | None = None,
         causal_mask: str | None = None,
         window_size: int | None = None,
@@ -351,22 +343,22 @@ class _Nn:
     def batch_norm(
         self,
         data: Tensor[_D, *_S],
-        gamma: AnyTensor,
-        beta: AnyTensor,
-        moving_mean: AnyTensor,
-        moving_var: AnyTensor,
+        gamma: Array,
+        beta: Array,
+        moving_mean: Array,
+        moving_var: Array,
         axis: int,
         epsilon: float = 1e-05,
         center: bool = True,
         scale: bool = True,
         momentum: float = 0.1,
         training: bool = True,
-    ) -> tuple[Tensor[_D, *_S], AnyTensor, AnyTensor]:
+    ) -> tuple[Tensor[_D, *_S], Array, Array]:
         """The normalised data, and the new moving mean and variance. `training` uses the batch's own."""
     def conv1d(
         self,
-        data: AnyTensor,
-        weight: AnyTensor,
+        data: Array,
+        weight: Array,
         strides: _Ints = 1,
         padding: _Ints = 0,
         dilation: _Ints = 1,
@@ -375,12 +367,12 @@ class _Nn:
         kernel_layout: str = ...,
         out_layout: str | None = None,
         out_dtype: _DType = None,
-    ) -> AnyTensor:
+    ) -> Array:
         """A convolution. `padding` is one width, one for each dimension, or those before and then after."""
     def conv1d_transpose(
         self,
-        data: AnyTensor,
-        weight: AnyTensor,
+        data: Array,
+        weight: Array,
         strides: _Ints = 1,
         padding: _Ints = 0,
         output_padding: _Ints = 0,
@@ -390,7 +382,7 @@ class _Nn:
         kernel_layout: str = ...,
         out_layout: str | None = None,
         out_dtype: _DType = None,
-    ) -> AnyTensor:
+    ) -> Array:
         """The gradient of a convolution with respect to its data."""
     def dropout(self, data: Tensor[_D, *_S], rate: float = 0.5) -> tuple[Tensor[_D, *_S], Tensor[_D, *_S]]:
         """The data as it is, and a mask of ones: a graph does not train."""
@@ -401,8 +393,8 @@ class _Nn:
     def group_norm(
         self,
         data: Tensor[_D, *_S],
-        gamma: AnyTensor,
-        beta: AnyTensor,
+        gamma: Array,
+        beta: Array,
         num_groups: int,
         channel_axis: int,
         axes: _Ints,
@@ -414,8 +406,8 @@ class _Nn:
     def instance_norm(
         self,
         data: Tensor[_D, *_S],
-        gamma: AnyTensor,
-        beta: AnyTensor,
+        gamma: Array,
+        beta: Array,
         channel_axis: int,
         axes: _Ints,
         epsilon: float = 1e-05,
@@ -426,8 +418,8 @@ class _Nn:
     def layer_norm(
         self,
         data: Tensor[_D, *_S],
-        gamma: AnyTensor,
-        beta: AnyTensor,
+        gamma: Array,
+        beta: Array,
         axes: _Ints,
         epsilon: float = 1e-05,
         center: bool = True,
@@ -452,7 +444,7 @@ class _Nn:
     def relu6(self, data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
         """x, brought within 0 and 6."""
     def rms_norm(
-        self, data: Tensor[_D, *_S], weight: AnyTensor, axes: _Ints = -1, epsilon: float = 1e-05
+        self, data: Tensor[_D, *_S], weight: Array, axes: _Ints = -1, epsilon: float = 1e-05
     ) -> Tensor[_D, *_S]:
         """Divided by its root mean square over `axes`, and times `weight`."""
     def selu(self, data: Tensor[_D, *_S]) -> Tensor[_D, *_S]:
@@ -482,7 +474,7 @@ nn: _Nn
 class _Image:
     def resize2d(
         self,
-        data: AnyTensor,
+        data: Array,
         size: Extents | Index,
         roi: Sequence[float] | None = None,
         layout: str = "NCHW",
@@ -493,7 +485,7 @@ class _Image:
         cubic_exclude: int = 0,
         extrapolation_value: float = 0.0,
         out_dtype: _DType = None,
-    ) -> AnyTensor:
+    ) -> Array:
         """With the height and width `size`, by "nearest_neighbor", "linear" or "cubic" interpolation."""
 
 image: _Image
@@ -502,7 +494,7 @@ image: _Image
 class _Memory:
     def alloc_storage(self, size: Index) -> Object:
         """At least `size` bytes, which last until the function returns."""
-    def alloc_tensor(self, storage: Object, shape: Extents, dtype: DType) -> AnyTensor:
+    def alloc_tensor(self, storage: Object, shape: Extents, dtype: DType) -> Array:
         """A tensor at the start of a storage, with its elements unset."""
 
 memory: _Memory

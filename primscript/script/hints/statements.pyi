@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Protocol, TypeAlias, TypeVar, overload
 from primscript.ir.core.target import Target
 from primscript.script.hints.kernels import Kernel
 from primscript.script.hints.scalars import DType, Index, Scalar, Value
-from primscript.script.hints.shared import Of1, Of2, Of3, Of4, Of5, Of6, Of7, Of8
+from primscript.script.hints.shared import More, Of1, Of2, Of3, Of4, Of5, Of6, Of7, Of8
 from primscript.script.ir_builder.tir.blocks import init as init
 from primscript.script.ir_builder.tir.blocks import reads as reads
 from primscript.script.ir_builder.tir.blocks import sblock as sblock
@@ -100,10 +100,12 @@ def thread_binding(
 ) -> _Loop[int]:
     """A loop whose iterations are GPU threads or blocks, such as `thread="threadIdx.x"`."""
 
-@overload
-def grid(*extents: *Of1[_Extent], dtype: DType = ...) -> _Loop[int]:
+@overload  # first, so that `grid(*shape)` finds it
+def grid(*extents: *tuple[*Of8[_Extent], _Extent, *More], dtype: DType = ...) -> _Loop[tuple[int, ...]]:
     """Nested loops, outermost first. Each is an extent, a pair (start, extent) or a loop."""
 
+@overload
+def grid(*extents: *Of1[_Extent], dtype: DType = ...) -> _Loop[int]: ...
 @overload
 def grid(*extents: *Of2[_Extent], dtype: DType = ...) -> _Loop[Of2[int]]: ...
 @overload
@@ -118,8 +120,6 @@ def grid(*extents: *Of6[_Extent], dtype: DType = ...) -> _Loop[Of6[int]]: ...
 def grid(*extents: *Of7[_Extent], dtype: DType = ...) -> _Loop[Of7[int]]: ...
 @overload
 def grid(*extents: *Of8[_Extent], dtype: DType = ...) -> _Loop[Of8[int]]: ...
-@overload
-def grid(first: _Extent, /, *extents: _Extent, dtype: DType = ...) -> _Loop[tuple[int, ...]]: ...
 def env_thread(thread_tag: str, dtype: DType = "int32") -> int:
     """A GPU thread's index, to be given an extent by `launch_thread`."""
 

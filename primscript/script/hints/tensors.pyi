@@ -14,7 +14,7 @@ _N = TypeVar("_N")
 _Shape = TypeVarTuple("_Shape")
 _S = TypeVarTuple("_S")
 Of: TypeAlias = Tensor[_E, *tuple[Any, ...]]
-AnyTensor: TypeAlias = Of[Any]
+Array: TypeAlias = Of[Any]
 Extents: TypeAlias = Sequence[Index | str] | Shape
 
 class Tensor(
@@ -28,7 +28,7 @@ class Tensor(
         dtype: DType | None = None,
         vdevice: object = None,
         ndim: int = -1,
-    ) -> AnyTensor: ...
+    ) -> Array: ...
     @overload
     def __add__(self, other: Tensor[_D, *_Shape] | Scalar, /) -> Tensor[_D, *_Shape]: ...
     @overload
@@ -58,7 +58,7 @@ class Tensor(
 # What else can stand to the right of a matrix product over `_K`: a vector, or a stack of matrices.
 Stack: TypeAlias = Tensor[_E, _K] | Tensor[_E, *tuple[Any, ...], Any, _K, Any]
 
-class Object(AnyTensor, Any):
+class Object(Array, Any):
     """Any value at all. It passes for any type, since only the parser knows what it is."""
 
     def __new__(cls) -> Self: ...

@@ -104,6 +104,9 @@ def views(
         tail += 1
         for a, b in zip(row, reversed(Y[i]), strict=True):
             Y[i, 1] += a * b
+    for i, j in T.grid(*X.shape):
+        Y[i, j] = T.if_then_else(i < j, 1, Y[i, j])
+    C[1, 1] = T.cast(X[0], T.int32)
     front, back = X, Y
     for _ in range(3):
         back[:] = front + 1

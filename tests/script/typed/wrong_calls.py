@@ -46,6 +46,8 @@ def views(X: T.Buffer[T.float32, N, N], D: T.Buffer[T.float64, N], K: T.Buffer[T
     K[0] = T.random(1, 2)  # wrong
     X[0, 0] = T.random(1, 0.5)  # wrong
     X[0, 0] = T.clip(X[0, 0], 1)  # wrong
+    if X[0] > 0:  # wrong
+        return 0.0
     for row in X:
         D[0] = row  # wrong
     return X[0]  # wrong
