@@ -6,28 +6,12 @@ first rule that fits it, and whatever no rule can spread runs in one thread.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from primscript.backend.autoschedule import notes
+from primscript.backend.autoschedule import gpu_nests, notes
 from primscript.backend.autoschedule.choices import Choices
-from primscript.backend.autoschedule.gpu_nests import (
-    LANES,
-    NOMINAL,
-    THREADS,
-    UNROLL,
-    WARP,
-    Planner,
-    arrange,
-    bind_all,
-    fused,
-    is_cheap,
-    keep_in_registers,
-    loops_of,
-    spread,
-    threads_for,
-)
+from primscript.backend.autoschedule.gpu_nests import THREADS, WARP, Planner, arrange, fused, loops_of, spread
 from primscript.backend.autoschedule.gpu_tiles import choose_axes, schedule_contraction, tile_transpose
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.steps import attempt, kernel_of, succeeds
@@ -100,7 +84,7 @@ def _inline(planner: Planner, block: BlockRV) -> bool:
         if reader is None or (choose_axes(reader) and not _only_permutes(nest)):
             return False
         loads = [load for load in reader.loads if load.buffer is nest.stores[0].buffer]
-        if reader.points() * len(loads) > 2 * nest.points(nest.spatial) and not is_cheap(nest):
+        if reader.points() * len(loads) > 2 * nest.points(nest.spatial) and not gpu_nests.is_cheap(nest):
             return False
         places += len(loads)
     if not 0 < len(find(nest.block.body, E.PrimExpr)) * places <= _MOST_INLINED:
@@ -146,7 +130,8 @@ def _elementwise(planner: Planner, nest: Nest) -> None:
     """In a large array each thread takes several elements, so that more loads are under way at once."""
     sch, store = nest.sch, nest.stores[0]
     axes = sorted(nest.axes("spatial"), key=set(nest.innermost(store)).__contains__)
-    each = planner.pick(nest, "elements", LANES if nest.points(axes) >= _WORTH_VECTORS else 1, (1, LANES))
+    usual = gpu_nests.LANES if nest.points(axes) >= _WORTH_VECTORS else 1
+    each = planner.pick(nest, "elements", usual, (1, gpu_nests.LANES))
     loop = fused(sch, arrange(nest, axes), nest.handle)
     notes.chose(nest.block, f"a thread computes {f'{each} elements' if each > 1 else 'each element'}")
     alike = all(structural_equal(load.indices, store.indices) for load in nest.loads)
@@ -168,10 +153,9 @@ def _spread_any(sch: Schedule, block: BlockRV) -> bool:
     """Bind the outermost loops around a block that can run at once. The host runs those outside them."""
     loops = [loop for loop in sch.get_loops(block) if not contains(sch.get(loop), is_thread_loop)]
     while loops:
-        pairs = itertools.takewhile(
-            lambda pair: sch.get(pair[0]).body is sch.get(pair[1]), itertools.pairwise(loops)
-        )
-        band = [loops[0], *(inner for _, inner in pairs)]
+        band = loops[:1]
+        while len(band) < len(loops) and sch.get(band[-1]).body is sch.get(loops[len(band)]):
+            band.append(loops[len(band)])
         free = [loop for loop in band if _could_spread(sch.copy(), loop)]
         outermost = sch.get(band[0]) is sch.get(sch.get_loops(block)[0])
         if free and (outermost or _is_large(sch, free)) and succeeds(sch, _spread_band, sch, band, free):
@@ -214,7 +198,7 @@ def _in_parts(planner: Planner, nest: Nest) -> bool:
     """Cut a long reduction with too few results into parts, and leave its block to combine them."""
     results, length = nest.points(nest.spatial), nest.points(nest.reduce)
     if results <= _FEW_RESULTS and None in map(nest.fixed_size, nest.reduce):
-        length *= NOMINAL
+        length *= gpu_nests.NOMINAL
     team = planner.most_threads if _runs_along_rows(nest) else THREADS // WARP
     wanted = min(_ENOUGH_THREADS // max(results * team, 1), length // (team * 8))
     if wanted < 4:
@@ -238,14 +222,15 @@ def _share(sch: Schedule, loops: Sequence[LoopRV], threads: int, thread: str = "
     *turns, team = sch.split(loop, [None, threads] if is_short else [None, 8, threads])
     sch.reorder(team, *turns)
     sch.bind(team, thread)
-    sch.annotate(turns[-1], UNROLL, 4 * _MOST_UNROLLED)
+    sch.annotate(turns[-1], gpu_nests.UNROLL, 4 * _MOST_UNROLLED)
 
 
 def _team_for_row(planner: Planner, nest: Nest) -> int:
     """A warp needs no barrier, so a team is larger only if rows are long or few."""
     rows, length, most = nest.points(nest.spatial), nest.points(nest.reduce), planner.most_threads
     wanted = max(length // _TURNS, min(length // 4, _ENOUGH_THREADS // max(rows, 1)))
-    return planner.pick(nest, "team", threads_for(wanted, most), (n for n in _POWERS if WARP <= n <= most))
+    teams = (n for n in _POWERS if WARP <= n <= most)
+    return planner.pick(nest, "team", gpu_nests.threads_for(wanted, most), teams)
 
 
 def _by_rows(planner: Planner, chain: Sequence[Nest]) -> bool:
@@ -263,7 +248,7 @@ def _by_rows(planner: Planner, chain: Sequence[Nest]) -> bool:
     row = fused(sch, loops[:count], inner[0] if inner else last.handle)
     if team == WARP:  # blocks of one warp would leave half of the GPU's threads unused
         blocks, row = sch.split(row, [None, 4])
-        bind_all(sch, {"blockIdx.x": blocks, "threadIdx.y": row})
+        gpu_nests.bind_all(sch, {"blockIdx.x": blocks, "threadIdx.y": row})
     else:
         sch.bind(row, "blockIdx.x")
     depth = len(sch.get_loops(last.handle)) - len(inner)
@@ -279,9 +264,8 @@ def _by_rows(planner: Planner, chain: Sequence[Nest]) -> bool:
         if own:
             _share(sch, own, team)
     together = f"; {len(chain)} nests run in one launch" if earlier else ""
-    notes.chose(
-        first.block, f"{team} threads share each reduction over {first.label(*first.reduce)}{together}"
-    )
+    over = first.label(*first.reduce)
+    notes.chose(first.block, f"{team} threads share each reduction over {over}{together}")
     return True
 
 
@@ -293,7 +277,7 @@ def _by_columns(planner: Planner, nest: Nest) -> bool:
     arrange(nest)
     spatial, reduced = loops_of(nest, nest.axes("spatial")), loops_of(nest, nest.axes("reduce"))
     blocks, columns = sch.split(fused(sch, spatial, reduced[0]), [None, WARP])
-    bind_all(sch, {"blockIdx.x": blocks, "threadIdx.x": columns})
+    gpu_nests.bind_all(sch, {"blockIdx.x": blocks, "threadIdx.x": columns})
     succeeds(sch, _accumulate, nest, columns)
     teams = [n for n in _POWERS[1:] if n * WARP <= planner.most_threads]
     team = planner.pick(nest, "team", THREADS // WARP, teams)
@@ -312,12 +296,12 @@ def _by_results(planner: Planner, nest: Nest) -> None:
         sch.reorder(outer[-1], rows)
     thread = spread(sch, fused(sch, outer, nest.own_loops[nest.axes("reduce")[0]]))
     succeeds(sch, _accumulate, nest, thread)
-    sch.annotate(thread, UNROLL, 256)
+    sch.annotate(thread, gpu_nests.UNROLL, 256)
     notes.chose(nest.block, "a thread computes each result")
 
 
 def _accumulate(nest: Nest, thread: LoopRV) -> bool:
     if len(nest.stores) != 1 or nest.block.init is None:
         return False
-    keep_in_registers(nest, thread)
+    gpu_nests.keep_in_registers(nest, thread)
     return len(nest.sch.get_child_blocks(thread)) == 2

@@ -5,19 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from primscript.backend.autoschedule import notes
-from primscript.backend.autoschedule.gpu_nests import (
-    LANES,
-    NOMINAL,
-    UNROLL,
-    WARP,
-    Planner,
-    bind_all,
-    fused,
-    is_cheap,
-    keep_in_registers,
-    loops_of,
-)
+from primscript.backend.autoschedule import gpu_nests, notes
+from primscript.backend.autoschedule.gpu_nests import LANES, UNROLL, WARP, Planner, bind_all, loops_of
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.steps import succeeds
 from primscript.ir.analysis.access import Access
@@ -50,28 +39,21 @@ class Tiling(NamedTuple):
     def count(self, side: int) -> int:
         """How many square tiles cover the results."""
         size, sides = self.nest.size, {self.rows, self.columns}
-        return math.prod(
-            -(-size(axis) // side) if axis in sides else size(axis) for axis in self.nest.spatial
-        )
+        return math.prod(-(-size(a) // side) if a in sides else size(a) for a in self.nest.spatial)
 
 
 def choose_axes(nest: Nest) -> Tiling | None:
     """None if the nest is no contraction, or one that shared memory would not help."""
     if nest.contraction is None or nest.points(nest.reduce) < 8:
         return None
-    summed, nearest = set(nest.reduce), set(nest.innermost(nest.stores[0]))
+    summed, nearest, size = set(nest.reduce), set(nest.innermost(nest.stores[0])), nest.size
     sides = sorted((side.own for side in nest.contraction.sides), key=lambda own: not nearest.isdisjoint(own))
-    rows, columns = (
-        max(own, key=lambda axis: (axis in nearest and nest.size(axis) >= _SIDE, nest.size(axis)))
-        for own in sides
-    )
-    loads = [
-        x for x in nest.loads_in(nest.contraction.operands) if summed.intersection(nest.axes_in(x.indices))
-    ]
+    rows, columns = (max(own, key=lambda a: (a in nearest and size(a) >= _SIDE, size(a))) for own in sides)
+    loads = [x for x in nest.loads_in(nest.contraction.operands) if summed & set(nest.axes_in(x.indices))]
     # Several tiles for one side must have the same shape, and a single step would not repay them.
     even = not any(index.height for load in loads for index in load.polys or ())
     fits = len(loads) == 2 or (even and nest.points(nest.reduce) > _STEP)
-    if not (loads and fits) or min(nest.size(rows), nest.size(columns)) < LANES:
+    if not (loads and fits) or min(size(rows), size(columns)) < LANES:
         return None
     return Tiling(nest, rows, columns, max(nest.axes("reduce"), key=nest.size), loads)
 
@@ -81,10 +63,10 @@ def schedule_contraction(planner: Planner, nest: Nest) -> bool:
     if found and nest.contraction and len({load.buffer for load in found.loads}) < len(found.loads):
         for index in range(len(nest.contraction.operands)):  # each tile needs a buffer of its own
             nest.sch.stage_factor(nest.handle, index, operand=True)
-        found = choose_axes(Nest(nest.sch, nest.handle, NOMINAL))
-    return found is not None and (
-        succeeds(nest.sch, _split_depth, planner, found) or _tile_padded(planner, found)
-    )
+        found = choose_axes(Nest(nest.sch, nest.handle, gpu_nests.NOMINAL))
+    if found is None:
+        return False
+    return succeeds(nest.sch, _split_depth, planner, found) or _tile_padded(planner, found)
 
 
 def _side(planner: Planner, found: Tiling, axis: E.Var, name: str) -> list[int]:
@@ -122,7 +104,7 @@ def _split_depth(planner: Planner, found: Tiling) -> bool:
         return False
     part, _ = nest.sch.split(nest.own_loops[depth], [parts, None])
     notes.chose(nest.block, f"{parts} thread blocks share each sum, and a second launch adds their parts")
-    again = choose_axes(Nest(nest.sch, nest.sch.rfactor(part, 0), NOMINAL))
+    again = choose_axes(Nest(nest.sch, nest.sch.rfactor(part, 0), gpu_nests.NOMINAL))
     return again is not None and _tile_padded(planner, again)
 
 
@@ -151,18 +133,16 @@ def _tile_padded(planner: Planner, found: Tiling) -> bool:
 def _tile(planner: Planner, found: Tiling, shapes: list[list[int]], step: int) -> bool:
     nest, sides = found.nest, (found.rows, found.columns)
     sch = nest.sch
-    (bi, vi, ti, i), (bj, vj, tj, j) = (
-        sch.split(nest.own_loops[axis], [None, *shape]) for axis, shape in zip(sides, shapes, strict=True)
-    )
+    bi, vi, ti, i = sch.split(nest.own_loops[found.rows], [None, *shapes[0]])
+    bj, vj, tj, j = sch.split(nest.own_loops[found.columns], [None, *shapes[1]])
     steps, k = sch.split(nest.own_loops[found.depth], [None, step])
     others = loops_of(nest, (axis for axis in nest.axes("spatial") if axis not in set(sides)))
     outer = loops_of(nest, (axis for axis in nest.axes("reduce") if axis not in {found.depth, *found.window}))
     sch.reorder(*others, bi, bj, vi, vj, ti, tj, *outer, steps, k, *loops_of(nest, found.window), i, j)
     grid = sch.fuse(*others, bi, bj)
-    succeeds(sch, sch.vectorize, sch.get_loops(keep_in_registers(nest, tj))[-1])
-    bind_all(
-        sch, {"blockIdx.x": grid, "vthread.y": vi, "vthread.x": vj, "threadIdx.y": ti, "threadIdx.x": tj}
-    )
+    succeeds(sch, sch.vectorize, sch.get_loops(gpu_nests.keep_in_registers(nest, tj))[-1])
+    bind_all(sch, {"blockIdx.x": grid, "vthread.y": vi, "vthread.x": vj})
+    bind_all(sch, {"threadIdx.y": ti, "threadIdx.x": tj})
     loads = Nest(sch, nest.handle).loads
     tiles = [(side, x) for side in sides for x in loads if {side, found.depth} <= set(find(x.indices, E.Var))]
     if len({side for side, _ in tiles}) < 2:
@@ -199,7 +179,7 @@ def _fetch(planner: Planner, nest: Nest, load: Access, side: E.Var, at: LoopRV, 
     rows = [E.int_value(source.buffer.shape[-1]) for source in sources if source.indices]
     aligned = all(row and row % LANES == 0 for row in (*rows, extents[-1]))
     lanes = LANES if aligned and math.prod(extents) >= math.prod(threads) * LANES else 1
-    turns, ty, tx, vector = sch.split(fused(sch, loops, copy), [None, *threads, lanes])
+    turns, ty, tx, vector = sch.split(gpu_nests.fused(sch, loops, copy), [None, *threads, lanes])
     bind_all(sch, {"threadIdx.y": ty, "threadIdx.x": tx})
     sch.vectorize(vector)
     sch.annotate(turns, UNROLL, 32)
@@ -210,7 +190,7 @@ def _absorb_producer(planner: Planner, copy: BlockRV) -> bool:
     """Pad, cast or reshape an operand while its tile is fetched."""
     producers = planner.sch.get_producers(copy)
     nest = planner.nest(producers[0]) if len(producers) == 1 else None
-    if nest is None or nest.axes("reduce") or len(nest.loads) != 1 or not is_cheap(nest):
+    if nest is None or nest.axes("reduce") or len(nest.loads) != 1 or not gpu_nests.is_cheap(nest):
         return False
     if len(planner.sch.get_consumers(nest.handle)) > 1:
         return False

@@ -42,9 +42,8 @@ def schedule_hexagon(func: PrimFunc, record: Record, choices: Choices) -> PrimFu
             with attempt(sch, nest.block, "`vrmpy`"):
                 _tensorize(sch, nest.handle, record.instructions)
         elif nest.contraction:
-            notes.refused(
-                nest.block, f"no `vrmpy`: it sums products of bytes in int32, for {_ROWS} rows or more"
-            )
+            reason = f"it sums products of bytes in int32, for {_ROWS} rows or more"
+            notes.refused(nest.block, f"no `vrmpy`: {reason}")
     for nest in free_nests(sch, root):
         _spread(sch, nest)
     return func if scratch_excess(func, kernel_of(sch)) else kernel_of(sch)

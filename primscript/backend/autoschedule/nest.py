@@ -12,11 +12,11 @@ from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.contraction import Contraction, contraction_of
 from primscript.ir.analysis.reduction import Reduction, is_accumulation, reduction_of
 from primscript.ir.arith import Analyzer
+from primscript.ir.arith.region import with_ranges
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.node import find, walk
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
-from primscript.ir.schedule.dataflow import with_ranges
 
 _CHEAP_CALLS = ("abs", "fma", "floor", "ceil", "trunc", "reinterpret", "likely", "isnan", "copysign")
 _CALL_COST = 16

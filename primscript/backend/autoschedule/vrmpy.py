@@ -60,9 +60,5 @@ def _description(row: Instruction, b_first: bool) -> PrimFunc:
 def _implementation(row: Instruction) -> PrimFunc:
     A, B, C = params = _buffers(row)
     sums = C[:].as_expr()
-    operands = {
-        "a": ops.broadcast(reinterpret(row.c, A[:]), row.n),
-        "b": reinterpret(sums.dtype, B[:]),
-        "c": sums,
-    }
-    return PrimFunc(params, S.BufferStore(C, row.call(operands), sums.indices))
+    a, b = ops.broadcast(reinterpret(row.c, A[:]), row.n), reinterpret(sums.dtype, B[:])
+    return PrimFunc(params, S.BufferStore(C, row.call({"a": a, "b": b, "c": sums}), sums.indices))

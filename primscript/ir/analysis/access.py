@@ -18,6 +18,7 @@ from primscript.ir.core.intrinsics import is_effect
 from primscript.ir.core.node import Node, children
 
 Box = list[Extent]
+Indices = tuple[PrimExpr, ...] | None
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,9 @@ class Context:
         stable = [fact for fact in facts if not fact.volatile]
         if complete and not facts:
             return self
-        return replace(
-            self,
-            known=self.known.with_facts(*stable),
-            guards=(*self.guards, *stable),
-            certain=self.certain and complete and len(stable) == len(facts),
-        )
+        certain = self.certain and complete and len(stable) == len(facts)
+        known, guards = self.known.with_facts(*stable), (*self.guards, *stable)
+        return replace(self, known=known, guards=guards, certain=certain)
 
     def operands(self, item: Node) -> list[tuple[Node, Context]]:
         """The children of a node, each under the conditions on which it is evaluated."""
@@ -62,7 +60,7 @@ class Access:
     """One read or write. With no `indices` it may touch any element."""
 
     buffer: Buffer
-    indices: tuple[PrimExpr, ...] | None
+    indices: Indices
     is_write: bool
     node: Node
     context: Context
@@ -195,9 +193,7 @@ class _Collector:
         elif isinstance(stmt, S.DeclBuffer) and isinstance(stmt.data, E.Address):
             self.views[stmt.buffer] = stmt.data.buffer
 
-    def record(
-        self, node: Node, buffer: Buffer, indices: tuple[PrimExpr, ...] | None, write: bool, at: Context
-    ) -> None:
+    def record(self, node: Node, buffer: Buffer, indices: Indices, write: bool, at: Context) -> None:
         while (view := self.views.get(buffer)) is not None:
             if isinstance(view, Buffer):
                 buffer, indices = view, None
@@ -247,9 +243,8 @@ class _Collector:
         new = self.found.effects[effects:]
         if any(isinstance(effect, S.Break | S.Continue) for effect in new):
             self.found.effects[effects:] = [e for e in new if not isinstance(e, S.Break | S.Continue)]
-            self.found.accesses[first:] = [
-                replace(a, context=replace(a.context, certain=False)) for a in self.found.accesses[first:]
-            ]
+            for n, access in enumerate(self.found.accesses[first:], first):
+                self.found.accesses[n] = replace(access, context=replace(access.context, certain=False))
 
     def visit_simple(self, stmt: S.Stmt, at: Context) -> None:
         if isinstance(stmt, S.Allocate):

@@ -31,10 +31,8 @@ def determined_loops(known: Analyzer, accesses: Sequence[Access]) -> set[Var] | 
     """
     loops = shared_loops(accesses)
     shared = {loop.loop_var for loop in loops}
-    inside = known.enter_all(loops)
-    inside = inside.with_facts(
-        *(g for g in accesses[0].context.guards if all(g in a.context.guards for a in accesses))
-    )
+    guards = (g for g in accesses[0].context.guards if all(g in a.context.guards for a in accesses))
+    inside = known.enter_all(loops).with_facts(*guards)
     moving = set().union(*(access.moving for access in accesses))
     agreements = []
     if all(access.polys is not None for access in accesses):

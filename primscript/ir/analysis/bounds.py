@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from primscript.ir.analysis.access import Context
-from primscript.ir.analysis.witness import Condition, find_point, plain, unknowns_of
+from primscript.ir.analysis.witness import Condition, Point, find_point, plain, unknowns_of
 from primscript.ir.arith import Analyzer, Atom, Poly
 from primscript.ir.arith.poly import as_condition
 from primscript.ir.arith.region import merge_ragged_splits, sweep
@@ -93,9 +93,7 @@ def violation(entry: Analyzer, sizes: Collection[E.Var], at: Context, limit: Lim
     return None
 
 
-def _error(
-    known: Analyzer, limit: Limit, index: Poly, extent: Poly, point: Mapping[E.Var, Poly]
-) -> BoundsError:
+def _error(known: Analyzer, limit: Limit, index: Poly, extent: Poly, point: Point) -> BoundsError:
     span, message = limit.span, limit.message
     values = ", ".join(f"{var.name} = {plain(value)}" for var, value in point.items() if var in index.vars)
     if limit.axis is not None:
@@ -143,11 +141,9 @@ def hoist(at: Context, goals: list[Poly], depths: Mapping[E.Var | Buffer, int]) 
     for depth in range(max((depths.get(var, len(loops)) for var in lets), default=0), len(loops)):
         tests = []
         for goal in goals:
-            options = [
-                _holds(at.known, least)
-                for least in _lower_bounds(at, goal, set(loops[depth:]))
-                if all(depths.get(var, depth + 1) <= depth for var in least.vars)
-            ]
+            bounds = _lower_bounds(at, goal, set(loops[depth:]))
+            outside = (low for low in bounds if all(depths.get(v, depth + 1) <= depth for v in low.vars))
+            options = [_holds(at.known, low) for low in outside]
             tests += [ops.any_of(*options)] if options else []
         if len(tests) == len(goals):
             return Hoisted(depth, ops.all_of(*tests))

@@ -44,11 +44,8 @@ def contraction_of(block: S.Block) -> Contraction | None:
     single = {axis.var for axis in block.axes if E.int_value(axis.extent) == 1}
     pairs = itertools.combinations(spatial, 2) if summed else ()
     ways = [way for m, n in pairs if (way := _along(found.values[0], m, n, spatial, summed))]
-    return min(
-        ways,
-        key=lambda way: (any(single.issuperset(side.own) for side in way.sides), len(way.operands)),
-        default=None,
-    )
+    ways.sort(key=lambda way: (any(single.issuperset(side.own) for side in way.sides), len(way.operands)))
+    return ways[0] if ways else None
 
 
 def _along(term: PrimExpr, m: Var, n: Var, spatial: list[Var], summed: set[Var]) -> Contraction | None:

@@ -61,11 +61,9 @@ def _reaches(write: Access, known: Analyzer, targets: Sequence[Poly], fixed: set
         return False
     # The reader may be under the same loops, at another iteration.
     own.sort(key=lambda var: known.level(leaf(var)))
-    fresh = {var: Poly.of(Var(var.name, var.dtype)) for var in own}
-    unknown = {
-        next(iter(new.vars)): Extent(*(known.substitute(end, fresh) for end in ranges[leaf(var)]))
-        for var, new in fresh.items()
-    }
+    copies = {var: Var(var.name, var.dtype) for var in own}
+    fresh = {var: Poly.of(new) for var, new in copies.items()}
+    unknown = {copies[v]: Extent(*(known.substitute(end, fresh) for end in ranges[leaf(v)])) for v in own}
     indices = [known.substitute(index, fresh) for index in write.polys]
     values = invert(known, indices, targets, unknown)
     if values is None:
@@ -84,9 +82,8 @@ def _reaches(write: Access, known: Analyzer, targets: Sequence[Poly], fixed: set
 def _starts_inside(write: Access) -> bool:
     """Whether the write, if it is an init, runs within the statement that was asked about."""
     block, known = write.context.init_of, write.known
-    for axis in block.axes if block else ():
-        if axis.kind == "reduce":
-            span = sweep(known, known.poly(axis.value), write.moving)
-            if span is None or not known.is_zero(span.low - known.poly(axis.start)):
-                return False
+    for axis in block.axes_of("reduce") if block else ():
+        span = sweep(known, known.poly(axis.value), write.moving)
+        if span is None or not known.is_zero(span.low - known.poly(axis.start)):
+            return False
     return True

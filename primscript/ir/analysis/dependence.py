@@ -179,15 +179,10 @@ def runs_backward(known: Analyzer, loop: For, earlier: Sequence[Access], later: 
 
     If so, the two cannot be given a loop each, and two such loops cannot be fused.
     """
-    conflicts = [
-        (a, b)
-        for a in distinct(earlier)
-        for b in distinct(later)
-        if a.buffer is b.buffer and (a.is_write or b.is_write)
-    ]
-    return len(conflicts) > _MOST_PAIRS or any(
-        Dependence(known, *pair).allows({loop.loop_var: -1}) for pair in conflicts
-    )
+    every = itertools.product(distinct(earlier), distinct(later))
+    conflicts = [(a, b) for a, b in every if a.buffer is b.buffer and (a.is_write or b.is_write)]
+    backward = (Dependence(known, *pair).allows({loop.loop_var: -1}) for pair in conflicts)
+    return len(conflicts) > _MOST_PAIRS or any(backward)
 
 
 def accesses_by_part(known: Analyzer, loop: For, parts: Sequence[Stmt]) -> list[list[Access]]:

@@ -35,6 +35,10 @@ class Survey(NamedTuple):
     accesses: Sequence[Access]  # with contexts that start from the kernel's body
     depths: Mapping[Var | Buffer, int]  # how many loops are around each definition
 
+    def is_inner(self, var: Var, depth: int) -> bool:
+        """Whether it is defined inside the loop at `depth`."""
+        return self.depths.get(var, depth + 1) > depth
+
 
 def find_races(survey: Survey) -> Iterator[RaceError]:
     """At most one for each buffer and loop. What cannot be decided is not reported."""
@@ -72,9 +76,7 @@ def _for_some_data(survey: Survey, depth: int, access: Access) -> Access | None:
     counted = {header.loop_var for header in context.loops}
 
     def is_data(poly: Poly) -> bool:
-        return poly.volatile or any(
-            var not in counted and survey.depths.get(var, depth + 1) > depth for var in poly.vars
-        )
+        return poly.volatile or any(survey.is_inner(var, depth) for var in poly.vars - counted)
 
     def is_counted(header: For) -> bool:
         return not any(is_data(context.known.exact(bound)) for bound in (header.start, header.stop))
@@ -106,11 +108,10 @@ def _suspects(survey: Survey, loop: For, depth: int, group: list[Access]) -> Ite
     """The pairs that are not proved apart. A proof is much cheaper than a search that finds nothing."""
     context = group[0].context
     used = {var for a in group for poly in (*(a.polys or ()), *a.context.guards) for var in poly.vars}
-    inner = {var for var in used if survey.depths.get(var, depth + 1) > depth}
+    inner = {var for var in used if survey.is_inner(var, depth)}
     outside = survey.entry.enter_all(context.loops[:depth])
-    inside = {
-        a: replace(a, context=replace(a.context, loops=a.context.loops[depth:]), locals=inner) for a in group
-    }
+    contexts = {a: replace(a.context, loops=a.context.loops[depth:]) for a in group}
+    inside = {access: replace(access, context=own, locals=inner) for access, own in contexts.items()}
     wanted = (pair for pair in pairs(group) if _matters(loop, pair))
     for pair in itertools.islice(wanted, _MOST_PAIRS):
         recovered = determined_loops(outside, [inside[access] for access in pair])
@@ -146,7 +147,7 @@ def _side(survey: Survey, depth: int, access: Access) -> _Side | None:
     own = {unknown.var for unknown in unknowns}
     polys = [*access.polys, *access.context.guards, *(b for u in unknowns for b in (u.low, u.high))]
     # Other variables from inside the loop hold loaded values or lanes, which may differ in any way.
-    if any(var not in own and survey.depths.get(var, depth + 1) > depth for p in polys for var in p.vars):
+    if any(var not in own and survey.is_inner(var, depth) for p in polys for var in p.vars):
         return None
     fresh = {u.var: Var(u.var.name, u.var.dtype) for u in unknowns[depth:]}
     values = {old: Poly.of(new) for old, new in fresh.items()}
@@ -176,18 +177,14 @@ def _race(survey: Survey, depth: int, pair: Conflict) -> RaceError | None:
         wanted = [Condition(later), *same, *write.conditions, *other.conditions]
         point = find_point(survey.entry, survey.sizes, first.unknowns + second.unknowns[depth:], wanted)
         if point is not None:
-            return _describe(survey.entry, depth, pair, write, other, point)
+            return _describe(survey.entry, depth, pair, (write, other), point)
     return None
 
 
-def _describe(
-    known: Analyzer, depth: int, pair: Conflict, write: _Side, other: _Side, point: Point
-) -> RaceError:
+def _describe(known: Analyzer, depth: int, pair: Conflict, sides: Sequence[_Side], point: Point) -> RaceError:
     loop, buffer = pair.write.context.loops[depth], pair.write.buffer
-    first, second = (
-        f"{loop.loop_var.name} = {plain(point[side.unknowns[depth].var])}" for side in (write, other)
-    )
-    place = ", ".join(plain(known.substitute(index, point)) for index in write.indices)
+    first, second = (f"{loop.loop_var.name} = {plain(point[side.unknowns[depth].var])}" for side in sides)
+    place = ", ".join(plain(known.substitute(index, point)) for index in sides[0].indices)
     element = f"`{buffer.name}[{place}]`" if place else f"`{buffer.name}`"
     if pair.other.is_write:
         clash = f"iterations {first} and {second} both write {element}"
@@ -196,8 +193,6 @@ def _describe(
     kind = f"bound to {loop.thread}" if loop.thread else loop.kind.name.lower()
     sums = pair.other.is_write and loop.kind != ForKind.VECTORIZED
     hint = "; for a sum, add into a buffer with T.atomic_add, or use `range` and autoschedule" if sums else ""
-    return RaceError(
-        f"race: the loop over `{loop.loop_var.name}` is {kind}, but {clash}; "
-        f"make it serial if one iteration depends on another{hint}",
-        getattr(pair.write.node, "span", None) or loop.span,
-    )
+    advice = f"make it serial if one iteration depends on another{hint}"
+    span = getattr(pair.write.node, "span", None) or loop.span
+    return RaceError(f"race: the loop over `{loop.loop_var.name}` is {kind}, but {clash}; {advice}", span)

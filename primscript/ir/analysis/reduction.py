@@ -171,26 +171,23 @@ class _Recogniser:
     def guarded(self, results: tuple[PrimExpr, ...], guards: int) -> Reduction | None:
         """`acc + x if test else acc` is `acc + (x if test else 0)`, and likewise for any combiner."""
         choices = [result for result in results if isinstance(result, E.Select)]
-        if len(choices) < len(results) or not all(
-            structural_equal(choice.condition, choices[0].condition) for choice in choices
-        ):
+        is_one_test = all(structural_equal(choice.condition, choices[0].condition) for choice in choices)
+        if len(choices) < len(results) or not is_one_test:
             return None
         test, *rest = ops.conjuncts(choices[0].condition) or [choices[0].condition]
         if not set(self.left).isdisjoint(find(test, Var)):
             return None
-        taken = tuple(
-            ops.if_then_else(ops.all_of(*rest), c.true_value, c.false_value) if rest else c.true_value
-            for c in choices
-        )
+        taken = tuple(choice.true_value for choice in choices)
+        if rest:
+            taken = tuple(ops.if_then_else(ops.all_of(*rest), c.true_value, c.false_value) for c in choices)
         arms = [taken, tuple(choice.false_value for choice in choices)]
         idle = [all(map(operator.is_, arm, self.left)) for arm in arms]
         found = [self.of(arm, guards) for arm, is_idle in zip(arms, idle, strict=True) if not is_idle]
         active = [reduction for reduction in found if reduction is not None and reduction.exact]
         if not found or len(active) < len(found) or not active[0].combines_like(active[-1]):
             return None
-        first, second = (
-            active[0].identities if is_idle else active[-at].values for at, is_idle in enumerate(idle)
-        )
+        first = active[0].identities if idle[0] else active[0].values
+        second = active[0].identities if idle[1] else active[-1].values
         values = tuple(ops.if_then_else(test, a, b) for a, b in zip(first, second, strict=True))
         return dataclasses.replace(active[0], values=values)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from primscript.ir.analysis.access import Access, Footprint, footprint, hull
 from primscript.ir.arith import Analyzer
-from primscript.ir.arith.region import Extent
+from primscript.ir.arith.region import Extent, with_ranges
 from primscript.ir.core import ops
 from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import INT32
@@ -15,9 +15,7 @@ from primscript.ir.core.stmt import Block
 
 def with_regions(block: Block) -> Block:
     """The block with `reads` and `writes` that match its body."""
-    known = Analyzer(find(tuple(axis.stop for axis in block.axes), Var))
-    for axis in block.axes:
-        known = known.enter_range(axis.var, axis.start, axis.stop)
+    known = with_ranges(Analyzer(find(tuple(axis.stop for axis in block.axes), Var)), block.axes)
     found = footprint(block.body, known)
     accesses = [a for a in found.accesses if a.buffer in found.by_buffer and not a.buffer.is_scalar]
     # A reduction sets its output before it reads it, so it does not depend on the old value.

@@ -36,10 +36,11 @@ _TESTS: dict[object, Callable[..., Any]] = {
     "isnan": np.isnan,
 }
 State = Sequence[Any]  # an array for each accumulator
+Vars = Sequence[Var]
 
 
 def prove_selection(
-    left: Sequence[Var], right: Sequence[Var], results: Sequence[PrimExpr], starts: Sequence[PrimExpr | None]
+    left: Vars, right: Vars, results: Sequence[PrimExpr], starts: Sequence[PrimExpr | None]
 ) -> tuple[tuple[PrimExpr, ...], bool] | None:
     """The identities of `results(left, right)`, and whether the proof covers ties and NaN.
 
@@ -65,7 +66,7 @@ def prove_selection(
     return None
 
 
-def _compared(left: Sequence[Var], right: Sequence[Var], results: Sequence[PrimExpr]) -> set[int] | None:
+def _compared(left: Vars, right: Vars, results: Sequence[PrimExpr]) -> set[int] | None:
     """Which accumulators are compared. None if it computes, or mixes one accumulator with another."""
     owner: dict[object, int | None] = {var: at for side in (left, right) for at, var in enumerate(side)}
     compared: set[int] = set()
@@ -83,9 +84,7 @@ def _compared(left: Sequence[Var], right: Sequence[Var], results: Sequence[PrimE
 class _Laws:
     """Holds every triple of states `a`, `x` and `y`, each along an axis of its own."""
 
-    def __init__(
-        self, left: Sequence[Var], right: Sequence[Var], results: Sequence[PrimExpr], domains: list[Any]
-    ) -> None:
+    def __init__(self, left: Vars, right: Vars, results: Sequence[PrimExpr], domains: list[Any]) -> None:
         self.inputs, self.results = (*left, *right), results
         columns = np.array(list(itertools.product(*domains))).T
         shapes = ((-1, 1, 1), (1, -1, 1), (1, 1, -1))

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
+from primscript.ir.core import errors, limits
 from primscript.ir.core import expr as E
-from primscript.ir.core import limits
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.errors import (
-    Error,
-    LimitError,
-    ProgramError,
-    TypeMismatchError,
-    UnknownNameError,
-    reported_at,
-)
+from primscript.ir.core.errors import Error, ProgramError, TypeMismatchError, UnknownNameError, reported_at
 from primscript.ir.core.module import IRModule, PrimFunc, as_module
 from primscript.ir.core.node import Node, find, walk
 
@@ -73,7 +66,7 @@ class _Verifier:
 
     def nested(self, stmt: S.Stmt, *defined: E.Var) -> None:
         if len(self.enclosing) >= limits.NESTING:
-            raise LimitError(f"statements nest more than {limits.NESTING} deep")
+            raise errors.LimitError(f"statements nest more than {limits.NESTING} deep")
         self.enclosing.append(stmt)
         for body in S.bodies(stmt):
             self.body(body, *defined)

@@ -18,6 +18,7 @@ from primscript.ir.core.expr import Var
 from primscript.ir.core.stmt import For
 
 Point = dict[Var, Poly]
+Vars = Collection[Var]
 _SPARE_TRIES = 40  # beyond one for each unknown
 
 
@@ -54,7 +55,7 @@ def unknowns_of(known: Analyzer, loops: Sequence[For]) -> list[Unknown] | None:
 
 
 def find_point(
-    known: Analyzer, sizes: Collection[Var], unknowns: Sequence[Unknown], wanted: Sequence[Condition]
+    known: Analyzer, sizes: Vars, unknowns: Sequence[Unknown], wanted: Sequence[Condition]
 ) -> Point | None:
     """Values of the unknowns, in terms of `sizes`, at which all that is wanted holds."""
     conditions = [*(c for unknown in unknowns for c in unknown.conditions()), *wanted]
@@ -71,9 +72,7 @@ def plain(poly: Poly) -> str:
 
 
 class _Search:
-    def __init__(
-        self, known: Analyzer, sizes: Collection[Var], unknowns: Sequence[Unknown], matter: set[Var]
-    ) -> None:
+    def __init__(self, known: Analyzer, sizes: Vars, unknowns: Sequence[Unknown], matter: Vars) -> None:
         self.known, self.sizes, self.unknowns, self.matter = known, sizes, unknowns, matter
         self.variables = {unknown.var for unknown in unknowns}
         self.ranged = known
@@ -125,9 +124,7 @@ class _Search:
         """Nothing is assumed of an opaque value, since there may be no sizes that make it so."""
         known = self.known
         for poly, kind in conditions:
-            is_plain = not any(
-                atom.op == "opaque" for part in (poly, *poly.operands()) for atom in part.atoms
-            )
+            is_plain = all(atom.op != "opaque" for part in (poly, *poly.operands()) for atom in part.atoms)
             if kind == "assumed" and is_plain and poly.vars.issubset(self.sizes):
                 if known.positive(-poly):
                     return False

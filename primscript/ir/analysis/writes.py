@@ -26,13 +26,7 @@ def _written(func: PrimFunc, kernels: dict[str, PrimFunc], seen: dict[str, froze
         for position, part in enumerate(children(item))
         if not (isinstance(item, FuncCall) and item.callee in seen and position not in seen[item.callee])
     }
-    buffers = {
-        access.buffer
-        for access in footprint(func.body, Analyzer()).accesses
-        if access.is_write and (not isinstance(access.node, Address) or id(access.node) in escaping)
-    }
-    return frozenset(
-        position
-        for position, param in enumerate(func.params)
-        if param in buffers or (isinstance(param, Var) and param.dtype == HANDLE and id(param) in escaping)
-    )
+    writes = (access for access in footprint(func.body, Analyzer()).accesses if access.is_write)
+    written = {a.buffer for a in writes if not isinstance(a.node, Address) or id(a.node) in escaping}
+    handles = {p for p in func.params if isinstance(p, Var) and p.dtype == HANDLE and id(p) in escaping}
+    return frozenset(at for at, param in enumerate(func.params) if param in written or param in handles)

@@ -32,6 +32,8 @@ _MOST_HEIGHT = 8
 _MOST_CONDITIONS = 64
 _NOMINAL_SIZE = 4096
 _CALLS = ("abs", "shift_left", "shift_right", "bitwise_and")
+_DIVISIONS: dict[type, Op] = {E.FloorDiv: "div", E.Div: "div", E.FloorMod: "mod", E.Mod: "mod"}
+_OPS: dict[type, Op] = {**_DIVISIONS, E.Min: "min", E.Max: "max"}
 
 
 def is_index(expr: PrimExpr) -> bool:
@@ -223,9 +225,8 @@ class Analyzer(Prover):
             high = sum(abs(c) * self._nominal(monomial) for monomial, c in poly)
             low = -high
         least, greatest = dtype.int_range
-        return (least <= low or self.nonnegative(poly - least)) and (
-            high <= greatest or self.nonnegative(greatest - poly)
-        )
+        is_above = least <= low or self.nonnegative(poly - least)
+        return is_above and (high <= greatest or self.nonnegative(greatest - poly))
 
     def can_compute(self, poly: Poly, dtype: DType) -> bool:
         """Whether `poly.to_expr(dtype)` divides and compares only values that have not wrapped."""
@@ -233,9 +234,8 @@ class Analyzer(Prover):
 
     def _nominal(self, monomial: tuple[Atom, ...]) -> float:
         sizes = [max(map(abs, self.atom_interval(atom))) for atom in monomial]
-        return math.prod(size for size in sizes if size != math.inf) * (
-            _NOMINAL_SIZE if math.inf in sizes else 1
-        )
+        bounded = math.prod(size for size in sizes if size != math.inf)
+        return bounded * _NOMINAL_SIZE if math.inf in sizes else bounded
 
     def _convert(self, item: PrimExpr, done: dict[PrimExpr, Poly]) -> Poly | None:
         if isinstance(item, E.IntImm):
@@ -253,19 +253,16 @@ class Analyzer(Prover):
         if isinstance(item, E.Mul):
             return a * b if max(map(len, (*a.terms, *b.terms)), default=0) < _MOST_HEIGHT else None
         if isinstance(item, E.Call) and item.op == "abs":
-            return (
-                self.apply("max", a, -a) if self.fits(a, item.dtype) and self.fits(-a, item.dtype) else None
-            )
+            both_fit = self.fits(a, item.dtype) and self.fits(-a, item.dtype)
+            return self.apply("max", a, -a) if both_fit else None
         if isinstance(item, E.Call):
             return self._convert_bits(item, a, b)
-        a, b = (
-            p if self.fits(p, x.dtype) else self._opaque(x) for p, x in ((a, operands[0]), (b, operands[-1]))
-        )
+        a = a if self.fits(a, operands[0].dtype) else self._opaque(operands[0])
+        b = b if self.fits(b, operands[-1].dtype) else self._opaque(operands[-1])
         if isinstance(item, E.Cast):
             narrows = item.dtype.bits < item.value.dtype.bits
-            return (
-                a if self.fits(a, item.dtype) and (not narrows or self.can_compute(a, item.dtype)) else None
-            )
+            is_exact = self.fits(a, item.dtype) and (not narrows or self.can_compute(a, item.dtype))
+            return a if is_exact else None
         if isinstance(item, E.Div | E.Mod) and not (self.nonnegative(a) and self.nonnegative(b)):
             return None
         return self.apply(_OPS[type(item)], a, b)
@@ -442,19 +439,8 @@ def _at_entry(buffers: tuple[Buffer, ...], thread: int) -> Analyzer:
     analyzer = Analyzer()
     for var in find(buffers, Var):
         analyzer._everywhere[leaf(var)] = (-math.inf, math.inf)
-    return analyzer.with_facts(
-        *dict.fromkeys(analyzer.poly(size) for buffer in buffers for size in buffer.shape)
-    )
-
-
-_OPS: dict[type, Op] = {
-    E.FloorDiv: "div",
-    E.Div: "div",
-    E.FloorMod: "mod",
-    E.Mod: "mod",
-    E.Min: "min",
-    E.Max: "max",
-}
+    extents = dict.fromkeys(analyzer.poly(size) for buffer in buffers for size in buffer.shape)
+    return analyzer.with_facts(*extents)
 
 
 def _opaque_interval(expr: PrimExpr) -> tuple[int, int] | None:

@@ -29,9 +29,8 @@ def contradict(facts: Iterable[Poly]) -> bool:
             signs.setdefault(monomial, [0, 0])[weight > 0] += 1
         if not signs:
             break
-        system = eliminate(
-            system, min(signs, key=lambda unknown: math.prod(signs[unknown]) - sum(signs[unknown]))
-        )
+        cheapest = min(signs, key=lambda unknown: math.prod(signs[unknown]) - sum(signs[unknown]))
+        system = eliminate(system, cheapest)
     return False
 
 

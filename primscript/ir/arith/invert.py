@@ -9,30 +9,25 @@ from primscript.ir.arith.poly import ZERO, Atom, Poly
 from primscript.ir.arith.region import Extent
 from primscript.ir.core.expr import Var
 
+Polys = Sequence[Poly]
+Unknowns = Mapping[Var, Extent]  # each with its range
 
-def invert(
-    known: Analyzer, indices: Sequence[Poly], targets: Sequence[Poly], unknown: Mapping[Var, Extent]
-) -> dict[Var, Poly] | None:
+
+def invert(known: Analyzer, indices: Polys, targets: Polys, unknown: Unknowns) -> dict[Var, Poly] | None:
     """Values of the `unknown` variables for which the indices equal the targets.
 
     The equality is proved. That the values lie in their ranges is for the caller to prove.
     """
     values = guess(known, indices, targets, unknown)
-    solved = all(
-        known.is_zero(known.substitute(i, values) - t) for i, t in zip(indices, targets, strict=True)
-    )
-    return values if solved else None
+    gaps = (known.substitute(index, values) - target for index, target in zip(indices, targets, strict=True))
+    return values if all(map(known.is_zero, gaps)) else None
 
 
-def guess(
-    known: Analyzer, indices: Sequence[Poly], targets: Sequence[Poly], unknown: Mapping[Var, Extent]
-) -> dict[Var, Poly]:
+def guess(known: Analyzer, indices: Polys, targets: Polys, unknown: Unknowns) -> dict[Var, Poly]:
     """Like `invert` but unproved. Where the indices skip a target, this gives the point just below it."""
     fixed = {var: span.low for var, span in unknown.items() if span.low == span.high}
     values = dict(fixed)
-    equations = [
-        (known.substitute(index, fixed), target) for index, target in zip(indices, targets, strict=True)
-    ]
+    equations = list(zip((known.substitute(index, fixed) for index in indices), targets, strict=True))
     while equations:
         found: list[tuple[Atom, Poly]] = []
         for index, target in equations:
@@ -84,9 +79,7 @@ def _source(digit: Atom) -> tuple[Poly, Poly]:
     return digit.a, Poly.of(1)
 
 
-def _digits(
-    known: Analyzer, index: Poly, target: Poly, unknown: Mapping[Var, Extent]
-) -> list[tuple[Atom, Poly]]:
+def _digits(known: Analyzer, index: Poly, target: Poly, unknown: Unknowns) -> list[tuple[Atom, Poly]]:
     """Read the target as a number whose digits are the index's terms, most significant first."""
     moving, base = index.partition(unknown)
     left, terms = target - base, []

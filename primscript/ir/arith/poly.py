@@ -304,13 +304,8 @@ def _atom_expr(atom: Atom, dtype: DType) -> PrimExpr:
     if not atom.height:
         return ops.cast(atom.expr, dtype)
     inner = atom.a.atom
-    if (
-        atom.op == "mod"
-        and inner
-        and inner.op == "div"
-        and 0 < ((inner.b * atom.b).constant or 0) < 1 << 30
-        and atom.b.offset > 0
-    ):
+    is_digit = atom.op == "mod" and atom.b.offset > 0
+    if is_digit and inner and inner.op == "div" and 0 < ((inner.b * atom.b).constant or 0) < 1 << 30:
         # The way that TVM writes the middle digit of a fused loop.
         return inner.a._build(dtype) % (inner.b * atom.b)._build(dtype) // inner.b._build(dtype)
     return _BUILDERS[atom.op](atom.a._build(dtype), atom.b._build(dtype))

@@ -34,9 +34,8 @@ def unwrapped_range(expr: E.PrimExpr, held: Held | None = None) -> Range:
     items: list[Any] = post_order(expr, lambda item: not isinstance(item, E.BufferLoad))
     for item in items:
         if isinstance(item, E.PrimExpr) and item.dtype.is_int:
-            last = (held or {}).get(getattr(item, "buffer", item)) or _range(
-                item, [done.get(child) for child in children(item)]
-            )
+            operands = [done.get(child) for child in children(item)]
+            last = (held or {}).get(getattr(item, "buffer", item)) or _range(item, operands)
             done[item] = last if fits(last, item.dtype) else item.dtype.int_range
     return last
 

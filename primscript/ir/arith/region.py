@@ -8,6 +8,7 @@ from typing import NamedTuple
 from primscript.ir.arith.analyzer import Analyzer
 from primscript.ir.arith.poly import ZERO, Atom, Poly, leaf
 from primscript.ir.core.expr import Var
+from primscript.ir.core.stmt import Axis, For
 
 
 class Extent(NamedTuple):
@@ -19,6 +20,18 @@ class Extent(NamedTuple):
     @property
     def size(self) -> Poly:
         return self.high - self.low + 1
+
+
+def extent_of(known: Analyzer, item: For | Axis) -> Extent:
+    return Extent(known.poly(item.start), known.poly(item.stop) - 1)
+
+
+def with_ranges(known: Analyzer, ranges: Sequence[For | Axis]) -> Analyzer:
+    """With loops or axes free to take any value. Unlike `enter`, this keeps a variable that has just one."""
+    for item in ranges:
+        var = item.var if isinstance(item, Axis) else item.loop_var
+        known = known.enter_range(var, item.start, item.stop)
+    return known
 
 
 def sweep(known: Analyzer, poly: Poly, moving: Collection[Var]) -> Extent | None:

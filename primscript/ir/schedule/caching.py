@@ -13,7 +13,7 @@ from primscript.ir.analysis.regions import with_regions
 from primscript.ir.analysis.symbols import defined, loaded, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.ranges import fits, value_range
-from primscript.ir.arith.region import Extent
+from primscript.ir.arith.region import Extent, with_ranges
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -23,31 +23,21 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import find, replace, rewrite, substitute, walk
-from primscript.ir.schedule.dataflow import (
-    Dataflow,
-    axes_footprint,
-    covers_axes,
-    is_axis_of,
-    require_pure,
-    uses,
-    with_ranges,
-)
+from primscript.ir.schedule.dataflow import Dataflow, covers_axes, is_axis_of, require_pure, uses
 from primscript.ir.schedule.inline import rewrite_accesses
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.placement import Spans, accesses_in, nest_over
 from primscript.ir.schedule.site import Kernel, Site, common_site, edit, insert, key_of, position
 
 Staged = tuple[Kernel, S.Block]
+Blocks = Sequence[Site[S.Block]]
 _DECLARATIONS = (S.Allocate, S.MatchBuffer, S.DeclBuffer)
 
 
-def new_axes(extents: Sequence[PrimExpr], names: Sequence[str] = ()) -> list[S.Axis]:
+def new_axes(extents: Sequence[PrimExpr], prefix: str = "v") -> list[S.Axis]:
     """Spatial axes over a shape. `nest_over` gives them their values."""
-    names = names or [f"v{n}" for n in range(len(extents))]
-    return [
-        S.Axis(Var(name, e.dtype), "spatial", ops.index(0), e, e)
-        for name, e in zip(names, extents, strict=True)
-    ]
+    zero = ops.index(0)
+    return [S.Axis(Var(f"{prefix}{n}", e.dtype), "spatial", zero, e, e) for n, e in enumerate(extents)]
 
 
 def stage(name: str, axes: Sequence[S.Axis], target: E.BufferLoad, value: PrimExpr) -> S.Block:
@@ -102,13 +92,13 @@ def _read_point(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -> tuple[S
     """Where a copy of the buffer can be made for the block, and up to where it stays right."""
     writers = flow.writers(buffer)
     if block in writers:
-        raise ScheduleError(f"{block.name} also writes `{buffer.name}`; use `cache_write`")
+        raise ScheduleError(f"{block} also writes `{buffer.name}`; use `cache_write`")
     sources = [*writers, *filter(None, [flow.allocation(buffer)])]
     holder = _holder(block, sources)
     here = position(holder, block)
     changes = [position(holder, site) for site in sources if site is not holder and site.is_under(holder)]
     if here in changes:
-        raise ScheduleError(f"`{buffer.name}` is written in the same statement that holds {block.name}")
+        raise ScheduleError(f"`{buffer.name}` is written in the same statement that holds {block}")
     start = max([_leading(holder, (*_DECLARATIONS, S.Init)), *(at + 1 for at in changes if at < here)])
     return holder, min(start, here), min((at for at in changes if at > here), default=len(holder.parts))
 
@@ -122,16 +112,14 @@ def _staged(kernel: Kernel, holder: Site[S.Stmt], at: int, nest: S.Stmt) -> Kern
     return insert(kernel.sites[key_of(holder.stmt)], at, nest)
 
 
-def cache_read(
-    block: Site[S.Block], buffer: Buffer, scope: str, consumers: Sequence[Site[S.Block]]
-) -> Staged:
+def cache_read(block: Site[S.Block], buffer: Buffer, scope: str, consumers: Blocks) -> Staged:
     flow = Dataflow(block.scope)
     holder, start, stop = _read_point(flow, block, buffer)
     readers = (site for site in flow.readers(buffer) if site is not holder and site.is_under(holder))
     valid = [site for site in readers if start <= position(holder, site) < stop]
     for consumer in consumers:
         if consumer not in valid:
-            raise ScheduleError(f"{consumer.name} does not read the same `{buffer.name}` as {block.name}")
+            raise ScheduleError(f"{consumer} does not read the same `{buffer.name}` as {block}")
     chosen: Sequence[Site[S.Stmt]] = consumers or [site for site in valid if isinstance(site.stmt, S.Block)]
     cache = _cache_of(buffer, scope)
     copy = copy_stage(cache.name, cache, buffer, buffer.shape)
@@ -147,18 +135,14 @@ def _write_point(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -> tuple[
     holder = _holder(block, others)
     here = position(holder, block)
     if any(init.is_under(holder) for init in block.above(S.Init)):
-        raise ScheduleError(f"{block.name} is inside a T.init(); use `decompose_reduction` first")
+        raise ScheduleError(f"{block} is inside a T.init(); use `decompose_reduction` first")
     for other in others:
         if other is not block and other.is_under(holder.parts[here]):
-            raise ScheduleError(
-                f"{other.name} uses `{buffer.name}` in the same statement that holds {block.name}"
-            )
+            raise ScheduleError(f"{other} uses `{buffer.name}` in the same statement that holds {block}")
     return holder, here
 
 
-def cache_write(
-    block: Site[S.Block], buffer: Buffer, scope: str, consumers: Sequence[Site[S.Block]]
-) -> Staged:
+def cache_write(block: Site[S.Block], buffer: Buffer, scope: str, consumers: Blocks) -> Staged:
     flow = Dataflow(block.scope)
     holder, here = _write_point(flow, block, buffer)
     cache = _cache_of(buffer, scope)
@@ -172,7 +156,7 @@ def cache_write(
     later = [site for site in consumers if site is not block]
     if later and (holder is not block.scope or len(flow.writers(buffer)) > 1):
         raise ScheduleError(
-            f"other blocks can read the cache only if {block.name} alone writes `{buffer.name}`, before them"
+            f"other blocks can read the cache only if {block} alone writes `{buffer.name}`, before them"
         )
     kernel = edit(block.kernel, {site: substitute(site.stmt, {buffer: cache}) for site in (block, *later)})
     kernel = _staged(kernel, holder, here + 1, out)
@@ -194,19 +178,15 @@ def reindex(block: Site[S.Block], buffer: Buffer, writing: bool) -> Staged:
     """Stage the buffer with one dimension for each axis that its index uses."""
     require_pure(block)
     flow, stmt = Dataflow(block.scope), block.stmt
-    accesses = axes_footprint(block).by_buffer[buffer]
+    accesses = block.axes_footprint.by_buffer[buffer]
     indices = accesses[0].indices
-    same = all(
-        a.indices is not None and structural_equal(a.indices, indices) and not a.moving for a in accesses
-    )
+    same = all(structural_equal(a.indices, indices) and not a.moving for a in accesses)
     if indices is None or not same or any(a.context.guards or not a.context.certain for a in accesses):
-        raise ScheduleError(
-            f"{block.name} must use just one element of `{buffer.name}` at each point, always"
-        )
+        raise ScheduleError(f"{block} must use just one element of `{buffer.name}` at each point, always")
     holder, at = _write_point(flow, block, buffer) if writing else _read_point(flow, block, buffer)[:2]
     changes = any(flow.writers(source) for source in symbols(indices) if isinstance(source, Buffer))
     if holder is not block.scope or not covers_axes(block, stmt.axes) or changes:
-        raise ScheduleError(f"{block.name} must run over all of its axes, in a nest of its own")
+        raise ScheduleError(f"{block} must run over all of its axes, in a nest of its own")
     old = [axis for axis in stmt.axes if axis.var in set(find(indices, Var))]
     axes = [replace(axis, var=Var(f"v{n}", axis.var.dtype), kind="spatial") for n, axis in enumerate(old)]
     shape = block.scope.inside.extents([axis.stop for axis in old])
@@ -224,12 +204,12 @@ def _factors(block: Site[S.Block], operands: bool) -> tuple[PrimExpr, Sequence[P
     """The term of a reduction, and the parts of it that `stage_factor` counts."""
     if operands:
         if (contraction := contraction_of(block.stmt)) is None:
-            raise ScheduleError(f"{block.name} is not a contraction")
+            raise ScheduleError(f"{block} is not a contraction")
         return contraction.term, contraction.operands
     match reduction_of(block.stmt):
         case Reduction(results=(E.Add(),), values=(E.Mul() as term,)):
             return term, [narrow(term.a), narrow(term.b)]
-    raise ScheduleError(f"{block.name} is not a sum of products of two factors, 0 and 1")
+    raise ScheduleError(f"{block} is not a sum of products of two factors, 0 and 1")
 
 
 def stage_factor(block: Site[S.Block], index: int, operand: bool, dtype: str) -> Staged:
@@ -237,7 +217,7 @@ def stage_factor(block: Site[S.Block], index: int, operand: bool, dtype: str) ->
     stmt, found = block.stmt, reduction_of(block.stmt)
     term, factors = _factors(block, operand)
     if found is None or index not in range(len(factors)):
-        raise ScheduleError(f"the factors of {block.name} are numbered from 0 to {len(factors) - 1}")
+        raise ScheduleError(f"the factors of {block} are numbered from 0 to {len(factors) - 1}")
     factor, loops = factors[index], _own_loops(block)
     kept = dtype_of(dtype or factor.dtype)
     both_int = all(kind.is_int and kind.lanes == 1 for kind in (kept, factor.dtype))
@@ -253,11 +233,8 @@ def stage_factor(block: Site[S.Block], index: int, operand: bool, dtype: str) ->
     value = substitute(value, {a.var: b.var for a, b in zip(old, axes, strict=True)})
     copy = stage(cache.name, axes, cache[tuple(axis.var for axis in axes)], ops.cast(value, kept))
     staged = cache[tuple(axis.var for axis in old)]
-    uses_of_it = {
-        item: ops.cast(staged, item.dtype)
-        for item in find(term, PrimExpr)
-        if structural_equal(item, factor) or structural_equal(narrow(item), factor)
-    }
+    same = (x for x in find(term, PrimExpr) if any(structural_equal(y, factor) for y in (x, narrow(x))))
+    uses_of_it = {item: ops.cast(staged, item.dtype) for item in same}
     term = substitute(term, {other: other for other in factors} | uses_of_it)
     update = found.update(found.places, [term])
     if isinstance(term, E.Add) and isinstance(found.results[0], E.Add):  # so that both are multiply-adds
@@ -286,17 +263,16 @@ def pad_einsum(block: Site[S.Block], padding: Sequence[int]) -> Kernel:
     require_pure(block)
     flow, stmt, known = Dataflow(block.scope), block.stmt, block.scope.inside
     if len(padding) != len(stmt.axes) or any(multiple < 1 for multiple in padding):
-        raise ScheduleError(f"give one positive number for each of the {len(stmt.axes)} axes of {block.name}")
-    rounded = {
-        a.var: known.simplify(ops.ceildiv(a.stop, m) * m) for a, m in zip(stmt.axes, padding, strict=True)
-    }
+        raise ScheduleError(f"give one positive number for each of the {len(stmt.axes)} axes of {block}")
+    multiples = zip(stmt.axes, padding, strict=True)
+    rounded = {axis.var: known.simplify(ops.ceildiv(axis.stop, m) * m) for axis, m in multiples}
     grown = {a.var: a for a in stmt.axes if not known.equal(rounded[a.var], a.stop)}
     if not grown:
         return block.kernel
     loops = _own_loops(block)
     _require_zero_is_harmless(block, grown)
     before, after, pads = [], [], {}
-    for buffer, accesses in axes_footprint(block).by_buffer.items():
+    for buffer, accesses in block.axes_footprint.by_buffer.items():
         sizes = _indexed_by(buffer, accesses, grown)
         if sizes:
             padded = [rounded[sizes[d].var] if d in sizes else size for d, size in enumerate(buffer.shape)]
@@ -312,13 +288,10 @@ def pad_einsum(block: Site[S.Block], padding: Sequence[int]) -> Kernel:
                 before.append(nest_over(_zero_padded(pad, buffer, real, sizes), known, {}))
     axes = tuple(replace(axis, stop=rounded[axis.var]) if axis.var in grown else axis for axis in stmt.axes)
     stops = {axis.value: axis.stop for axis in axes}
-    nest = S.nest(
-        [replace(loop.stmt, stop=stops[loop.stmt.loop_var]) for loop in loops],
-        replace(substitute(stmt, pads), axes=axes),
-    )
-    body = S.seq(*before, nest, *after)
+    headers = [replace(loop.stmt, stop=stops[loop.stmt.loop_var]) for loop in loops]
+    body = S.seq(*before, S.nest(headers, replace(substitute(stmt, pads), axes=axes)), *after)
     if any(first_unwritten(footprint(body, known).by_buffer[pad]) for pad in pads.values()):
-        raise ScheduleError(f"{block.name} does not write the whole of its output")
+        raise ScheduleError(f"{block} does not write the whole of its output")
     return allocate(loops[0].replace(body).block(block.scope.stmt), *pads.values())
 
 
@@ -333,11 +306,8 @@ def fuse_axes(block: Site[S.Block], outer: Var, inner: Var) -> Kernel:
     parts = {outer: both.var // second.stop, inner: both.var % second.stop}
     body = substitute(stmt.body, {var: ops.cast(value, var.dtype) for var, value in parts.items()})
     axes = tuple(both if axis is first else axis for axis in stmt.axes if axis is not second)
-    kept = [
-        S.loop(loop_var, stop, S.seq()) if loop.loop_var is first.value else loop
-        for loop in loops
-        if loop.loop_var is not second.value
-    ]
+    others = [loop for loop in loops if loop.loop_var is not second.value]
+    kept = [S.loop(loop_var, stop, S.seq()) if loop.loop_var is first.value else loop for loop in others]
     return block.loops[0].replace(S.nest(kept, with_regions(replace(stmt, axes=axes, body=body))))
 
 
@@ -347,18 +317,16 @@ def _own_loops(block: Site[S.Block]) -> list[Site[S.For]]:
     plain = plain and all(len(loop.parts) == 1 and E.int_value(loop.stmt.start) == 0 for loop in loops)
     if not plain or not all(is_axis_of(axes.get(loop.stmt.loop_var), loop.stmt) for loop in loops):
         raise ScheduleError(
-            f"each axis of {block.name} must still have a loop of its own, with nothing else under it"
+            f"each axis of {block} must still have a loop of its own, with nothing else under it"
         )
     return loops
 
 
 def _indexed_by(buffer: Buffer, accesses: Sequence[Access], grown: dict[Var, S.Axis]) -> dict[int, S.Axis]:
     """The dimensions of a buffer that padded axes index."""
-    found = [
-        {d: grown[i] for d, i in enumerate(a.indices or ()) if isinstance(i, Var) and i in grown}
-        for a in accesses
-    ]
-    compound = tuple(i for a in accesses for i in a.indices or () if not isinstance(i, Var))
+    rows = [access.indices or () for access in accesses]
+    found = [{d: grown[i] for d, i in enumerate(row) if isinstance(i, Var) and i in grown} for row in rows]
+    compound = tuple(i for row in rows for i in row if not isinstance(i, Var))
     mixed = not grown.keys().isdisjoint(symbols(compound))
     if mixed or any(other != found[0] for other in found) or any(a.indices is None for a in accesses):
         raise ScheduleError(
@@ -377,7 +345,7 @@ def _require_zero_is_harmless(block: Site[S.Block], grown: dict[Var, S.Axis]) ->
         padded = all(isinstance(item, E.BufferLoad) and var in set(item.indices) for item in leaves)
         if not sums or not padded:
             raise ScheduleError(
-                f"padding `{var.name}` would change {block.name}, which is not a sum of products over it"
+                f"padding `{var.name}` would change {block}, which is not a sum of products over it"
             )
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
-from primscript.ir.analysis.access import Footprint, footprint
+from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import pairs
 from primscript.ir.analysis.symbols import defined, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import invert
-from primscript.ir.arith.region import Extent
+from primscript.ir.arith.region import Extent, extent_of, with_ranges
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S
 from primscript.ir.core.buffer import Buffer, BufferRegion
@@ -50,23 +50,6 @@ def _body_uses(body: S.Stmt, reads: tuple[BufferRegion, ...], writes: tuple[Buff
     """Steps on loops make a new block around the same body, which need not be read again."""
     found = footprint(S.Block("", (), None, body, reads, writes), Analyzer())
     return Uses(tuple(found.reads), tuple(found.writes))
-
-
-def with_ranges(known: Analyzer, ranges: Sequence[S.For | S.Axis]) -> Analyzer:
-    """With loops or axes free to take any value. Unlike `enter`, this keeps a variable that has just one."""
-    for item in ranges:
-        var = item.var if isinstance(item, S.Axis) else item.loop_var
-        known = known.enter_range(var, item.start, item.stop)
-    return known
-
-
-def extent_of(known: Analyzer, item: S.For | S.Axis) -> Extent:
-    return Extent(known.poly(item.start), known.poly(item.stop) - 1)
-
-
-def axes_footprint(block: Site[S.Block]) -> Footprint:
-    """The accesses of the block's body, in terms of its axes."""
-    return footprint(block.stmt.body, with_ranges(block.scope.inside, block.stmt.axes), block.views)
 
 
 def is_axis_of(axis: S.Axis | None, loop: S.For) -> bool:
@@ -182,7 +165,7 @@ def is_harmless(effect: Node) -> bool:
 
 def require_pure(site: Site[S.Block], in_place: bool = False) -> None:
     if reason := why_impure(site, in_place):
-        raise ScheduleError(f"{site.name} cannot be computed elsewhere: {reason}")
+        raise ScheduleError(f"{site} cannot be computed elsewhere: {reason}")
 
 
 def covers_axes(site: Site[S.Block], axes: Collection[S.Axis]) -> bool:

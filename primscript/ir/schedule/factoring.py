@@ -14,13 +14,8 @@ from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import Var
 from primscript.ir.core.node import find, replace, substitute
-from primscript.ir.passes.lower_init import (
-    init_nest,
-    loop_variables,
-    split_predicate,
-    why_init_must_stay,
-    without_init,
-)
+from primscript.ir.passes import lower_init
+from primscript.ir.passes.lower_init import loop_variables, split_predicate, why_init_must_stay
 from primscript.ir.schedule.caching import Staged, allocate
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.site import Site
@@ -29,22 +24,22 @@ from primscript.ir.schedule.site import Site
 def separate_init(block: S.Block, loops: Sequence[S.For], top: Site[S.For]) -> S.Stmt:
     """The block's init as a nest of its own, to run ahead of `loops`, of which `top` is the first."""
     if reason := why_init_must_stay(top.known, loops, block):
-        raise ScheduleError(f"the init of block `{block.name_hint}` cannot move above {top.name}: {reason}")
-    nest = fresh_copy(init_nest(block, loops, f"{block.name_hint}_init", "_init"))
+        raise ScheduleError(f"the init of block `{block.name_hint}` cannot move above {top}: {reason}")
+    nest = fresh_copy(lower_init.init_nest(block, loops, f"{block.name_hint}_init", "_init"))
     return S.map_statements(nest, lambda stmt: with_regions(stmt) if isinstance(stmt, S.Block) else None)
 
 
 def decompose_reduction(block: Site[S.Block], loop: Site[S.For]) -> Staged:
     stmt = block.stmt
     if stmt.init is None:
-        raise ScheduleError(f"{block.name} has no T.init()")
+        raise ScheduleError(f"{block} has no T.init()")
     if loop not in block.loops:
-        raise ScheduleError(f"{loop.name} is not one of the loops around {block.name}")
+        raise ScheduleError(f"{loop} is not one of the loops around {block}")
     if not all(isinstance(step.stmt, S.For | S.SeqStmt) for step in block.path[len(loop.path) : -1]):
-        raise ScheduleError(f"{block.name} stands under an `if` or a `while`")
+        raise ScheduleError(f"{block} stands under an `if` or a `while`")
     loops = [site for site in block.loops if site.is_under(loop)]
     nest = separate_init(stmt, [site.stmt for site in loops], loop)
-    update = with_regions(replace(without_init(stmt), name_hint=f"{stmt.name_hint}_update"))
+    update = with_regions(replace(lower_init.without_init(stmt), name_hint=f"{stmt.name_hint}_update"))
     moved = block.replace(update).loop(loop.stmt)
     kernel = moved.replace(S.seq(nest, moved.stmt))
     written = [region.buffer for region in update.writes]
@@ -59,10 +54,8 @@ def rfactor(loop: Site[S.For], factor_axis: int) -> Staged:
     if not -rank - 1 <= factor_axis <= rank or any(len(place.indices) != rank for place in found.places):
         raise ScheduleError(f"factor_axis must be from {-rank - 1} to {rank}, not {factor_axis}")
     at, (count,) = factor_axis % (rank + 1), block.scope.inside.extents([loop.stmt.stop])
-    buffers = [
-        Buffer(f"{old.name}_rf", _inserted(old.shape, at, count), old.dtype, old.storage_scope)
-        for old in (place.buffer for place in found.places)
-    ]
+    olds = (place.buffer for place in found.places)
+    buffers = [Buffer(f"{b.name}_rf", _inserted(b.shape, at, count), b.dtype, b.storage_scope) for b in olds]
 
     def parts(index: Var) -> list[E.BufferLoad]:
         return [b[_inserted(p.indices, at, index)] for b, p in zip(buffers, found.places, strict=True)]
@@ -92,11 +85,11 @@ def _factorable(loop: Site[S.For]) -> tuple[Site[S.Block], list[S.For], Reductio
     """The one block under the loop, the loops that hold only that block, and its reduction."""
     blocks = loop.blocks
     if len(blocks) != 1:
-        raise ScheduleError(f"{loop.name} must hold exactly one block, but it holds {len(blocks)}")
+        raise ScheduleError(f"{loop} must hold exactly one block, but it holds {len(blocks)}")
     block, stmt = blocks[0], blocks[0].stmt
     found = reduction_of(stmt)
     if found is None:
-        raise ScheduleError(f"{block.name} is not a reduction whose combiner is proved associative")
+        raise ScheduleError(f"{block} is not a reduction whose combiner is proved associative")
     nest: list[S.For] = []
     for site in reversed(block.loops):
         if site.stmt.body is not (nest[0] if nest else stmt):
@@ -105,18 +98,14 @@ def _factorable(loop: Site[S.For]) -> tuple[Site[S.Block], list[S.For], Reductio
     spatial, reducing = loop_variables(stmt, reduce=False), loop_variables(stmt, reduce=True)
     around = {site.stmt.loop_var for site in block.loops}
     if loop.stmt.loop_var not in reducing or spatial & reducing & around:
-        raise ScheduleError(
-            f"{loop.name} must run over reduce axes of {block.name}, and no loop over both kinds"
-        )
+        raise ScheduleError(f"{loop} must run over reduce axes of {block}, and no loop over both kinds")
     if reducing & around - {header.loop_var for header in nest}:
-        raise ScheduleError(f"the reduce loops of {block.name} hold other statements too")
+        raise ScheduleError(f"the reduce loops of {block} hold other statements too")
     if E.int_value(loop.stmt.start) != 0 or not around.isdisjoint(find((loop.stmt.stop, stmt.body), Var)):
-        raise ScheduleError(
-            f"{loop.name} must start at 0 with a fixed extent, and {block.name} use only its axes"
-        )
+        raise ScheduleError(f"{loop} must start at 0 with a fixed extent, and {block} use only its axes")
     started = stmt if stmt.init is not None else replace(stmt, body=S.seq(S.Init(S.seq()), stmt.body))
     if reason := why_init_must_stay(block.kernel.loop(nest[0]).known, nest, started):
-        raise ScheduleError(f"{block.name} cannot be regrouped: {reason}")
+        raise ScheduleError(f"{block} cannot be regrouped: {reason}")
     return block, nest, found
 
 

@@ -106,11 +106,9 @@ def _statement(stmt: S.Stmt, known: Analyzer, depth: int) -> S.Stmt:
     if exits or uses(stmt).reads or find((stmt.start, stmt.stop), E.Call):
         return stmt
     loops = [stmt]
-    while (
-        isinstance(inner := loops[-1].body, S.For)
-        and not (jumps_out(inner.body) or uses(inner).reads)
-        and as_nests(inner, known.enter_all(loops)) is None
-    ):
+    while isinstance(inner := loops[-1].body, S.For):
+        if jumps_out(inner.body) or uses(inner).reads or as_nests(inner, known.enter_all(loops)) is not None:
+            break
         loops.append(inner)
     inside = _scope(loops[-1].body, known.enter_all(loops), depth + 1)
     return _wrapped(f"{stmt.loop_var.name}_body", loops, ["opaque"] * len(loops), inside)
@@ -133,15 +131,14 @@ def _as_nest(piece: _Piece, known: Analyzer) -> S.Stmt:
     """The piece as a block, whose loops are spatial if independent and else must be a reduction's."""
     store = piece.store
     indexed = set(find(store.indices, E.Var))
-    ordered = sorted(
-        piece.loops, key=lambda header: header.loop_var not in indexed and E.int_value(header.stop) != 1
-    )
-    kinds = ["spatial" if h.loop_var in indexed or E.int_value(h.stop) == 1 else "reduce" for h in ordered]
+    spatial = [loop for loop in piece.loops if loop.loop_var in indexed or E.int_value(loop.stop) == 1]
+    ordered = [*spatial, *(loop for loop in piece.loops if loop not in spatial)]
+    kinds = ["spatial" if loop in spatial else "reduce" for loop in ordered]
     if "reduce" in kinds and not _is_reduction(store, known.enter_all(ordered)):
         raise _Irregular
     nest: Any = S.nest(ordered, store)
     inner, outside = nest, known
-    for _ in range(kinds.count("spatial")):
+    for _ in spatial:
         if carried(outside, inner, footprint(inner, outside).by_buffer[store.buffer]):
             raise _Irregular
         inner, outside = inner.body, outside.enter(inner)

@@ -10,6 +10,7 @@ from primscript.ir.analysis.reduction import plain_stores
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
+from primscript.ir.arith.region import extent_of, with_ranges
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -18,18 +19,13 @@ from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
-from primscript.ir.schedule.dataflow import Dataflow, covers_axes, extent_of, require_pure, uses, with_ranges
+from primscript.ir.schedule import placement
+from primscript.ir.schedule.dataflow import Dataflow, covers_axes, require_pure, uses
 from primscript.ir.schedule.legality import still_concurrent
-from primscript.ir.schedule.placement import (
-    require_can_run_earlier,
-    require_in_scope,
-    require_inputs_stay,
-    require_intermediate,
-    require_same_flow,
-)
 from primscript.ir.schedule.site import Kernel, Site, common_site, edit, position
 
-Solution = Callable[[PrimExpr, Sequence[PrimExpr]], PrimExpr]
+Indices = Sequence[PrimExpr]
+Solution = Callable[[PrimExpr, Indices], PrimExpr]
 
 
 def rewrite_accesses(stmt: S.Stmt, buffer: Buffer, rule: Callable[[Any], Node]) -> S.Stmt:
@@ -48,27 +44,27 @@ def _only_store(block: Site[S.Block]) -> S.BufferStore:
     if block.parent is None:
         raise ScheduleError("the root block cannot be inlined")
     if any(axis.kind != "spatial" for axis in block.stmt.axes):
-        raise ScheduleError(f"{block.name} is a reduction, and only an elementwise block can be inlined")
+        raise ScheduleError(f"{block} is a reduction, and only an elementwise block can be inlined")
     stores = plain_stores(block.stmt.body)
     if stores is None or len(stores) != 1 or stores[0].value.dtype.lanes != stores[0].buffer.dtype.lanes:
-        raise ScheduleError(f"the body of {block.name} is not a single store")
+        raise ScheduleError(f"the body of {block} is not a single store")
     require_pure(block)
     return stores[0]
 
 
-def _axes_at(block: Site[S.Block], indices: Sequence[PrimExpr]) -> Solution:
+def _axes_at(block: Site[S.Block], indices: Indices) -> Solution:
     """A function that evaluates an expression of the axes where `indices` name a given element."""
     element = [Var("element", index.dtype) for index in indices]
     axes = _solved(block, indices, element)
 
-    def at(expr: PrimExpr, given: Sequence[PrimExpr]) -> PrimExpr:
+    def at(expr: PrimExpr, given: Indices) -> PrimExpr:
         values = {var: ops.cast(index, var.dtype) for var, index in zip(element, given, strict=True)}
         return substitute(expr, {var: substitute(value, values) for var, value in axes.items()})
 
     return at
 
 
-def _solved(block: Site[S.Block], indices: Sequence[PrimExpr], element: list[Var]) -> dict[Var, PrimExpr]:
+def _solved(block: Site[S.Block], indices: Indices, element: list[Var]) -> dict[Var, PrimExpr]:
     """The values of the axes at which `indices` equal `element`."""
     direct = {index: var for index, var in zip(indices, element, strict=True) if isinstance(index, Var)}
     known = block.scope.inside
@@ -83,16 +79,13 @@ def _solved(block: Site[S.Block], indices: Sequence[PrimExpr], element: list[Var
     # Solve for any element, then prove that solving the block's own index gives its own axes back.
     values = guess(Analyzer(element), renamed, [Poly.of(var) for var in element], unknown)
     own = dict(zip(element, polys, strict=True))
-    if not all(
-        inside.is_zero(inside.substitute(values[new], own) - Poly.of(old)) for old, new in fresh.items()
-    ):
-        raise ScheduleError(f"cannot tell the axes of {block.name} from the indices {list(indices)}")
+    gaps = (inside.substitute(values[new], own) - Poly.of(old) for old, new in fresh.items())
+    if not all(map(inside.is_zero, gaps)):
+        raise ScheduleError(f"cannot tell the axes of {block} from the indices {list(indices)}")
     return {old: values[new].to_expr(old.dtype) for old, new in fresh.items()}
 
 
-def _reaches(
-    block: S.Block, at: Solution, own: Sequence[PrimExpr], element: Sequence[PrimExpr]
-) -> list[PrimExpr]:
+def _reaches(block: S.Block, at: Solution, own: Indices, element: Indices) -> list[PrimExpr]:
     """The conditions on which some point of the block has the element at its indices `own`."""
     inside = (test for axis in block.axes for test in (axis.start <= axis.var, axis.var < axis.stop))
     same = (ops.eq(at(index, element), wanted) for index, wanted in zip(own, element, strict=True))
@@ -103,27 +96,23 @@ def _require_only_loaded(sites: Sequence[Site[S.Stmt]], buffer: Buffer) -> None:
     for site in sites:
         for item in walk(site.stmt):
             viewed = isinstance(item, S.MatchBuffer) and item.source.buffer is buffer
-            odd = isinstance(item, E.Address) or (
-                isinstance(item, E.BufferLoad) and item.dtype != buffer.dtype
-            )
+            is_vector = isinstance(item, E.BufferLoad) and item.dtype != buffer.dtype
+            odd = is_vector or isinstance(item, E.Address)
             if viewed or (odd and getattr(item, "buffer", None) is buffer):
-                raise ScheduleError(f"{site.name} takes a pointer, a view or a vector of `{buffer.name}`")
+                raise ScheduleError(f"{site} takes a pointer, a view or a vector of `{buffer.name}`")
 
 
 def compute_inline(block: Site[S.Block]) -> Kernel:
     store = _only_store(block)
     flow, buffer = Dataflow(block.scope), store.buffer
-    allocation = require_intermediate(flow, block, buffer)
+    allocation = placement.require_intermediate(flow, block, buffer)
     consumers = flow.consumers(block)
     _require_only_loaded(consumers, buffer)
     if consumers:
-        require_inputs_stay(flow, block, consumers[-1])
+        placement.require_inputs_stay(flow, block, consumers[-1])
     at = _axes_at(block, store.indices)
-    changes = {
-        site: rewrite_accesses(site.stmt, buffer, lambda load: at(store.value, load.indices))
-        for site in consumers
-        if not any(site.is_under(other) for other in consumers if other is not site)
-    }
+    outermost = [site for site in consumers if not any(above in consumers for above in site.path[:-1])]
+    changes = {s: rewrite_accesses(s.stmt, buffer, lambda x: at(store.value, x.indices)) for s in outermost}
     kernel = edit(block.kernel, {**changes, block: S.seq(), allocation: S.seq()})
     return still_concurrent(kernel, block.loops, uses(block.stmt).reads)
 
@@ -133,17 +122,17 @@ def reverse_compute_inline(block: Site[S.Block]) -> Kernel:
     flow = Dataflow(block.scope)
     producers = flow.producers(block)
     if not producers or not isinstance(producers[-1].stmt, S.Block):
-        raise ScheduleError(f"{block.name} has no producer block")
+        raise ScheduleError(f"{block} has no producer block")
     producer: Any = producers[-1]
     made = _only_store(producer)
     buffer = made.buffer
-    allocation = require_intermediate(flow, producer, buffer)
+    allocation = placement.require_intermediate(flow, producer, buffer)
     _require_only_loaded([block], buffer)
     _require_sole_pair(flow, producer, block)
-    require_in_scope(block, producer)
+    placement.require_in_scope(block, producer)
     loads = [load for load in find(store, E.BufferLoad) if load.buffer is buffer]
     if not all(structural_equal(load, loads[0]) for load in loads):
-        raise ScheduleError(f"{block.name} reads several elements of `{buffer.name}`")
+        raise ScheduleError(f"{block} reads several elements of `{buffer.name}`")
     _require_all_reached(producer, made, block, loads[0])
     at = _axes_at(block, loads[0].indices)
     known = with_ranges(block.scope.inside, producer.stmt.axes)
@@ -160,7 +149,7 @@ def reverse_compute_inline(block: Site[S.Block]) -> Kernel:
     predicate = producer.known.simplify(ops.all_of(*ops.conjuncts(producer.stmt.predicate), guard))
     fused = with_regions(replace(producer.stmt, body=body, predicate=predicate))
     kernel = edit(block.kernel, {producer: fused, block: S.seq(), allocation: S.seq()})
-    require_same_flow(flow, block, producer, kernel)
+    placement.require_same_flow(flow, block, producer, kernel)
     return still_concurrent(kernel, producer.loops, [store.buffer])
 
 
@@ -174,18 +163,18 @@ def _require_all_reached(
         return
     needed = _reaches(producer.stmt, _axes_at(producer, made.indices), made.indices, load.indices)
     if not (covers_axes(producer, producer.stmt.axes) and all(map(known.proves, needed))):
-        raise ScheduleError(f"{block.name} has points that read nothing that {producer.name} makes")
+        raise ScheduleError(f"{block} has points that read nothing that {producer} makes")
 
 
 def _require_sole_pair(flow: Dataflow, producer: Site[S.Block], block: Site[S.Block]) -> None:
     """Refuse unless the block alone reads the producer, and could run in its place."""
     if others := [site for site in flow.consumers(producer) if site is not block]:
-        raise ScheduleError(f"{others[0].name} also depends on {producer.name}")
+        raise ScheduleError(f"{others[0]} also depends on {producer}")
     if not covers_axes(block, block.stmt.axes):
-        raise ScheduleError(f"the loops of {block.name} do not run over all of its axes")
-    require_can_run_earlier(flow, block, producer)
+        raise ScheduleError(f"the loops of {block} do not run over all of its axes")
+    placement.require_can_run_earlier(flow, block, producer)
     holder = common_site([producer, block])
     start = holder.parts[position(holder, producer)]
     for other in flow.producers(block)[:-1]:
         if not flow.is_before(other, start):
-            raise ScheduleError(f"{block.name} also depends on {other.name}, which may not have finished")
+            raise ScheduleError(f"{block} also depends on {other}, which may not have finished")

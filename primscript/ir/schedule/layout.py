@@ -12,7 +12,7 @@ from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.injective import Agreement, determined
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import product
-from primscript.ir.arith.region import sweep
+from primscript.ir.arith.region import extent_of, sweep, with_ranges
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -24,7 +24,7 @@ from primscript.ir.core.intrinsics import call
 from primscript.ir.core.node import children, post_order, replace, substitute, walk
 from primscript.ir.passes.remove_blocks import ALIGNMENT_KEY
 from primscript.ir.schedule.caching import new_axes, stage
-from primscript.ir.schedule.dataflow import Dataflow, extent_of, with_ranges
+from primscript.ir.schedule.dataflow import Dataflow
 from primscript.ir.schedule.inline import rewrite_accesses
 from primscript.ir.schedule.placement import nest_over
 from primscript.ir.schedule.site import Kernel, Site, insert, position
@@ -57,10 +57,8 @@ class IndexMap:
         return IndexMap(variables, tuple(ops.index(part) for part in parts if not isinstance(part, str)))
 
     def map_indices(self, indices: Sequence[Any]) -> list[PrimExpr]:
-        if len(indices) != len(self.initial_indices):
-            raise ScheduleError(
-                f"the index map takes {len(self.initial_indices)} indices, but there are {len(indices)}"
-            )
+        if len(indices) != (count := len(self.initial_indices)):
+            raise ScheduleError(f"the index map takes {count} indices, but there are {len(indices)}")
         given = dict(zip(self.initial_indices, map(ops.index, indices), strict=True))
         return [_retyped(index, given) for index in self.final_indices]
 
@@ -145,15 +143,13 @@ def _pad(kernel: Kernel, buffer: Buffer, old: list[S.Axis], mapped: list[Poly], 
     writers = Dataflow(kernel.top).writers(buffer)
     if not writers:
         return kernel
-    axes = new_axes(buffer.shape, [f"axis{n}" for n in range(len(buffer.shape))])
+    axes = new_axes(buffer.shape, "axis")
     point = [axis.var for axis in axes]
     known = with_ranges(Analyzer.of(kernel.header), axes)
     unknown = {axis.var: extent_of(known, axis) for axis in old}
     source = guess(known, mapped, [Poly.of(var) for var in point], unknown)
-    real = [
-        ops.eq(known.substitute(index, source).to_expr(var.dtype), var)
-        for index, var in zip(mapped, point, strict=True)
-    ]
+    reached = zip((known.substitute(index, source) for index in mapped), point, strict=True)
+    real = [ops.eq(index.to_expr(var.dtype), var) for index, var in reached]
     for axis in old:
         origin = source[axis.var].to_expr(axis.var.dtype)
         real += [origin >= 0, origin < axis.stop]

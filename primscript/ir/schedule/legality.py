@@ -17,6 +17,8 @@ from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.schedule.dataflow import is_harmless, uses
 from primscript.ir.schedule.site import Kernel, Site
 
+Only = Iterable[Buffer] | None  # the buffers to check, or None for all
+
 
 def is_private(buffer: Buffer, loop: Site[S.For]) -> bool:
     """Whether each iteration could have its own copy: it writes what it reads, and nothing else looks."""
@@ -32,12 +34,10 @@ def is_private(buffer: Buffer, loop: Site[S.For]) -> bool:
     return allocated and first_unwritten(loop.children[0].footprint.by_buffer.get(buffer, [])) is None
 
 
-def _written(
-    loop: Site[S.For], only: Iterable[Buffer] | None = None
-) -> Iterator[tuple[Buffer, list[Access]]]:
+def _written(loop: Site[S.For], only: Only = None) -> Iterator[tuple[Buffer, list[Access]]]:
     found = loop.footprint
     if jumps_out(loop.stmt.body) or not all(map(is_harmless, found.effects)):
-        raise ScheduleError(f"{loop.name} prints or exits early, so the order of its iterations matters")
+        raise ScheduleError(f"{loop} prints or exits early, so the order of its iterations matters")
     for buffer in found.writes:
         if only is None or buffer in only:
             yield buffer, found.by_buffer[buffer]
@@ -51,7 +51,7 @@ def _only_reduces(conflict: Conflict, loops: Iterable[E.Var]) -> bool:
     return set(loops) <= loop_variables(block, reduce=True) - loop_variables(block, reduce=False)
 
 
-def require_concurrent(loop: Site[S.For], thread: str = "", only: Iterable[Buffer] | None = None) -> None:
+def require_concurrent(loop: Site[S.For], thread: str = "", only: Only = None) -> None:
     """Refuse unless the iterations are independent. Threads of one GPU block may share a reduction."""
     for buffer, accesses in _written(loop, only):
         conflict = carried(loop.known, loop.stmt, accesses)
@@ -61,15 +61,11 @@ def require_concurrent(loop: Site[S.For], thread: str = "", only: Iterable[Buffe
         if reduces and thread.startswith("threadIdx"):
             continue
         hint = "; `rfactor` splits a reduction into parts that can" if reduces else ""
-        raise ScheduleError(
-            f"the iterations of {loop.name} cannot run at once, as they depend on each other: "
-            f"{conflict.describe()}{hint}"
-        )
+        reason = f"they depend on each other: {conflict.describe()}"
+        raise ScheduleError(f"the iterations of {loop} cannot run at once, as {reason}{hint}")
 
 
-def still_concurrent(
-    kernel: Kernel, loops: Iterable[Site[S.For]], only: Iterable[Buffer] | None = None
-) -> Kernel:
+def still_concurrent(kernel: Kernel, loops: Iterable[Site[S.For]], only: Only = None) -> Kernel:
     """The kernel, after checking that a rewrite has put no race into the loops that run at once."""
     for loop in loops:
         if loop.stmt.is_concurrent and loop.stmt.loop_var in kernel.sites:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from primscript.ir.analysis.symbols import fresh_copy, jumps_out
 from primscript.ir.analysis.verify import THREADS
 from primscript.ir.arith import Analyzer
+from primscript.ir.arith.region import with_ranges
 from primscript.ir.core import expr as E
 from primscript.ir.core import limits, ops
 from primscript.ir.core import stmt as S
@@ -20,22 +21,22 @@ from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.interchange import interchanged, skewed
 from primscript.ir.passes.lower_init import loop_variables
-from primscript.ir.schedule.dataflow import with_ranges
 from primscript.ir.schedule.legality import require_concurrent, require_reorderable, still_concurrent
 from primscript.ir.schedule.site import Kernel, Site
 
 Loops = tuple[Kernel, list[S.For]]
+Values = Mapping[Var, PrimExpr]
 _MOST_SKEW = 64
 
 
 def _require_plain(site: Site[S.For]) -> None:
     loop = site.stmt
     if loop.thread:
-        raise ScheduleError(f"{site.name} is bound to {loop.thread}; reshape loops before binding them")
+        raise ScheduleError(f"{site} is bound to {loop.thread}; reshape loops before binding them")
     if jumps_out(loop.body):
-        raise ScheduleError(f"{site.name} has a `break` or `continue`")
+        raise ScheduleError(f"{site} has a `break` or `continue`")
     if site.known.exact(loop.start).volatile or site.known.exact(loop.stop).volatile:
-        raise ScheduleError(f"the bounds of {site.name} read memory; assign them to names before the loop")
+        raise ScheduleError(f"the bounds of {site} read memory; assign them to names before the loop")
 
 
 def _count(site: Site[S.For]) -> PrimExpr:
@@ -43,9 +44,7 @@ def _count(site: Site[S.For]) -> PrimExpr:
     return site.known.simplify(ops.maximum(site.stmt.extent, 0))
 
 
-def rebound(
-    stmt: S.Stmt, known: Analyzer, values: Mapping[Var, PrimExpr], guard: PrimExpr | None = None
-) -> S.Stmt:
+def rebound(stmt: S.Stmt, known: Analyzer, values: Values, guard: PrimExpr | None = None) -> S.Stmt:
     """A loop's body in terms of new loops, running only where `guard` holds."""
     if isinstance(stmt, S.Block):
         old = None if stmt.predicate is None else substitute(stmt.predicate, values)
@@ -79,9 +78,7 @@ def split(site: Site[S.For], factors: Sequence[PrimExpr | None]) -> Loops:
     _require_room(site, len(factors))
     loop, known = site.stmt, _outer(site)
     # Every positive factor gives the same result, so one that only a call knows is kept positive.
-    factors = [
-        f if f is None or isinstance(f, E.IntImm) else known.simplify(ops.maximum(f, 1)) for f in factors
-    ]
+    factors = [f if isinstance(f, E.IntImm | None) else known.simplify(ops.maximum(f, 1)) for f in factors]
     given = [factor for factor in factors if factor is not None]
     if len(factors) - len(given) > 1 or not factors:
         raise ScheduleError("give at least one factor, and None for at most one of them")
@@ -96,13 +93,11 @@ def split(site: Site[S.For], factors: Sequence[PrimExpr | None]) -> Loops:
             f"the factors multiply to {tile}, which may be less than the extent, {count}; make one None"
         )
     extents = [ops.cast(rest if factor is None else factor, dtype) for factor in factors]
-    headers = [
-        S.loop(Var(f"{loop.loop_var.name}_{n}", dtype), extent, S.seq()) for n, extent in enumerate(extents)
-    ]
+    headers = [S.loop(Var(f"{loop.loop_var.name}_{n}", dtype), e, S.seq()) for n, e in enumerate(extents)]
     headers[0] = replace(headers[0], annotations=loop.annotations, comments=loop.comments)
-    index = functools.reduce(
-        lambda total, h: total * h.stop + h.loop_var, headers[1:], headers[0].loop_var.as_expr()
-    )
+    index = headers[0].loop_var.as_expr()
+    for header in headers[1:]:
+        index = index * header.stop + header.loop_var
     known = with_ranges(known, headers)
     guard = known.simplify(index < count)
     value = ops.cast(loop.start + index, loop.loop_var.dtype)
@@ -137,16 +132,13 @@ def perfect_tile(
 def _require_nested(sites: Sequence[Site[S.For]]) -> None:
     for outer, inner in itertools.pairwise(sites):
         if outer.stmt.body is not inner.stmt:
-            raise ScheduleError(f"{inner.name} is not the whole body of {outer.name}")
+            raise ScheduleError(f"{inner} is not the whole body of {outer}")
 
 
 def _require_independent_bounds(loops: Sequence[S.For], of: Sequence[S.For]) -> None:
-    for loop in loops:
-        for other in of:
-            if other.loop_var in set(find((loop.start, loop.stop), Var)):
-                raise ScheduleError(
-                    f"the bounds of loop `{loop.loop_var.name}` depend on `{other.loop_var.name}`"
-                )
+    for loop, var in itertools.product(loops, (other.loop_var for other in of)):
+        if var in set(find((loop.start, loop.stop), Var)):
+            raise ScheduleError(f"the bounds of loop `{loop.loop_var.name}` depend on `{var.name}`")
 
 
 def _require_inits_kept(known: Analyzer, loops: Sequence[S.For]) -> None:
@@ -206,7 +198,7 @@ def reorder(sites: Sequence[Site[S.For]]) -> Kernel:
     _require_nested(band)
     for site in band:
         if jumps_out(site.stmt.body) or find((site.stmt.start, site.stmt.stop), E.BufferLoad):
-            raise ScheduleError(f"{site.name} exits early, or its bounds read memory")
+            raise ScheduleError(f"{site} exits early, or its bounds read memory")
     require_reorderable(band, loops)
     headers = interchanged(band[0].known, [site.stmt for site in band], loops)
     # An init runs at the first iteration of its reduce loops, which new bounds would move.
@@ -219,7 +211,7 @@ def reorder(sites: Sequence[Site[S.For]]) -> Kernel:
 
 def skew(outer: Site[S.For], inner: Site[S.For], factor: int) -> Kernel:
     if inner is outer or not inner.is_under(outer):
-        raise ScheduleError(f"{inner.name} is not inside {outer.name}")
+        raise ScheduleError(f"{inner} is not inside {outer}")
     _require_plain(inner)
     if type(factor) is not int or not 0 < abs(factor) <= _MOST_SKEW or S.find_statements(inner.stmt, S.Init):
         raise ScheduleError(
@@ -227,7 +219,7 @@ def skew(outer: Site[S.For], inner: Site[S.For], factor: int) -> Kernel:
         )
     loop, known = skewed(outer.stmt, inner.stmt, factor), inner.known
     if not all(known.fits(known.poly(end), loop.loop_var.dtype) for end in (loop.start, loop.stop)):
-        raise ScheduleError(f"the bounds of {inner.name} could overflow")
+        raise ScheduleError(f"the bounds of {inner} could overflow")
     return inner.replace(loop)
 
 

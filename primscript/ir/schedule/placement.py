@@ -15,7 +15,7 @@ from primscript.ir.analysis.symbols import defined, shares, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import leaf
-from primscript.ir.arith.region import Extent, join, sweep
+from primscript.ir.arith.region import Extent, extent_of, join, sweep, with_ranges
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
@@ -25,20 +25,12 @@ from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.node import replace
 from primscript.ir.passes.lower_init import loop_variables, visits_once, why_init_must_stay
-from primscript.ir.schedule.dataflow import (
-    Dataflow,
-    axes_footprint,
-    covers_axes,
-    extent_of,
-    require_pure,
-    uses,
-    why_impure,
-    with_ranges,
-)
+from primscript.ir.schedule.dataflow import Dataflow, covers_axes, require_pure, uses, why_impure
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.site import Kernel, Site, common_site, insert, only_loops, position
 
 Spans = dict[Var, Extent]
+Sites = Sequence[Site[S.Stmt]]
 
 
 def compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops: bool, index: int) -> Kernel:
@@ -47,7 +39,7 @@ def compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops: bool, i
     outputs = uses(block.stmt).writes
     consumers = _only_consumers(flow, block, loop)
     if not covers_axes(block, [axis for axis in block.stmt.axes if axis.kind == "reduce"]):
-        raise ScheduleError(f"the loops of {block.name} do not run over its whole reduction")
+        raise ScheduleError(f"the loops of {block} do not run over its whole reduction")
     require_inputs_stay(flow, block, loop)
     needed: Spans = {}
     inside = _footprint_of_whole_tiles(loop) if keep_unit_loops else loop.children[0].footprint
@@ -92,11 +84,11 @@ def reverse_compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops:
     inputs = uses(block.stmt).inputs
     producers = [site for site in flow.producers(block) if site.is_under(loop)]
     if not producers:
-        raise ScheduleError(f"nothing under {loop.name} writes what {block.name} reads")
+        raise ScheduleError(f"nothing under {loop} writes what {block} reads")
     require_can_run_earlier(flow, block, loop)
     _require_finished(flow, block, loop, inputs)
     if not covers_axes(block, block.stmt.axes):
-        raise ScheduleError(f"the loops of {block.name} do not run over all of its axes")
+        raise ScheduleError(f"the loops of {block} do not run over all of its axes")
     made = [buffer for buffer in inputs if buffer in loop.footprint.writes]
     writes = [access for access in loop.children[0].footprint.by_buffer[made[0]] if access.is_write]
     box = hull(loop.inside, (access.box() for access in writes))
@@ -105,7 +97,7 @@ def reverse_compute_at(block: Site[S.Block], loop: Site[S.For], keep_unit_loops:
     moved, holder = kernel.block(block.stmt), kernel.loop(loop.stmt)
     _require_complete(moved, holder, made)
     if in_place and not (_visits_once(block) and _visits_once(moved)):
-        raise ScheduleError(f"{block.name} updates its output in place, and a point of it might run twice")
+        raise ScheduleError(f"{block} updates its output in place, and a point of it might run twice")
     require_same_flow(flow, block, loop, kernel)
     _require_whole_reduction(moved, holder)
     return still_concurrent(kernel, [*loop.above(S.For), loop], (*made, *uses(block.stmt).writes))
@@ -125,31 +117,27 @@ def _require_made(loop: Site[S.For], block: Site[S.Block], outputs: Sequence[Buf
     for buffer in outputs:
         if first_unwritten(loop.children[0].footprint.by_buffer[buffer]):
             raise ScheduleError(
-                f"cannot tell which points of {block.name} make the part of `{buffer.name}` that is read"
+                f"cannot tell which points of {block} make the part of `{buffer.name}` that is read"
             )
 
 
 def _checked_flow(block: Site[S.Block], loop: Site[S.For]) -> Dataflow:
     if block.parent is None or block.scope is not loop.scope:
-        raise ScheduleError(f"{block.name} and {loop.name} are not directly inside the same block")
+        raise ScheduleError(f"{block} and {loop} are not directly inside the same block")
     if block.is_under(loop):
-        raise ScheduleError(f"{block.name} is already under {loop.name}")
+        raise ScheduleError(f"{block} is already under {loop}")
     if not only_loops(loop.path[len(loop.scope.path) :]):
-        raise ScheduleError(f"{loop.name} stands under an `if` or a `while`")
+        raise ScheduleError(f"{loop} stands under an `if` or a `while`")
     return Dataflow(block.scope)
 
 
 def require_intermediate(flow: Dataflow, block: Site[S.Block], buffer: Buffer) -> Site[S.Stmt]:
     """Its allocation, if the block alone makes the buffer, for this scope alone, before anything reads it."""
     if (allocation := flow.allocation(buffer)) is None:
-        raise ScheduleError(
-            f"{block.name} writes `{buffer.name}`, which is an output; use `cache_write` first"
-        )
+        raise ScheduleError(f"{block} writes `{buffer.name}`, which is an output; use `cache_write` first")
     for other in (*flow.writers(buffer), *(r for r in flow.readers(buffer) if flow.is_before(r, block))):
         if other is not block:
-            raise ScheduleError(
-                f"{other.name} also writes `{buffer.name}`, or reads it before {block.name} runs"
-            )
+            raise ScheduleError(f"{other} also writes `{buffer.name}`, or reads it before {block} runs")
     return allocation
 
 
@@ -158,10 +146,10 @@ def _only_consumers(flow: Dataflow, block: Site[S.Block], loop: Site[S.For]) -> 
         require_intermediate(flow, block, buffer)
     consumers = flow.consumers(block)
     if not consumers:
-        raise ScheduleError(f"nothing reads what {block.name} writes")
+        raise ScheduleError(f"nothing reads what {block} writes")
     for consumer in consumers:
         if consumer is loop or not consumer.is_under(loop):
-            raise ScheduleError(f"{consumer.name} depends on {block.name}, but is not under {loop.name}")
+            raise ScheduleError(f"{consumer} depends on {block}, but is not under {loop}")
     return consumers
 
 
@@ -174,31 +162,23 @@ def require_inputs_stay(flow: Dataflow, block: Site[S.Block], until: Site[S.Stmt
     holder, own = common_site([block, until]), uses(block.stmt)
     crossed = flow.between(_branch(holder, block), _branch(holder, until))
     for buffer in own.inputs:
-        writers = [
-            site for site in flow.writers(buffer) if site in crossed or any(map(site.is_under, block.loops))
-        ]
+        writers = [w for w in flow.writers(buffer) if w in crossed or any(map(w.is_under, block.loops))]
         if not writers or flow.is_invariant(buffer, block):
             continue
         reads = accesses_in(holder, buffer, [block])
         writes = [a for a in accesses_in(holder, buffer, crossed) if a.is_write]
-        overlap = any(
-            determined_loops(holder.inside, pair) is not None for pair in itertools.product(writes, reads)
-        )
+        pairs = itertools.product(writes, reads)
+        overlap = any(determined_loops(holder.inside, pair) is not None for pair in pairs)
         # What an earlier iteration made cannot be made again, as its inputs have moved on.
         if overlap or any(first_unwritten(accesses_in(holder, output)) for output in own.writes):
-            raise ScheduleError(
-                f"{block.name} depends on `{buffer.name}`, which {writers[-1].name} would change first"
-            )
+            raise ScheduleError(f"{block} depends on `{buffer.name}`, which {writers[-1]} would change first")
 
 
-def accesses_in(
-    holder: Site[S.Stmt], buffer: Buffer, sites: Sequence[Site[S.Stmt]] | None = None
-) -> list[Access]:
+def accesses_in(holder: Site[S.Stmt], buffer: Buffer, sites: Sites | None = None) -> list[Access]:
     """What one run of the holder's body does to the buffer, or just what some sites in it do."""
     accesses = [a for a in holder.children[0].footprint.accesses if a.buffer is buffer]
-    if sites is None or not all(
-        isinstance(site.stmt, S.Block) for site in sites if buffer in sum(uses(site.stmt), ())
-    ):
+    users = (site.stmt for site in sites or () if buffer in sum(uses(site.stmt), ()))
+    if sites is None or not all(isinstance(user, S.Block) for user in users):
         return accesses
     blocks = {id(stmt) for site in sites for stmt in S.find_statements(site.stmt, S.Block)}
     return [a for a in accesses if id(a.context.block) in blocks]
@@ -208,14 +188,12 @@ def require_can_run_earlier(flow: Dataflow, block: Site[S.Block], target: Site[S
     """Refuse unless nothing from `target` on minds the block's outputs being written there."""
     holder = common_site([block, target])
     if not flow.is_before(target, block):
-        raise ScheduleError(f"{target.name} comes after {block.name}")
+        raise ScheduleError(f"{target} comes after {block}")
     for stage in flow.between(_branch(holder, target), _branch(holder, block)):
         for buffer in uses(block.stmt).writes if stage is not block else ():
             reads, writes = uses(stage.stmt)
             if buffer in writes or (buffer in reads and flow.is_before(stage, block)):
-                raise ScheduleError(
-                    f"{stage.name} depends on `{buffer.name}`, which {block.name} would change first"
-                )
+                raise ScheduleError(f"{stage} depends on `{buffer.name}`, which {block} would change first")
 
 
 def require_same_flow(flow: Dataflow, block: Site[S.Block], target: Site[S.Stmt], after: Kernel) -> None:
@@ -231,18 +209,15 @@ def require_same_flow(flow: Dataflow, block: Site[S.Block], target: Site[S.Stmt]
                 continue
             if any(first_unwritten(accesses_in(site, buffer)) for site in (holder, after.loop(holder.stmt))):
                 raise ScheduleError(
-                    f"{block.name} and {other.name} would depend on each other through `{buffer.name}`, "
-                    f"across iterations of {holder.name}"
+                    f"{block} and {other} would depend on each other through `{buffer.name}`, "
+                    f"across iterations of {holder}"
                 )
-            if other in flow.writers(buffer) and (
-                buffer in own.writes or not flow.is_invariant(buffer, block)
-            ):
+            is_writer = other in flow.writers(buffer)
+            if is_writer and (buffer in own.writes or not flow.is_invariant(buffer, block)):
                 _require_written_once([*holder.loops, holder], buffer)
 
 
-def _require_finished(
-    flow: Dataflow, block: Site[S.Block], loop: Site[S.For], inputs: Sequence[Buffer]
-) -> None:
+def _require_finished(flow: Dataflow, block: Site[S.Block], loop: Site[S.For], inputs: list[Buffer]) -> None:
     """Refuse unless each input has its last value by the end of an iteration of `loop`."""
     holder = common_site([block, loop])
     crossed = flow.between(_branch(holder, loop), _branch(holder, block))
@@ -250,15 +225,11 @@ def _require_finished(
     for buffer in inputs:
         for writer in (site for site in flow.writers(buffer) if site in crossed):
             if not writer.is_under(loop):
-                raise ScheduleError(
-                    f"{block.name} also depends on {writer.name}, which is not under {loop.name}"
-                )
+                raise ScheduleError(f"{block} also depends on {writer}, which is not under {loop}")
             reducing = loop_variables(writer.stmt, reduce=True) if isinstance(writer.stmt, S.Block) else set()
             for site in around:
                 if site.stmt.loop_var in reducing and site.known.poly(site.stmt.extent) != 1:
-                    raise ScheduleError(
-                        f"{block.name} depends on {writer.name}, whose reduction goes on over {site.name}"
-                    )
+                    raise ScheduleError(f"{block} depends on {writer}, whose reduction goes on over {site}")
             if not flow.is_invariant(buffer, block):
                 _require_written_once(around, buffer)
 
@@ -267,7 +238,7 @@ def _require_written_once(loops: Sequence[Site[S.For]], buffer: Buffer) -> None:
     for site in loops:
         writes = [access for access in site.footprint.by_buffer[buffer] if access.is_write]
         if conflict := carried(site.known, site.stmt, writes):
-            raise ScheduleError(f"`{buffer.name}` is not final until {site.name} ends: {conflict.describe()}")
+            raise ScheduleError(f"`{buffer.name}` is not final until {site} ends: {conflict.describe()}")
 
 
 def _require_complete(block: Site[S.Block], loop: Site[S.For], made: Sequence[Buffer]) -> None:
@@ -279,11 +250,11 @@ def _require_complete(block: Site[S.Block], loop: Site[S.For], made: Sequence[Bu
         for read in (access for access in accesses if id(access.context.block) in own):
             if not any(covers(write, read) for write in writes):
                 raise ScheduleError(
-                    f"{block.name} depends on elements of `{buffer.name}` "
-                    f"that one iteration of {loop.name} may not make"
+                    f"{block} depends on elements of `{buffer.name}` "
+                    f"that one iteration of {loop} may not make"
                 )
     if not covers_axes(block, block.stmt.axes):
-        raise ScheduleError(f"the iterations of {loop.name} may not reach every point of {block.name}")
+        raise ScheduleError(f"the iterations of {loop} may not reach every point of {block}")
 
 
 def _require_whole_reduction(block: Site[S.Block], loop: Site[S.For]) -> None:
@@ -294,7 +265,7 @@ def _require_whole_reduction(block: Site[S.Block], loop: Site[S.For]) -> None:
         reason = why_init_must_stay(nest[0].known, [site.stmt for site in nest], block.stmt)
         if reason or reduction_of(block.stmt) is None:
             reason = reason or "its steps depend on their order"
-            raise ScheduleError(f"the reduction of {block.name} cannot go on over {nest[0].name}: {reason}")
+            raise ScheduleError(f"the reduction of {block} cannot go on over {nest[0]}: {reason}")
 
 
 def _sharing_threads(loop: Site[S.For], buffer: Buffer) -> list[Var]:
@@ -303,7 +274,7 @@ def _sharing_threads(loop: Site[S.For], buffer: Buffer) -> list[Var]:
 
 def _own_accesses(block: Site[S.Block], buffer: Buffer, writing: bool) -> list[Access]:
     """The block's reads or writes of a buffer, in terms of its axes."""
-    return [access for access in axes_footprint(block).by_buffer[buffer] if access.is_write == writing]
+    return [access for access in block.axes_footprint.by_buffer[buffer] if access.is_write == writing]
 
 
 def _axis_spans(block: Site[S.Block], known: Analyzer, access: Access, box: Box) -> Spans:
@@ -316,16 +287,11 @@ def _axis_spans(block: Site[S.Block], known: Analyzer, access: Access, box: Box)
             known = known.with_range(leaf(points[-1]), span.low, span.high)
             indices.append(own.low)
     used = {var: span for var, span in axes.items() if any(var in index.vars for index in indices)}
-    spans: Spans = {}
-    for var, value in guess(known, indices, [Poly.of(point) for point in points], used).items():
-        if (reach := sweep(known, value, points)) is not None:
-            spans[var] = reach
-    return spans
+    solved = guess(known, indices, [Poly.of(point) for point in points], used)
+    return {var: reach for var, value in solved.items() if (reach := sweep(known, value, points))}
 
 
-def _place(
-    loop: Site[S.For], producers: list[Site[S.Stmt]], consumers: list[Site[S.Stmt]], index: int
-) -> int:
+def _place(loop: Site[S.For], producers: Sites, consumers: Sites, index: int) -> int:
     """Where in the loop's body the block goes: -1 is as late as it can, and -2 as early."""
     first = max((position(loop, site) + 1 for site in producers), default=0)
     last = min((position(loop, site) for site in consumers), default=len(loop.parts))
@@ -335,11 +301,7 @@ def _place(
 
 
 def nest_over(
-    block: S.Block,
-    known: Analyzer,
-    spans: Spans,
-    keep_unit_loops: bool = True,
-    guards: Sequence[PrimExpr] = (),
+    block: S.Block, known: Analyzer, spans: Spans, unit_loops: bool = True, guards: Sequence[PrimExpr] = ()
 ) -> S.Stmt:
     """The block under new loops, which run each axis over its span, or else over its whole range."""
     loops: list[S.For] = []
@@ -351,7 +313,7 @@ def nest_over(
         size = span.size if most is None or span is whole else Poly.of(most)
         low, size = (whole.low, whole.size) if known.nonnegative(size - whole.size) else (span.low, size)
         value = low.to_expr(dtype)
-        if size != 1 or keep_unit_loops:
+        if size != 1 or unit_loops:
             loops.append(S.loop(Var(f"ax{len(loops)}", dtype), size.to_expr(dtype), S.seq()))
             known = known.enter_range(loops[-1].loop_var, loops[-1].start, loops[-1].stop)
             value = (low + Poly.of(loops[-1].loop_var)).to_expr(dtype)
@@ -371,7 +333,7 @@ def require_in_scope(block: Site[S.Block], place: Site[S.Stmt], at: int = 0) -> 
     hidden = _defined_before(block) - _defined_before(place) - {defined(p.stmt) for p in place.parts[:at]}
     for symbol in symbols(block.stmt) if hidden else ():
         if symbol in hidden:
-            raise ScheduleError(f"{block.name} uses `{symbol}`, which is not in scope under {place.name}")
+            raise ScheduleError(f"{block} uses `{symbol}`, which is not in scope under {place}")
 
 
 def _defined_before(site: Site[S.Stmt]) -> set[Var | Buffer | None]:

@@ -21,6 +21,8 @@ from primscript.ir.schedule.state import State, step
 
 T = TypeVar("T")
 Block = BlockRV | str
+Place = Block | LoopRV
+Consumers = Sequence[Block] | None
 Factor = int | PrimExpr | None
 
 
@@ -69,7 +71,7 @@ class Schedule(State):
         return list(map(_loop_handle, self._block(block).loops))
 
     @step
-    def get_child_blocks(self, block_or_loop: Block | LoopRV) -> list[BlockRV]:
+    def get_child_blocks(self, block_or_loop: Place) -> list[BlockRV]:
         """The outermost blocks under a block or a loop."""
         return _blocks(self._either(block_or_loop).blocks)
 
@@ -140,7 +142,7 @@ class Schedule(State):
         self._commit(loops.skew(self._loop(outer), self._loop(inner), factor))
 
     @step
-    def add_unit_loop(self, block_or_loop: Block | LoopRV) -> LoopRV:
+    def add_unit_loop(self, block_or_loop: Place) -> LoopRV:
         """Put a loop that runs once around a block or a loop."""
         return self._commit_loops(*loops.add_unit_loop(self._either(block_or_loop)))[0]
 
@@ -207,11 +209,7 @@ class Schedule(State):
 
     @step
     def cache_read(
-        self,
-        block: Block,
-        read_buffer_index: Any,
-        storage_scope: str,
-        consumer_blocks: Sequence[Block] | None = None,
+        self, block: Block, read_buffer_index: Any, storage_scope: str, consumer_blocks: Consumers = None
     ) -> BlockRV:
         """Copy a buffer that the block reads, and have its consumers read the copy."""
         site, consumers = self._inner_block(block), list(map(self._block, _listed(consumer_blocks or ())))
@@ -220,11 +218,7 @@ class Schedule(State):
 
     @step
     def cache_write(
-        self,
-        block: Block,
-        write_buffer_index: Any,
-        storage_scope: str,
-        consumer_blocks: Sequence[Block] | None = None,
+        self, block: Block, write_buffer_index: Any, storage_scope: str, consumer_blocks: Consumers = None
     ) -> BlockRV:
         """Have the block write a new buffer, and return the block that copies it out."""
         site, consumers = self._inner_block(block), list(map(self._block, _listed(consumer_blocks or ())))
@@ -313,9 +307,7 @@ class Schedule(State):
         return self._commit_block(*tensorize.blockize(self._loop(target)))  # type: ignore[arg-type]
 
     @step
-    def tensorize(
-        self, block_or_loop: Block | LoopRV, tensor_intrin: str, preserve_unit_iters: bool = True
-    ) -> None:
+    def tensorize(self, block_or_loop: Place, tensor_intrin: str, preserve_unit_iters: bool = True) -> None:
         """Replace a tile by the intrinsic that is registered under this name."""
         site = self._either(block_or_loop)
         if isinstance(block_or_loop, LoopRV):
@@ -331,17 +323,17 @@ class Schedule(State):
         return self._value(value) if isinstance(value, PrimExpr) and value.dtype.is_int else value
 
     @step
-    def annotate(self, block_or_loop: Block | LoopRV, ann_key: str, ann_val: Any) -> None:
+    def annotate(self, block_or_loop: Place, ann_key: str, ann_val: Any) -> None:
         """Add a note, such as "pragma_auto_unroll_max_step", to a block or a loop."""
         site = self._either(block_or_loop)
         self._commit(site.replace(S.with_annotations(site.stmt, {ann_key: self._plain(ann_val)})))
 
     @step
-    def unannotate(self, block_or_loop: Block | LoopRV, ann_key: str) -> None:
+    def unannotate(self, block_or_loop: Place, ann_key: str) -> None:
         """Take a note away."""
         site = self._either(block_or_loop)
         if ann_key not in site.stmt.annotations:
-            raise ScheduleError(f"{site.name} has no annotation {ann_key!r}")
+            raise ScheduleError(f"{site} has no annotation {ann_key!r}")
         self._commit(site.replace(S.without_annotations(site.stmt, ann_key)))
 
     @step
@@ -349,12 +341,8 @@ class Schedule(State):
         self, candidates: Sequence[int], probs: Sequence[float], decision: int | None = None
     ) -> Var:
         """One of the candidates. `decision` is its position."""
-        if (
-            len(_listed(candidates)) != len(_listed(probs))
-            or sum(probs) <= 0
-            or min(probs) < 0
-            or not 0 <= (decision or 0) < len(candidates)
-        ):
+        is_wrong = len(_listed(candidates)) != len(_listed(probs)) or sum(probs) <= 0 or min(probs) < 0
+        if is_wrong or not 0 <= (decision or 0) < len(candidates):
             raise ScheduleError(
                 "give a probability for each candidate, and a decision that is the position of one"
             )

@@ -50,11 +50,8 @@ def _merged_inits(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
     done: list[S.Stmt] = []
     for stmt in parts:
         block = standard_nest(stmt)
-        if (
-            block is None
-            or block.init is not None
-            or not (block.axes_of("reduce") and is_accumulation(block))
-        ):
+        is_open = block is not None and block.init is None and block.axes_of("reduce")
+        if block is None or not (is_open and is_accumulation(block)):
             done.append(stmt)
         elif (merged := _take_init(block, done)) is not None:
             done.append(substitute(stmt, {block: merged}))
@@ -109,11 +106,8 @@ def _accumulated_apart(stmt: S.Stmt, block: S.Block, known: Analyzer) -> list[S.
         # With no terms the loops never touch the place, which then need not exist.
         some = known.simplify(ops.all_of(*(axis.stop > 0 for axis in block.axes if axis.kind == "reduce")))
         outer = outer if E.int_value(some) else replace(outer, predicate=some)
-    return [
-        S.Allocate(total.buffer),
-        substitute(stmt, {block: with_regions(inner)}),
-        fresh_copy(S.nest(loops, with_regions(outer))),
-    ]
+    summing = substitute(stmt, {block: with_regions(inner)})
+    return [S.Allocate(total.buffer), summing, fresh_copy(S.nest(loops, with_regions(outer)))]
 
 
 def _single_assignments(parts: list[S.Stmt], known: Analyzer) -> list[S.Stmt]:
@@ -156,11 +150,10 @@ def _is_replaced(parts: list[S.Stmt], buffer: Buffer, known: Analyzer) -> bool:
     stores = [access for access in of_first if access.is_write]
     # Without an init, the first nest goes on reading the old buffer.
     reads = [a for a in accesses if not a.is_write and (first.init is not None or a not in of_first)]
-    return (
-        all(access.polys == of_last[-1].polys for access in of_last)
-        and first_unwritten([*stores, *reads]) is None
-        and all(covers(of_last[-1], store) for store in stores)
-    )
+    is_aligned = all(access.polys == of_last[-1].polys for access in of_last)
+    if not is_aligned or first_unwritten([*stores, *reads]):
+        return False
+    return all(covers(of_last[-1], store) for store in stores)
 
 
 def _sees_own_stores(accesses: list[Access], known: Analyzer) -> bool:

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.arith import Analyzer
+from primscript.ir.arith.region import with_ranges
 from primscript.ir.core import stmt as S
 from primscript.ir.core.module import PrimFunc
 
@@ -106,8 +107,8 @@ class Site(Generic[T]):
         (body,) = self.children
         return body.children if isinstance(body.stmt, S.SeqStmt) else [body]
 
-    @property
-    def name(self) -> str:
+    def __str__(self) -> str:
+        """What an error calls it."""
         stmt = self.stmt
         if isinstance(stmt, S.For):
             return f"loop `{stmt.loop_var.name}`"
@@ -140,6 +141,11 @@ class Site(Generic[T]):
     @functools.cached_property
     def footprint(self) -> Footprint:
         return footprint(self.stmt, self.known, self.views)
+
+    @property
+    def axes_footprint(self: Site[S.Block]) -> Footprint:
+        """The accesses of a block's body, in terms of its axes."""
+        return footprint(self.stmt.body, with_ranges(self.scope.inside, self.stmt.axes), self.views)
 
     def replace(self, new: S.Stmt) -> Kernel:
         """The kernel with another statement here. Loops that are left empty go."""

@@ -72,9 +72,8 @@ class State:
     ) -> None:
         """With `verify`, each step is also run against the interpreter. Every step is always checked."""
         self._module = IRModule({"main": mod}) if isinstance(mod, PrimFunc) else replace(as_module(mod))
-        self._kernels = self._previous = {
-            name: Kernel.of(func) for name, func in self._module.kernels().items()
-        }
+        self._kernels = {name: Kernel.of(func) for name, func in self._module.kernels().items()}
+        self._previous = self._kernels
         self._verify = verify
         self._random = random.Random(seed)
         self._working_on: str | None = None
@@ -152,9 +151,8 @@ class State:
     def _function(self, name: str | None) -> str:
         name = name or self._working_on or (next(iter(self._kernels)) if len(self._kernels) == 1 else "main")
         if name not in self._kernels:
-            raise ScheduleError(
-                f"there is no kernel `{name}`; use `work_on` with one of {', '.join(self._kernels)}"
-            )
+            choices = ", ".join(self._kernels)
+            raise ScheduleError(f"there is no kernel `{name}`; use `work_on` with one of {choices}")
         return name
 
     def _site(self, handle: Handle) -> Site[Any]:
@@ -234,7 +232,7 @@ class State:
                 return buffer, side, at
         listed = ", ".join(f"{side} {at} is `{buffer.name}`" for buffer, side, at in choices)
         hint = listed or "there are none"
-        raise ScheduleError(f"{block.name} has no {kind or 'such'} buffer {which!r}: {hint}")
+        raise ScheduleError(f"{block} has no {kind or 'such'} buffer {which!r}: {hint}")
 
 
 # Running a kernel before and after a step, for `Schedule(..., verify=True)`
@@ -258,9 +256,8 @@ def _require_same_results(before: IRModule, after: IRModule, name: str) -> None:
                 close = np.isclose(have.astype(float), want.astype(float), limit, limit, equal_nan=True)
             if not close.all():
                 at = tuple(map(int, np.argwhere(~close)[0]))
-                raise ScheduleError(
-                    f"it changes a result: `{param.name}{list(at)}` was {want[at]} and is now {have[at]}"
-                )
+                element = f"`{param.name}{list(at)}`"
+                raise ScheduleError(f"it changes a result: {element} was {want[at]} and is now {have[at]}")
 
 
 def _run(module: IRModule, name: str) -> list[Any]:

@@ -36,9 +36,8 @@ class TensorIntrin:
     def register(name: str, desc: PrimFunc, impl: PrimFunc, override: bool = False) -> None:
         """Make the pair available to `Schedule.tensorize` under a name."""
         if name in TensorIntrin._registered and not override:
-            raise ScheduleError(
-                f"the intrinsic {name!r} is already registered; pass override=True to replace it"
-            )
+            hint = "pass override=True to replace it"
+            raise ScheduleError(f"the intrinsic {name!r} is already registered; {hint}")
         kinds = [[(b.dtype, len(b.shape)) for b in func.buffers] for func in (desc, impl)]
         if kinds[0] != kinds[1] or len(impl.params) != len(impl.buffers):
             raise ScheduleError(f"the two functions of {name!r} must take the same buffers, and nothing else")
@@ -46,11 +45,10 @@ class TensorIntrin:
 
     @staticmethod
     def get(name: str, allow_missing: bool = False) -> TensorIntrin | None:
-        if name not in TensorIntrin._registered and not allow_missing:
-            raise ScheduleError(
-                f"no intrinsic {name!r} is registered{suggest(name, TensorIntrin._registered)}"
-            )
-        return TensorIntrin._registered.get(name)
+        registered = TensorIntrin._registered
+        if name not in registered and not allow_missing:
+            raise ScheduleError(f"no intrinsic {name!r} is registered{suggest(name, registered)}")
+        return registered.get(name)
 
 
 def blockize(loop: Site[S.For]) -> Staged:
@@ -58,7 +56,7 @@ def blockize(loop: Site[S.For]) -> Staged:
     loops = perfect_nest(loop.stmt)
     block = loops[-1].body
     if not isinstance(block, S.Block):
-        raise ScheduleError(f"{loop.name} must hold just loops around one block")
+        raise ScheduleError(f"{loop} must hold just loops around one block")
     known, moving = loop.known.enter_all(loops), {header.loop_var for header in loops}
     outer, inner, values = [], [], {}
     for axis in block.axes:
@@ -69,13 +67,11 @@ def blockize(loop: Site[S.For]) -> Staged:
         if own is not None and E.int_value(tile.stop) == 1:
             values[axis.var] = own.var
     ragged, others = split_predicate(block, moving)
-    if any(not moving.issuperset(find(test, Var)) for test in ragged):
-        raise ScheduleError(
-            f"the tiles of block `{block.name_hint}` are ragged; pad it first, as `pad_einsum` does"
-        )
-    tile_block = replace(
-        block, axes=tuple(inner), predicate=ops.all_of(*ragged), body=substitute(block.body, values)
-    )
+    if not moving.issuperset(find(tuple(ragged), Var)):
+        hint = "pad it first, as `pad_einsum` does"
+        raise ScheduleError(f"the tiles of block `{block.name_hint}` are ragged; {hint}")
+    tile_body = substitute(block.body, values)
+    tile_block = replace(block, axes=tuple(inner), predicate=ops.all_of(*ragged), body=tile_body)
     body = S.nest(loops, with_regions(tile_block))
     if block.init is not None and any(axis.kind == "reduce" for axis in outer):
         start = separate_init(tile_block, loops, loop)
@@ -95,9 +91,8 @@ def _divide(axis: S.Axis, known: Analyzer, moving: set[Var]) -> tuple[S.Axis, S.
     if span is None or span.low != 0 or not is_whole:
         raise ScheduleError(f"`{axis.var.name} = {axis.value}` does not divide into whole tiles")
     size = span.size.to_expr(dtype)
-    count = (
-        ops.const(1, dtype) if known.equal(axis.stop, size) else known.simplify(ops.ceildiv(axis.stop, size))
-    )
+    is_single = known.equal(axis.stop, size)
+    count = ops.const(1, dtype) if is_single else known.simplify(ops.ceildiv(axis.stop, size))
     outer = replace(axis, var=Var(f"{axis.var.name}_o", dtype), stop=count, value=tiles.to_expr(dtype))
     return outer, replace(axis, var=Var(f"{axis.var.name}_i", dtype), stop=size, value=inside.to_expr(dtype))
 
@@ -130,7 +125,7 @@ def tensorize(block: Site[S.Block], name: str) -> Kernel:
     assert intrinsic is not None
     stmt = block.stmt
     whole = bool(S.find_statements(intrinsic.desc.body, S.Init)) or stmt.init is None
-    matcher = _Matcher(block.inside, f"{block.name} does not match {name!r}")
+    matcher = _Matcher(block.inside, f"{block} does not match {name!r}")
     matcher.statements(stmt.body if whole else stmt.update, intrinsic.desc.body)
     impl = fresh_copy(intrinsic.impl.body)
     fresh: dict[Node, Node] = {var: Var(var.name, var.dtype) for var in intrinsic.impl.sizes}
@@ -188,14 +183,14 @@ class _Matcher:
             data = [name for name, role in a.plan.roles if role is Role.DATA and not isinstance(a, Var)]
             if type(a) is not type(b) or any(getattr(a, name) != getattr(b, name) for name in data):
                 raise self.differ(a, b)
+            if isinstance(a, Var) and self.variables.get(b) is not a:
+                raise self.differ(a, b)
             if isinstance(a, S.Bind):
                 self.variables[b.var] = a.var
             if isinstance(a, E.BufferLoad | S.BufferStore):
                 self.access(a, b)
                 stack += [(a.value, b.value)] if isinstance(a, S.BufferStore) else []
-            elif len(children(a)) != len(children(b)) or (
-                isinstance(a, Var) and self.variables.get(b) is not a
-            ):
+            elif len(children(a)) != len(children(b)):
                 raise self.differ(a, b)
             else:
                 stack += zip(children(a), children(b), strict=True)
@@ -218,8 +213,6 @@ class _Matcher:
         buffer, corner = self.corners[described]
         starts = [part.to_expr(size.dtype) for part, size in zip(corner, buffer.shape, strict=True)]
         extra = len(starts) - len(described.shape)
-        spans = (
-            Range(*ops.unify(start, start + size))
-            for start, size in zip(starts[extra:], described.shape, strict=True)
-        )
+        sized = zip(starts[extra:], described.shape, strict=True)
+        spans = (Range(*ops.unify(start, start + size)) for start, size in sized)
         return BufferRegion(buffer, (*starts[:extra], *spans))

@@ -73,13 +73,9 @@ class Trace:
             data = json.loads(json_obj) if isinstance(json_obj, str | bytes) else json_obj
             if data["format"] != FORMAT:
                 raise ValueError(f"its format is {data['format']!r}")
-            if data["version"] > VERSION:
-                raise ValueError(
-                    f"its version is {data['version']}, and this primscript reads up to {VERSION}"
-                )
-            return Trace(
-                [Step(str(step["step"]), dict(step["args"]), step["results"]) for step in data["steps"]]
-            )
+            if (version := data["version"]) > VERSION:
+                raise ValueError(f"its version is {version}, and this primscript reads up to {VERSION}")
+            return Trace([Step(str(row["step"]), dict(row["args"]), row["results"]) for row in data["steps"]])
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise ScheduleError(f"this is not a trace that can be read: {error}") from None
 
@@ -96,9 +92,8 @@ class Trace:
             except Error:
                 raise
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-                raise ScheduleError(
-                    f"step {number} of the trace, `{step.name}`, is damaged: {error!r}"
-                ) from None
+                where = f"step {number} of the trace, `{step.name}`"
+                raise ScheduleError(f"{where}, is damaged: {error!r}") from None
         vars(sch).update(vars(trial))
 
 
