@@ -29,11 +29,10 @@ from primscript.ir.graph.operators.layout import VIEWS
 from primscript.ir.graph.verify import uses
 
 Check = tuple[str, I.StructInfo, str]  # a value's text, what it must be, and what to call it
+Functions = Mapping[str, Callable[..., Any]]
 
 
-def translate(
-    module: IRModule, kernels: Mapping[str, Callable[..., Any]], values: Values
-) -> dict[str, Callable[..., Any]]:
+def translate(module: IRModule, kernels: Functions, values: Values) -> Functions:
     """Each graph function of a legalized module, as users call it."""
     program = _Program(module, kernels, values)
     mutations = find_mutations(module.functions)
@@ -44,7 +43,7 @@ def translate(
 
 
 class _Program:
-    def __init__(self, module: IRModule, kernels: Mapping[str, Callable[..., Any]], values: Values) -> None:
+    def __init__(self, module: IRModule, kernels: Functions, values: Values) -> None:
         self.module, self.kernels, self.values = module, kernels, values
         self.lines: list[str] = []
         self.spans: list[Span | None] = []  # of each line
@@ -68,10 +67,8 @@ class _Program:
 
         def call(*args: Any) -> Any:
             if len(args) != count:
-                names = ", ".join(param.name for param in function.params)
-                raise TypeMismatchError(
-                    f"`{function.name}` takes {count} arguments ({names}), but is given {len(args)}"
-                )
+                takes = f"{count} arguments ({', '.join(param.name for param in function.params)})"
+                raise TypeMismatchError(f"`{function.name}` takes {takes}, but is given {len(args)}")
             try:
                 return outward(run(*args))
             except Error as error:
@@ -110,16 +107,14 @@ class _Writer:
         self.names.update({param: f"a{at}" for at, param in enumerate(function.params)})
         self.line(f"def {self.program.functions[function.name]}({', '.join(self.names.values())}):")
         self.depth = 1
-        self.match(
-            {p: (self.names[p], p.struct_info, f"`{p.name}` of `{function.name}`") for p in function.params}
-        )
+        labels = {param: f"`{param.name}` of `{function.name}`" for param in function.params}
+        self.match({param: (self.names[param], param.struct_info, what) for param, what in labels.items()})
         self.copy_constants()
         self.with_storage(function.body)
         if fits(function.body.struct_info, function.ret_struct_info) is not Fit.ALWAYS:
             self.span = function.span
-            self.match(
-                {function.body: ("result", function.ret_struct_info, f"the result of `{function.name}`")}
-            )
+            what = f"the result of `{function.name}`"
+            self.match({function.body: ("result", function.ret_struct_info, what)})
         self.line("return result")
 
     def copy_constants(self) -> None:

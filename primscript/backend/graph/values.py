@@ -17,14 +17,9 @@ import numpy as np
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.registry import get_global_func
 from primscript.backend.runtime.tensor import Tensor, as_array, tensor
+from primscript.ir.core import errors
 from primscript.ir.core.dtype import DType, dtype_of
-from primscript.ir.core.errors import (
-    AllocationError,
-    Error,
-    KernelAssertionError,
-    ProgramError,
-    TypeMismatchError,
-)
+from primscript.ir.core.errors import Error, KernelAssertionError, ProgramError, TypeMismatchError
 from primscript.ir.graph.info import StructInfo, TensorStructInfo
 
 Shape = tuple[int, ...]
@@ -42,6 +37,10 @@ def _shared(value: Any, written: bool, what: str) -> Any:
         return as_array(value, written)
     except Error as error:
         raise type(error)(f"{what}: {error.message}") from None
+
+
+def _wrong_kind(what: str, wanted: str, value: object) -> TypeMismatchError:
+    return TypeMismatchError(f"{what} must be {wanted}, but is {type(value).__name__}")
 
 
 class Values:
@@ -94,7 +93,7 @@ class Values:
     def tensor(self, value: Any, dtype: Any, ndim: int, what: str) -> Any:
         array = np.asarray(value) if isinstance(value, np.generic) else _shared(value, False, what)
         if not isinstance(array, np.ndarray | Tensor):
-            raise TypeMismatchError(f"{what} must be a tensor, but is {type(value).__name__}")
+            raise _wrong_kind(what, "a tensor", value)
         if dtype is not None and str(array.dtype) != str(dtype):
             raise TypeMismatchError(f"{what} must hold {dtype}, but holds {array.dtype}")
         if ndim not in (-1, array.ndim):
@@ -113,21 +112,16 @@ class Values:
         try:
             extents = ShapeTuple(map(operator.index, value))
         except TypeError:
-            raise TypeMismatchError(
-                f"{what} must be a shape, such as (2, 3), but is {type(value).__name__}"
-            ) from None
+            raise _wrong_kind(what, "a shape, such as (2, 3)", value) from None
         if ndim not in (-1, len(extents)) or not all(0 <= extent < 1 << 63 for extent in extents):
-            raise ProgramError(
-                f"{what} must be {'' if ndim < 0 else f'{ndim} '}extents from 0, but is {extents}"
-            )
+            count = "" if ndim < 0 else f"{ndim} "
+            raise ProgramError(f"{what} must be {count}extents from 0, but is {extents}")
         return extents
 
     def number(self, value: Any, dtype: DType, what: str) -> Any:
         kinds: Any = numbers.Real if dtype.is_float else (numbers.Integral, np.bool_)
         if not isinstance(value, kinds):
-            raise TypeMismatchError(
-                f"{what} must be a number of dtype {dtype}, but is {type(value).__name__}"
-            )
+            raise _wrong_kind(what, f"a number of dtype {dtype}", value)
         if not (dtype.is_float or dtype.holds(int(value))):
             raise ProgramError(f"{what} is {value}, which is out of range for {dtype}")
         return dtype.round(float(value)) if dtype.is_float else bool(value) if dtype.is_bool else int(value)
@@ -141,12 +135,10 @@ class Values:
 
     def function(self, value: Any, what: str) -> Callable[..., Any]:
         if not callable(value):
-            raise TypeMismatchError(f"{what} must be a function, but is {type(value).__name__}")
+            raise _wrong_kind(what, "a function", value)
         return lambda *args: value(*map(self.outward, args))
 
-    def mismatch(
-        self, wanted: Shape, found: Shape, what: str, info: object, sizes: dict[str, Any]
-    ) -> NoReturn:
+    def mismatch(self, wanted: Shape, found: Shape, what: str, info: Any, sizes: dict[str, Any]) -> NoReturn:
         known = ", ".join(f"{name} = {value}" for name, value in sizes.items())
         reason = f"; it is declared {info}, and {known}" if sizes else ""
         raise ProgramError(f"{what} must be {wanted}, but is {found}{reason}")
@@ -200,7 +192,7 @@ class HostValues(Values):
         try:
             return np.empty(shape, dtype)
         except (MemoryError, ValueError):
-            raise AllocationError(f"cannot allocate a tensor of shape {shape}") from None
+            raise errors.AllocationError(f"cannot allocate a tensor of shape {shape}") from None
 
     def view(self, value: Any, shape: Shape) -> Any:
         return value.reshape(shape) if math.prod(shape) == value.size else super().view(value, shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from primscript.ir.arith import simplify
 from primscript.ir.core import expr as E
@@ -32,12 +32,9 @@ def same_extent(a: E.PrimExpr, b: E.PrimExpr) -> Fit:
     return Fit.MAYBE if gap is None else Fit.NEVER if gap else Fit.ALWAYS
 
 
-def _worst(fits: Iterable[Fit]) -> Fit:
-    return min(fits, default=Fit.ALWAYS)
-
-
-def _same_fact(wanted: object, found: object, unknown: object) -> Fit:
-    return Fit.ALWAYS if wanted in (unknown, found) else Fit.MAYBE if found == unknown else Fit.NEVER
+def _same_fact(found: StructInfo, wanted: StructInfo, name: str, unknown: object) -> Fit:
+    own, needed = getattr(found, name, unknown), getattr(wanted, name, unknown)
+    return Fit.ALWAYS if needed in (unknown, own) else Fit.MAYBE if own == unknown else Fit.NEVER
 
 
 def fits(found: StructInfo, wanted: StructInfo) -> Fit:
@@ -48,17 +45,14 @@ def fits(found: StructInfo, wanted: StructInfo) -> Fit:
         return Fit.MAYBE if isinstance(found, I.ObjectStructInfo) else Fit.NEVER
     if isinstance(found, I.TupleStructInfo) and isinstance(wanted, I.TupleStructInfo):
         same_length = len(found.fields) == len(wanted.fields)
-        return _worst(map(fits, found.fields, wanted.fields)) if same_length else Fit.NEVER
+        return min(map(fits, found.fields, wanted.fields), default=Fit.ALWAYS) if same_length else Fit.NEVER
     if isinstance(found, I.FuncStructInfo) and isinstance(wanted, I.FuncStructInfo):
         return _function_fits(found, wanted)
-    facts = [
-        _same_fact(getattr(wanted, name, unknown), getattr(found, name, unknown), unknown)
-        for name, unknown in (("dtype", ""), ("ndim", -1))
-    ]
+    facts = [_same_fact(found, wanted, "dtype", ""), _same_fact(found, wanted, "ndim", -1)]
     if (extents := I.extents_of(wanted)) is not None:
         own = I.extents_of(found)
         facts += [Fit.MAYBE] if own is None else map(same_extent, own, extents)
-    return _worst(facts)
+    return min(facts)
 
 
 def _function_fits(found: I.FuncStructInfo, wanted: I.FuncStructInfo) -> Fit:

@@ -32,10 +32,8 @@ def scalar(value: Any) -> PrimExpr:
         return scalar(ops.evaluate_extent(value))
     if (info := getattr(value, "struct_info", None)) is not None:
         if not isinstance(info, PrimStructInfo) or info.value is None:
-            raise TypeMismatchError(
-                f"expected a number that sizes decide, but found {info}; "
-                'name its value with R.match_cast(..., R.Prim(value="k"))'
-            )
+            hint = 'name its value with R.match_cast(..., R.Prim(value="k"))'
+            raise TypeMismatchError(f"expected a number that sizes decide, but found {info}; {hint}")
         known: PrimExpr = info.value
         return known
     wide = dtype_of("float64") if isinstance(value, float) else INT64

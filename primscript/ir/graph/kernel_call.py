@@ -35,12 +35,10 @@ class KernelCall:
 
     @staticmethod
     def of(call: Any, functions: Mapping[str, BaseFunc]) -> KernelCall:
-        name, inputs, *more = call.args
-        kernel, info = functions.get(name.name_hint), call.struct_info
-        if not isinstance(kernel, PrimFunc):
-            raise UnknownKeyError(
-                f"the module has no kernel `{name.name_hint}`{suggest(name.name_hint, functions)}"
-            )
+        callee, inputs, *more = call.args
+        name, info = callee.name_hint, call.struct_info
+        if not isinstance(kernel := functions.get(name), PrimFunc):
+            raise UnknownKeyError(f"the module has no kernel `{name}`{suggest(name, functions)}")
         results: list[Any] = I.leaves(info)
         sizes = [G.PrimValue(size) for shape in more for size in shape.values]
         defaults, left = kernel.attrs.get(DEFAULTS, {}), inputs_of(kernel)[len(inputs) :]
@@ -51,19 +49,16 @@ class KernelCall:
         found = _match(kernel, given)
         stored = {store.buffer for store in find_statements(kernel.body, BufferStore)}
         if written := [param.name for param in kernel.params[: len(inputs)] if param in stored]:
-            raise ProgramError(
-                f"R.call_tir must leave its inputs alone, but `{kernel.name}` writes to `{written[0]}`"
-            )
+            fault = f"`{kernel.name}` writes to `{written[0]}`"
+            raise ProgramError(f"R.call_tir must leave its inputs alone, but {fault}")
         return KernelCall(kernel, inputs.fields, info, results, sizes, found)
 
 
 def _match(kernel: PrimFunc, given: list[I.StructInfo]) -> dict[E.Var, E.PrimExpr] | None:
     if len(given) != len(kernel.params):
         names = ", ".join(param.name for param in kernel.params)
-        raise TypeMismatchError(
-            f"`{kernel.name}` takes {len(kernel.params)} arguments ({names}), "
-            f"but with its results it is given {len(given)}"
-        )
+        takes = f"`{kernel.name}` takes {len(kernel.params)} arguments ({names})"
+        raise TypeMismatchError(f"{takes}, but with its results it is given {len(given)}")
     pairs = list(zip(kernel.params, given, strict=True))
     values: dict[E.Var, E.PrimExpr] = {}
     for param, info in pairs:

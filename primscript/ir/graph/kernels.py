@@ -30,8 +30,7 @@ class Functions:
         self._counts: collections.Counter[str] = collections.Counter()
 
     def reference(self, name: str) -> G.GlobalVar:
-        function = self.by_name[name]
-        if isinstance(function, G.Function):
+        if isinstance(function := self.by_name[name], G.Function):
             return G.GlobalVar(name, function.struct_info)
         return G.GlobalVar(name)
 
@@ -58,10 +57,8 @@ class Functions:
 
 def placeholder(info: I.StructInfo, name: str) -> Tensor:
     if not isinstance(info, I.TensorStructInfo) or info.shape is None or not info.dtype:
-        raise ProgramError(
-            f"a kernel needs tensors of known shape and dtype, but `{name}` is {info}; "
-            "describe it with R.match_cast first"
-        )
+        hint = "describe it with R.match_cast first"
+        raise ProgramError(f"a kernel needs tensors of known shape and dtype, but `{name}` is {info}; {hint}")
     return operations.placeholder(tuple(info.shape), info.dtype, name)
 
 

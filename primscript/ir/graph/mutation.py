@@ -99,9 +99,8 @@ def _origins(
             case G.Var() if value in values:
                 waiting.append((values[value], path))
             case G.Tuple():
-                waiting += [
-                    (part, path[1:]) for at, part in enumerate(value.fields) if path[:1] in ((), (at,))
-                ]
+                chosen = value.fields[path[0] :][:1] if path else value.fields
+                waiting += [(part, path[1:]) for part in chosen]
             case G.TupleGetItem():
                 waiting.append((value.tuple_value, (value.index, *path)[:_DEEPEST_FIELD]))
             case G.If():

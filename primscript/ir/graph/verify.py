@@ -35,24 +35,21 @@ def well_formed(obj: object) -> bool:
 
 
 def verify(function: G.Function) -> None:
+    verifier = _Verifier(function.is_pure and not function.attrs.get("relax.force_pure"))
+    infos = [param.struct_info for param in function.params]
     with reported_at(function.span):
-        _Verifier(function).check()
+        verifier.scope.update(dict.fromkeys(bound_sizes(infos)))
+        verifier.use(*infos, function.ret_struct_info)
+        for param in function.params:
+            verifier.define(param)
+        verifier.sequence(function.body)
 
 
 class _Verifier:
-    def __init__(self, function: G.Function) -> None:
-        self.function = function
-        self.pure = function.is_pure and not function.attrs.get("relax.force_pure")
+    def __init__(self, pure: bool) -> None:
+        self.pure = pure
         self.scope: dict[Node, None] = {}
         self.defined: set[G.Var] = set()
-
-    def check(self) -> None:
-        infos = [param.struct_info for param in self.function.params]
-        self.scope.update(dict.fromkeys(bound_sizes(infos)))
-        self.use(*infos, self.function.ret_struct_info)
-        for param in self.function.params:
-            self.define(param)
-        self.sequence(self.function.body)
 
     def define(self, var: G.Var) -> None:
         if var in self.defined:
@@ -86,7 +83,7 @@ class _Verifier:
             self.scope.popitem()
 
     def binding(self, binding: G.Binding, in_dataflow: bool) -> None:
-        value = binding.value
+        var, value = binding.var, binding.value
         if isinstance(value, G.If):
             if in_dataflow:
                 raise ProgramError("a dataflow block cannot hold an `if`; end the block before it")
@@ -97,15 +94,11 @@ class _Verifier:
             self.use(value)
             if has_effects(value) and (in_dataflow or self.pure):
                 place = "a dataflow block" if in_dataflow else "a function without `pure=False`"
-                raise ProgramError(
-                    f"this call may have side effects, so it cannot stand in {place}; "
-                    "if it has none, use R.call_pure_packed or R.call_tir"
-                )
+                hint = "if it has none, use R.call_pure_packed or R.call_tir"
+                raise ProgramError(f"this call may have side effects, so it cannot stand in {place}; {hint}")
         if isinstance(binding, G.MatchCast):
             self.scope.update(dict.fromkeys(bound_sizes([binding.struct_info])))
-        if isinstance(binding.var, G.DataflowVar) and not in_dataflow:
-            raise ProgramError(
-                f"the dataflow variable `{binding.var.name}` is bound outside a dataflow block"
-            )
-        self.use(binding.var.struct_info)
-        self.define(binding.var)
+        if isinstance(var, G.DataflowVar) and not in_dataflow:
+            raise ProgramError(f"the dataflow variable `{var.name}` is bound outside a dataflow block")
+        self.use(var.struct_info)
+        self.define(var)

@@ -21,17 +21,10 @@ from primscript.ir.core.node import find, substitute
 from primscript.ir.core.stmt import Evaluate, Stmt, make_attrs
 from primscript.ir.core.tracing import tracing
 from primscript.ir.te.reducers import Reduce
-from primscript.ir.te.tensor import (
-    IterVar,
-    Operation,
-    Tensor,
-    as_list,
-    make_axis,
-    tensor_list,
-    tensors_read,
-)
+from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_list, make_axis, tensor_list, tensors_read
 
 _TAG = ContextVar("tag", default="")
+Tensors = tuple[Tensor, ...]
 
 
 class PlaceholderOp(Operation):
@@ -42,15 +35,9 @@ class ComputeOp(Operation):
     """A formula for each element. `outputs` is given when this redefines existing tensors."""
 
     def __init__(
-        self,
-        name: str,
-        axis: Sequence[IterVar],
-        body: Sequence[PrimExpr],
-        tag: str = "",
-        attrs: dict[str, Any] | None = None,
-        outputs: tuple[Tensor, ...] = (),
+        self, name: str, axis: Sequence[IterVar], body: Sequence[PrimExpr], *notes: Any, outputs: Tensors = ()
     ) -> None:
-        super().__init__(name, tag, attrs)
+        super().__init__(name, *notes)
         if isinstance(body[0], Reduce) and not body[0].axis:  # it has one term, and so is a plain formula
             body = body[0].combiner.combine(body[0].start(), body[0].terms())
         self.axis, self.body, self.outputs = tuple(axis), tuple(body), outputs
@@ -61,7 +48,7 @@ class ComputeOp(Operation):
 
     def redefined(self, body: Sequence[PrimExpr]) -> ComputeOp:
         """Another formula for the same tensors."""
-        return ComputeOp(self.name, self.axis, body, self.tag, self.attrs, self.outputs)
+        return ComputeOp(self.name, self.axis, body, self.tag, self.attrs, outputs=self.outputs)
 
     @functools.cached_property
     def input_tensors(self) -> list[Tensor]:
@@ -76,12 +63,9 @@ class ScanOp(Operation):
     ) -> None:
         super().__init__(name, *notes)
         self.init, self.update, self.state_placeholder = init, update, state
+        self.input_tensors = [*init, *update]
         self.scan_axis = make_axis(f"{name}_t", (init[0].shape[0], state[0].shape[0]), "scan")
         self.give([(tensor.shape, tensor.dtype) for tensor in state])
-
-    @property
-    def input_tensors(self) -> list[Tensor]:
-        return [*self.init, *self.update]
 
 
 class ExternOp(Operation):
@@ -89,10 +73,6 @@ class ExternOp(Operation):
 
     inputs: list[Tensor]
     body: Stmt
-
-    @property
-    def input_tensors(self) -> list[Tensor]:
-        return self.inputs
 
 
 def _shape(shape: Any) -> tuple[PrimExpr, ...]:
@@ -162,9 +142,8 @@ def _index_names(name: str, fcompute: Callable[..., Any], rank: int, rest: Seque
     try:
         signature.bind(*range(rank))
     except TypeError:
-        raise TypeMismatchError(
-            f"`{name}` has {rank} dimensions, but its function takes {signature}"
-        ) from None
+        takes = f"its function takes {signature}"
+        raise TypeMismatchError(f"`{name}` has {rank} dimensions, but {takes}") from None
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     names = [*(p.name for p in signature.parameters.values() if p.kind in positional), *(rest or ())]
     return [*names, *(f"i{at}" for at in range(rank - len(names)))][:rank]
@@ -177,9 +156,8 @@ def _check_body(name: str, body: list[PrimExpr]) -> None:
         return
     first = body[0]
     if not isinstance(first, Reduce) or find((first.source, first.init, first.condition), Reduce):
-        raise ProgramError(
-            f"a reduction must be the whole body of `{name}`; give it a te.compute of its own, and read that"
-        )
+        hint = "give it a te.compute of its own, and read that"
+        raise ProgramError(f"a reduction must be the whole body of `{name}`; {hint}")
     if not structural_equal(tuple(body), first.parts()):
         raise ProgramError(f"the outputs of `{name}` must be all the results of one reduction, in order")
 
@@ -215,10 +193,8 @@ def scan(
 def check_like(tensor: Tensor, shape: tuple[PrimExpr, ...], model: Buffer) -> None:
     same = len(shape) == tensor.ndim and all(map(Analyzer().equal, tensor.shape, shape))
     if not same or tensor.dtype != model.dtype:
-        raise TypeMismatchError(
-            f"`{tensor.name}` is {tensor.dtype} of shape {tensor.shape}, "
-            f"but `{model.name}` needs {model.dtype} of shape {shape}"
-        )
+        found = f"`{tensor.name}` is {tensor.dtype} of shape {tensor.shape}"
+        raise TypeMismatchError(f"{found}, but `{model.name}` needs {model.dtype} of shape {shape}")
 
 
 def extern(
@@ -234,7 +210,7 @@ def extern(
 ) -> Any:
     """Tensors written by the statement or call `fcompute(input_buffers, output_buffers)`."""
     op = ExternOp(name, tag, make_attrs(attrs))
-    op.inputs = tensor_list(inputs, f"the inputs of `{name}`")
+    op.input_tensors = op.inputs = tensor_list(inputs, f"the inputs of `{name}`")
     ins = as_list(in_buffers or [make_buffer(t.shape, t.dtype, t.name) for t in op.inputs])
     outs = as_list(out_buffers or _output_buffers(name, shape, dtype, op.inputs))
     if len(ins) != len(op.inputs):

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from primscript.ir.analysis.regions import with_regions
@@ -26,6 +27,8 @@ from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import Node, children, find, replace, rewrite, substitute
 from primscript.ir.te.operations import ComputeOp, ExternOp, ScanOp, check_like, compute
 from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_defined, producers_first
+
+Copies = list[ComputeOp]  # of the parts of a scan, into its output
 
 
 def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: str | None = None) -> PrimFunc:
@@ -49,18 +52,16 @@ def block_namer() -> Callable[[str], str]:
     return unique
 
 
+@dataclass
 class KernelWriter:
     """`current`, `scopes` and `binds` carry what a legacy schedule has changed."""
 
-    def __init__(
-        self,
-        current: Callable[[Operation], Operation] = as_defined,
-        scopes: Mapping[Tensor, str] | None = None,
-        binds: Mapping[Tensor, Buffer] | None = None,
-        index_dtype: DType | None = None,
-    ) -> None:
-        self.current, self.scopes, self.binds = current, scopes or {}, binds or {}
-        self.index_dtype = index_dtype
+    current: Callable[[Operation], Operation] = as_defined
+    scopes: Mapping[Tensor, str] = field(default_factory=dict)
+    binds: Mapping[Tensor, Buffer] = field(default_factory=dict)
+    index_dtype: DType | None = None
+
+    def __post_init__(self) -> None:
         self.buffers: dict[Tensor, Buffer] = {}
         self.allocations: list[S.Stmt] = []
         self.block_name = block_namer()
@@ -92,9 +93,8 @@ class KernelWriter:
             raise TypeMismatchError(f"expected a list of tensors, but found {type(args).__name__}")
         for at, arg in enumerate(args):
             if not isinstance(arg, Tensor | Var):
-                raise TypeMismatchError(
-                    f"argument {at} must be a tensor or a te.var, not {type(arg).__name__}"
-                )
+                found = type(arg).__name__
+                raise TypeMismatchError(f"argument {at} must be a tensor or a te.var, not {found}")
             if any(arg is earlier for earlier in args[:at]):
                 raise ProgramError(f"`{arg.name}` is among the arguments twice")
         for tensor in (arg for arg in args if isinstance(arg, Tensor)):
@@ -183,9 +183,9 @@ class KernelWriter:
         body = fresh_copy(self.convert(op.body, {}, op), self.block_name)
         return body if S.find_statements(body, S.Block) else self.block(op, op.name, (), body)
 
-    def share_state(self, op: ScanOp) -> tuple[list[ComputeOp], list[ComputeOp]]:
+    def share_state(self, op: ScanOp) -> tuple[Copies, Copies]:
         """Put a scan's init and update in its output's buffer. Those that have their own are copied there."""
-        copies: tuple[list[ComputeOp], list[ComputeOp]] = ([], [])
+        copies: tuple[Copies, Copies] = ([], [])
         for output, state, *parts in zip(op.outputs, op.state_placeholder, op.init, op.update, strict=True):
             if state in self.buffers:
                 raise ProgramError(f"`{state.name}` is the state of `{op.name}`, and can be nothing else")
@@ -200,9 +200,7 @@ class KernelWriter:
                 self.buffers[part] = self.buffer(output)
         return copies
 
-    def scan(
-        self, op: ScanOp, steps: list[Operation], inits: list[ComputeOp], updates: list[ComputeOp]
-    ) -> Iterator[S.Stmt]:
+    def scan(self, op: ScanOp, steps: list[Operation], inits: Copies, updates: Copies) -> Iterator[S.Stmt]:
         yield from (self.compute(init, {}) for init in inits)
         start, stop = self.index(op.scan_axis.range.start), self.index(op.scan_axis.range.stop)
         time = S.For(Var(op.scan_axis.var.name, stop.dtype), start, stop, S.seq())

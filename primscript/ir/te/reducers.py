@@ -16,13 +16,15 @@ from primscript.ir.core.node import data, ignored, node, set_field
 from primscript.ir.core.tracing import tracing
 from primscript.ir.te.tensor import IterVar, as_list
 
+Rule = Callable[..., Any]
+
 
 @dataclass(frozen=True, eq=False)
 class CommReducer:
     """A commutative and associative way to combine values, or tuples of them."""
 
-    fcombine: Callable[..., Any]
-    fidentity: Callable[..., Any]
+    fcombine: Rule
+    fidentity: Rule
     name: str = "reduce"
 
     def __call__(self, expr: Any, axis: Any = None, where: Any = None, init: Any = None, *more: Any) -> Any:
@@ -49,10 +51,8 @@ class CommReducer:
         values = as_list(given)
         if len(values) != len(like):
             raise TypeMismatchError(f"`{self.name}` reduces {len(like)} values, but {what} has {len(values)}")
-        return tuple(
-            ops.assignable(value, model.dtype, f"the result of `{self.name}`")
-            for value, model in zip(values, like, strict=True)
-        )
+        result = f"the result of `{self.name}`"
+        return tuple(ops.assignable(v, model.dtype, result) for v, model in zip(values, like, strict=True))
 
     def identity(self, like: Sequence[PrimExpr]) -> tuple[PrimExpr, ...]:
         dtypes = [value.dtype for value in like]
@@ -102,9 +102,7 @@ class Reduce(PrimExpr):
         return f"{self.combiner.name}({self.source[self.value_index]!r}, axis={list(self.axis)})"
 
 
-def comm_reducer(
-    fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce"
-) -> CommReducer:
+def comm_reducer(fcombine: Rule, fidentity: Rule, name: str = "reduce") -> CommReducer:
     """A reduction from `fcombine(x, y)` and `fidentity(*dtypes)`. `x` and `y` may be tuples."""
     return CommReducer(fcombine, fidentity, name)
 

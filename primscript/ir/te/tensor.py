@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -100,7 +101,7 @@ class Operation:
             for at, kind in enumerate(types)
         )
 
-    @property
+    @functools.cached_property
     def input_tensors(self) -> list[Tensor]:
         return []
 

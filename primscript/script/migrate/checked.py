@@ -88,9 +88,7 @@ def _program(file: SourceFile, unit: Unit) -> Any:
             needed |= mentioned(statement)
     # Cut from its function, a nested program must not look for that function's variables.
     alone = copy.copy(file)
-    alone.enclosing = {
-        item: tuple(f for f in outer if f not in around) for item, outer in file.enclosing.items()
-    }
+    alone.enclosing = {k: tuple(f for f in outer if f not in around) for k, outer in file.enclosing.items()}
     return running.run(alone, chosen, {}).get(unit.name)
 
 

@@ -35,9 +35,7 @@ class Current(cst.CSTTransformer):
             return updated_node
         return updated_node.with_changes(attr=cst.Name(RENAMED[updated_node.attr.value]))
 
-    def leave_Subscript(
-        self, original_node: cst.Subscript, updated_node: cst.Subscript
-    ) -> cst.BaseExpression:
+    def leave_Subscript(self, original_node: object, updated_node: cst.Subscript) -> cst.BaseExpression:
         if self.is_t(updated_node.value, "handle"):  # it was T.Ptr[T.float32]
             return updated_node.value
         parts: list[Any] = [element.slice for element in updated_node.slice]
@@ -45,12 +43,9 @@ class Current(cst.CSTTransformer):
             return updated_node
         if not isinstance(parts[0].value, cst.Tuple | cst.List) and _string(parts[1].value) is None:
             return updated_node
-        args = [
-            cst.Arg(part.value, comma=own.comma) for part, own in zip(parts, updated_node.slice, strict=True)
-        ]
-        return cst.Call(
-            updated_node.value, args, whitespace_before_args=updated_node.lbracket.whitespace_after
-        )
+        args = [cst.Arg(p.value, comma=own.comma) for p, own in zip(parts, updated_node.slice, strict=True)]
+        space = updated_node.lbracket.whitespace_after
+        return cst.Call(updated_node.value, args, whitespace_before_args=space)
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.BaseExpression:
         args = updated_node.args
@@ -125,9 +120,7 @@ class Typed(Current):
         self.imports.add("Literal" if self.literal == "Literal" else "Literal as L")
         return f"{self.literal}[{text}]"
 
-    def leave_FunctionDef(
-        self, original_node: cst.FunctionDef, updated_node: cst.FunctionDef
-    ) -> cst.FunctionDef:
+    def leave_FunctionDef(self, original_node: object, updated_node: cst.FunctionDef) -> cst.FunctionDef:
         decorators = [getattr(part.decorator, "func", part.decorator) for part in updated_node.decorators]
         gives_value = m.findall(updated_node, m.Return(value=m.DoNotCare()) | m.Attribute(attr=m.Name("ret")))
         is_kernel = any(self.is_t(part, "prim_func") for part in decorators)

@@ -23,7 +23,7 @@ from primscript.script.ir_builder.relax import ir as frames
 from primscript.script.ir_builder.tir.annotations import ScalarType
 from primscript.script.parser.entry import Definition, define
 from primscript.script.parser.failures import located
-from primscript.script.parser.graph_body import GraphBodyParser, Member, Scope
+from primscript.script.parser.graph_body import RESULT, GraphBodyParser, Member, Scope
 from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.modules import Members, own_names
 from primscript.script.parser.names import Outside
@@ -90,12 +90,10 @@ def _build(definition: Definition, members: Members | None) -> G.Function:
         except Exception as error:
             raise located(error, builder.span)  # noqa: B904
     built = module.functions.pop(definition.name)
-    if module.functions:
-        if members is None:
-            raise ScriptError(
-                "R.emit_te adds a kernel to the module, so this function must be in one", built.span
-            )
+    if members is not None:
         members._added.update(module.functions)
+    elif module.functions:
+        raise ScriptError(frames.NEEDS_MODULE, built.span)
     assert isinstance(built, G.Function)
     return built
 
@@ -113,7 +111,8 @@ def _parse_into(builder: IRBuilder, definition: Definition, members: Members | N
         sizes = {size.name: size for size in find((*params, frame.draft.returns), E.Var)}
         scope = Scope(Outside(own_names(members), *definition.variables(), sizes), Lookahead(tree))
         scope.update({param.name: _meaning(param) for param in params})
-        result = GraphBodyParser(definition.file, tree, scope).function_body(signature.node.body, tree.body)
+        GraphBodyParser(definition.file, tree, scope).body(signature.node.body, tree.body)
+        result = scope.get(RESULT)
         if result is None and frame.draft.returns is not I.NOTHING:
             raise ScriptError("a graph function must end with a `return`")
         frames.func_ret_value(() if result is None else result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import libcst as cst
@@ -23,35 +24,28 @@ from primscript.script.ir_builder.relax.values import Cast
 from primscript.script.ir_builder.tir.annotations import MetaVar
 from primscript.script.ir_builder.tir.function import KernelSignature
 from primscript.script.ir_builder.tir.spellings import static_assert
-from primscript.script.parser import syntax
-from primscript.script.parser.expressions import (
-    BINARY,
-    Evaluator,
-    Steps,
-    identifier,
-    is_runtime,
-    target_name,
-    unpack,
-    unpack_names,
-)
+from primscript.script.parser import expressions, syntax
+from primscript.script.parser.expressions import Evaluator, Steps, is_runtime, target_name, unpack
 from primscript.script.parser.lines import LineParser
 from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.names import look_outside
 from primscript.script.parser.source import SourceFile
 from primscript.script.parser.syntax import Line
 
-_RESULT = "return"  # the name that a `return` assigns
+RESULT = "return"  # the name that a `return` assigns
 _COMPARISONS = {"Equal": "equal", "NotEqual": "not_equal"}
 _ONLY_NAMES = "a graph function can assign only to names; its tensors never change"
+Names = dict[str, Any]
 
 
+@dataclass(eq=False)
 class Member:
     """A graph function that its module has declared. With no declared result, a use parses it."""
 
-    def __init__(
-        self, name: str, info: I.FuncStructInfo, is_open: bool, build: Callable[[], G.Function]
-    ) -> None:
-        self.name, self.info, self.is_open, self.build = name, info, is_open, build
+    name: str
+    info: I.FuncStructInfo
+    is_open: bool
+    build: Callable[[], G.Function]
 
     @functools.cached_property
     def function(self) -> G.Function:
@@ -80,11 +74,11 @@ class GraphEvaluator(Evaluator):
     def Subscript(self, node: cst.Subscript) -> Steps:
         return _as_global((yield from super().Subscript(node)))
 
-    def conditionally(self, node: cst.CSTNode) -> Steps:
-        value = yield from super().conditionally(node)
+    def conditionally(self, node: cst.CSTNode, test: Any, holds: bool) -> Steps:
+        test, value = yield from super().conditionally(node, test, holds)
         if isinstance(value, G.Expr):
             raise ScriptError("to choose a graph value as the graph runs, use an `if` statement or R.where")
-        return value
+        return test, value
 
     def Comparison(self, node: cst.Comparison) -> Steps:
         """Outside a script, `==` on graph values is identity."""
@@ -108,7 +102,7 @@ def _as_global(value: Any) -> Any:
     return value.reference() if isinstance(value, Member) else value
 
 
-class Scope(dict[str, Any]):
+class Scope(Names):
     """What each name means at the statement being parsed."""
 
     def __init__(self, outside: Mapping[str, Any], lookahead: Lookahead) -> None:
@@ -131,26 +125,20 @@ class GraphBodyParser(LineParser):
         self.declared: dict[str, I.StructInfo | None] = {}
         self.sizes: set[str] = set()
 
-    def function_body(self, suite: cst.BaseSuite, trees: list[ast.stmt]) -> Any:
-        """Parse the body, and give what it returns."""
-        self.body(suite, trees)
-        return self.names.get(_RESULT)
-
     def body(self, suite: cst.BaseSuite, trees: list[ast.stmt]) -> None:
         self.run(syntax.lines_of(suite, trees))
         self.builder.comments += syntax.comments_below(suite)
 
     def run(self, lines: Iterator[Line]) -> None:
         outer, self.lines = self.lines, lines
-        while _RESULT not in self.names and (line := next(lines, None)):
+        while RESULT not in self.names and (line := next(lines, None)):
             self.statement(line)
         self.lines = outer
 
     def unsupported(self, node: cst.CSTNode, tree: ast.stmt) -> NoReturn:
         hint = "; make it a member of the module" if isinstance(tree, ast.FunctionDef) else ""
-        raise ScriptError(
-            f"a graph function cannot contain this kind of statement ({type(tree).__name__}){hint}"
-        )
+        kind = type(tree).__name__
+        raise ScriptError(f"a graph function cannot contain this kind of statement ({kind}){hint}")
 
     def Expr(self, node: cst.Expr, tree: ast.stmt) -> None:
         value = self.evaluate(node.value)
@@ -161,7 +149,7 @@ class GraphBodyParser(LineParser):
         if self.builder.innermost(frames.DataflowFrame):
             raise ScriptError("`return` belongs after the dataflow block; give the value to R.output first")
         value = self.evaluate(node.value) if node.value else None
-        self.names[_RESULT] = G.as_value(() if value is None else self.without_casts(value))
+        self.names[RESULT] = G.as_value(() if value is None else self.without_casts(value))
 
     def Assert(self, node: cst.Assert, tree: ast.stmt) -> None:
         test, message = self.evaluate(node.test), self.evaluate(node.msg) if node.msg else ""
@@ -177,10 +165,11 @@ class GraphBodyParser(LineParser):
         value = self.evaluate(node.value)
         for target in node.targets:
             self.assign(target.target, value)
-            value = self.names[identifier(target.target)] if isinstance(target.target, cst.Name) else value
+            if isinstance(target.target, cst.Name):
+                value = self.names[expressions.identifier(target.target)]
 
     def AugAssign(self, node: cst.AugAssign, tree: ast.stmt) -> None:
-        combine = BINARY[type(node.operator).__name__.removesuffix("Assign")]
+        combine = expressions.BINARY[type(node.operator).__name__.removesuffix("Assign")]
         self.assign(node.target, combine(self.evaluate(node.target), self.evaluate(node.value)))
 
     def AnnAssign(self, node: cst.AnnAssign, tree: ast.stmt) -> None:
@@ -234,9 +223,9 @@ class GraphBodyParser(LineParser):
             raise ScriptError("a graph function's `for` can have no `else` or `async`")
         self.loops.append(tree)
         for value in self.repetitions(tree, self.evaluate(node.iter)):
-            if _RESULT in self.names:
+            if RESULT in self.names:
                 break
-            self.names.update(unpack_names(node.target, value))
+            self.names.update(expressions.unpack_names(node.target, value))
             self.body(node.body, tree.body)
         self.loops.pop()
 
@@ -269,7 +258,7 @@ class GraphBodyParser(LineParser):
         self.restore(before)
         self.blocks.open_branch()
         self.otherwise(node, tree)
-        if _RESULT in first:
+        if RESULT in first:
             self.run(self.lines)  # after an early `return`, the rest of the body is the `else`
         second = dict(self.names)
         self.builder.span = span
@@ -283,22 +272,20 @@ class GraphBodyParser(LineParser):
         declared = self.declared.pop(passed[0], None) if len(passed) == 1 else None
         result = frames.emit(G.If(condition, true_branch, false_branch), declared)
         if len(passed) == 1:
-            self.names[passed[0]] = IRBuilder.name("result" if _RESULT in passed else passed[0], result)
+            self.names[passed[0]] = IRBuilder.name("result" if RESULT in passed else passed[0], result)
         else:
             for name, part in zip(passed, result, strict=True):
                 self.bind(name, part)
 
-    def restore(self, names: dict[str, Any]) -> None:
+    def restore(self, names: Names) -> None:
         self.names.clear()
         self.names.update(names)
 
-    def passed_on(
-        self, tree: ast.If, before: dict[str, Any], first: dict[str, Any], second: dict[str, Any]
-    ) -> list[str]:
-        if (_RESULT in first) != (_RESULT in second):
+    def passed_on(self, tree: ast.If, before: Names, first: Names, second: Names) -> list[str]:
+        if (RESULT in first) != (RESULT in second):
             raise ScriptError("if one branch of this `if` returns, the other must too")
-        if _RESULT in first:
-            return [_RESULT]
+        if RESULT in first:
+            return [RESULT]
         changed = [name for name in first if name in second and not _same(first[name], second[name])]
         # Inside a loop, an earlier line runs again afterwards.
         start = self.loops[0].lineno if self.loops else (tree.end_lineno or 0) + 1
@@ -315,5 +302,5 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
 
 
-def _packed(names: list[str], values: dict[str, Any]) -> Any:
+def _packed(names: list[str], values: Names) -> Any:
     return values[names[0]] if len(names) == 1 else tuple(values[name] for name in names)

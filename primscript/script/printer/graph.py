@@ -151,9 +151,8 @@ class GraphPrinter:
 
     def branch(self, sequence: G.SeqExpr, name: str) -> None:
         last = sequence.blocks[-1] if sequence.blocks else None
-        is_bound = (
-            type(last) is G.BindingBlock and last.bindings[-1].var is sequence.body and not sequence.comments
-        )
+        ends_in_result = type(last) is G.BindingBlock and last.bindings[-1].var is sequence.body
+        is_bound = ends_in_result and not sequence.comments
         for block in sequence.blocks:
             self.block(block, name if is_bound and block is last else "")
         if not is_bound:

@@ -123,8 +123,4 @@ class TvmGraphPrinter(GraphPrinter):
         """It has none, and infers the result of an `if`."""
 
 
-GRAPH_DIALECTS: dict[str, type[GraphPrinter]] = {
-    "classic": GraphPrinter,
-    "typed": TypedGraphPrinter,
-    "tvm": TvmGraphPrinter,
-}
+GRAPH_DIALECTS = {"classic": GraphPrinter, "typed": TypedGraphPrinter, "tvm": TvmGraphPrinter}

@@ -49,11 +49,8 @@ class ValuePrinter(ExpressionPrinter):
     def size(self, value: E.PrimExpr) -> str:
         """An int64 in plain arithmetic needs no `T.int64`, since it takes the dtype of what it meets."""
         parts = list(walk(value))
-        self.bare = all(
-            isinstance(p, E.Var | E.IntImm)
-            or (isinstance(p, E.Binary) and ops.fold(type(p), p.a, p.b) is None)
-            for p in parts
-        )
+        others = (part for part in parts if not isinstance(part, E.Var | E.IntImm))
+        self.bare = all(isinstance(p, E.Binary) and ops.fold(type(p), p.a, p.b) is None for p in others)
         text, self.bare = self(value), False
         return quote(text) if self.in_signature and any(isinstance(p, E.Var) for p in parts) else text
 
@@ -66,9 +63,8 @@ class ValuePrinter(ExpressionPrinter):
         return "R.Object"
 
     def graph_PrimStructInfo(self, info: I.PrimStructInfo) -> str:
-        return (
-            f"R.Prim({quote(info.dtype)})" if info.value is None else f"R.Prim(value={self.size(info.value)})"
-        )
+        given = quote(info.dtype) if info.value is None else f"value={self.size(info.value)}"
+        return f"R.Prim({given})"
 
     def graph_ShapeStructInfo(self, info: I.ShapeStructInfo) -> str:
         if info.values is not None:
@@ -106,9 +102,8 @@ class ValuePrinter(ExpressionPrinter):
         return 0 < array.size <= _MOST_LISTED and not (array != array).any()  # a NaN has bits of its own
 
     def graph_Tuple(self, item: G.Tuple) -> Steps:
-        return self.joined(
-            "({},)" if len(item) == 1 else "({})" if item.fields else "R.tuple({})", *item.fields
-        )
+        form = "({},)" if len(item) == 1 else "({})"
+        return self.joined(form if item.fields else "R.tuple({})", *item.fields)
 
     def graph_TupleGetItem(self, item: G.TupleGetItem) -> Steps:
         if isinstance(item.tuple_value, G.Tuple):
@@ -141,16 +136,12 @@ class ValuePrinter(ExpressionPrinter):
             else:
                 args.append((yield arg))
         if item.op.name in ("call_tir", "call_dps_packed"):
-            args.insert(2, self.results(item))
+            (info,) = item.sinfo_args
+            results = info.fields if isinstance(info, I.TupleStructInfo) and len(info.fields) != 1 else info
+            args.insert(2, Code(self(results)))
         elif declared := item.sinfo_args:
             args.append(Code(f"ty_args={self(declared[0] if len(declared) == 1 else declared)}"))
         return bracketed(f"R.{item.op.name}({{}})", [*args, *self.attributes(item.op, item.attrs)])
-
-    def results(self, call: G.Call) -> Code:
-        (info,) = call.sinfo_args
-        if isinstance(info, I.TupleStructInfo) and len(info.fields) != 1:
-            return Code(self(info.fields))
-        return Code(self(info))
 
     def attributes(self, op: G.Op, attrs: dict[str, Any]) -> list[Code]:
         """Those that differ from their defaults, in the order of the operator's parameters."""

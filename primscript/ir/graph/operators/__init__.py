@@ -18,15 +18,13 @@ class Namespace:
         vars(self).update(names, _title=title)
 
     def __getattr__(self, name: str) -> Any:
-        raise UnknownAttributeError(
-            f"`{vars(self).get('_title')}` has no `{name}`{suggest(name, vars(self))}"
-        )
+        title = vars(self).get("_title")
+        raise UnknownAttributeError(f"`{title}` has no `{name}`{suggest(name, vars(self))}")
 
 
 def _group(prefix: str) -> dict[str, Any]:
     return {op.make.__name__: op.make for name, op in OPERATORS.items() if name.rpartition(".")[0] == prefix}
 
 
-NAMES: dict[str, Any] = _group("") | {
-    prefix: Namespace(f"R.{prefix}", _group(prefix)) for prefix in ("image", "memory", "nn")
-}
+NAMES: dict[str, Any] = _group("")
+NAMES |= {prefix: Namespace(f"R.{prefix}", _group(prefix)) for prefix in ("image", "memory", "nn")}

@@ -198,10 +198,8 @@ def completed(info: I.StructInfo, dtype: str = "", rank: int = -1) -> I.StructIn
 def _guesses(infos: list[I.StructInfo]) -> Iterator[tuple[str, int]]:
     dtypes = [info.dtype for info in infos if isinstance(info, I.TensorStructInfo)]
     ranks = [getattr(info, "ndim", 0) for info in infos]
-    return itertools.product(
-        dict.fromkeys(filter(None, (*dtypes, *_LIKELY_DTYPES))) if "" in dtypes else [""],
-        range(max(_LIKELY_RANKS, max(ranks) + 3)) if -1 in ranks else [0],
-    )
+    likely = dict.fromkeys(filter(None, (*dtypes, *_LIKELY_DTYPES))) if "" in dtypes else [""]
+    return itertools.product(likely, range(max(_LIKELY_RANKS, max(ranks) + 3)) if -1 in ranks else [0])
 
 
 def same_dtype(*operands: Any) -> list[Any]:
@@ -209,10 +207,9 @@ def same_dtype(*operands: Any) -> list[Any]:
     dtypes = list(dict.fromkeys(x.dtype for x in operands if isinstance(x, Tensor)))
     if len(dtypes) > 1:
         raise TypeMismatchError(f"the dtypes {' and '.join(dtypes)} differ; convert one with R.astype")
-    return [
-        x if isinstance(x, Tensor) or not dtypes else ops.assignable(x, dtypes[0], "the tensor")
-        for x in operands
-    ]
+    if not dtypes:
+        return list(operands)
+    return [x if isinstance(x, Tensor) else ops.assignable(x, dtypes[0], "the tensor") for x in operands]
 
 
 def floats(x: Any) -> Any:

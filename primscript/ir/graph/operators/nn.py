@@ -50,9 +50,8 @@ def prelu(data: Tensor, alpha: Tensor, axis: int = 1) -> Tensor:
 def selu(data: Tensor) -> Any:
     """1.0507 times: x where it is positive, and 1.6733 * (exp(x) - 1) elsewhere."""
     scale, alpha = 1.0507009873554805, 1.6732632423543772
-    return map_elements(
-        "selu", lambda x: scale * ops.select(x > 0, x, alpha * call("expm1", x)), floats(data)
-    )
+    floats(data)
+    return map_elements("selu", lambda x: scale * ops.select(x > 0, x, alpha * call("expm1", x)), data)
 
 
 def _activation(function: Callable[[Tensor], Tensor]) -> None:

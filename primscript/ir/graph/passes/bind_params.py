@@ -30,11 +30,9 @@ def bind_params(module: IRModule, func_name: str, params: Mapping[Any, Any]) -> 
         given[param] = G.const(value)
     wanted, found = (tuple(part.struct_info for part in side) for side in (given, given.values()))
     sizes = find_sizes(wanted, found)
-    for param, constant in given.items():
-        if fits(constant.struct_info, rewrite(param.struct_info, refold, sizes)) is Fit.NEVER:
-            raise TypeMismatchError(
-                f"`{param.name}` is {param.struct_info}, but its value is {constant.struct_info}"
-            )
+    for param, declared, info in zip(given, wanted, found, strict=True):
+        if fits(info, rewrite(declared, refold, sizes)) is Fit.NEVER:
+            raise TypeMismatchError(f"`{param.name}` is {declared}, but its value is {info}")
     bindings = G.BindingBlock(tuple(G.VarBinding(param, constant) for param, constant in given.items()))
     body = replace(function.body, blocks=(bindings, *function.body.blocks))
     kept = tuple(param for param in function.params if param not in given)

@@ -36,13 +36,14 @@ from primscript.ir.te.prim_func import block_namer
 _MOST_CALLS = 24
 _MOST_INPUTS = 6  # WebGPU promises only eight buffers for a kernel
 _PLAIN = (S.SeqStmt, S.For, S.Block, S.Init, S.BufferStore, S.Bind, S.Allocate)
+Readers = dict[G.Var, set[G.Var | None]]  # of each variable; None stands for a sequence's result
 
 
 def fuse_ops(module: IRModule) -> IRModule:
     """Only kernels of plain, unscheduled blocks are fused, so legalize the operators first."""
 
     def fuse(function: G.Function, functions: Functions) -> G.Function:
-        readers: dict[G.Var, set[G.Var | None]] = collections.defaultdict(set)
+        readers: Readers = collections.defaultdict(set)
         for part in walk(function.body):
             if isinstance(part, G.SeqExpr | G.Binding):
                 value = part.body if isinstance(part, G.SeqExpr) else part.value
@@ -64,9 +65,7 @@ class _Step:
     group: list[_Step] = field(default_factory=list)  # its result comes from the first
 
 
-def _fused(
-    block: G.BindingBlock, readers: dict[G.Var, set[G.Var | None]], functions: Functions
-) -> Iterator[G.Binding]:
+def _fused(block: G.BindingBlock, readers: Readers, functions: Functions) -> Iterator[G.Binding]:
     # A fused call runs where its last part stood, so it must not pass a side effect.
     for _, run in itertools.groupby(block.bindings, lambda binding: has_effects(binding.value)):
         bindings = list(run)
@@ -109,7 +108,7 @@ def _is_plain(kernel: PrimFunc) -> bool:
     )
 
 
-def _group(steps: dict[G.Var, _Step], readers: dict[G.Var, set[G.Var | None]]) -> None:
+def _group(steps: dict[G.Var, _Step], readers: Readers) -> None:
     for into_reductions, step in itertools.product((False, True), reversed(steps.values())):
         var = step.binding.var
         users = [steps[reader] for reader in readers[var] if reader is not None and reader in steps]
@@ -131,19 +130,14 @@ def _group(steps: dict[G.Var, _Step], readers: dict[G.Var, set[G.Var | None]]) -
 
 def _reads_in_place(step: _Step, var: G.Var) -> bool:
     """Whether the call reads each element of `var` just for the same element of its result."""
+    shape = getattr(var.struct_info, "shape", None)
+    if step.reduces or not structural_equal(shape, step.call.results[0].shape):
+        return False
     params = zip(step.call.kernel.params, step.call.inputs, strict=False)
     buffers = {param for param, arg in params if arg is var}
     stores = S.find_statements(step.call.kernel.body, S.BufferStore)
-    return (
-        not step.reduces
-        and structural_equal(getattr(var.struct_info, "shape", None), step.call.results[0].shape)
-        and all(
-            structural_equal(load.indices, store.indices)
-            for store in stores
-            for load in find(store, E.BufferLoad)
-            if load.buffer in buffers
-        )
-    )
+    reads = ((x, store) for store in stores for x in find(store, E.BufferLoad) if x.buffer in buffers)
+    return all(structural_equal(load.indices, store.indices) for load, store in reads)
 
 
 def _inputs(steps: list[_Step]) -> list[G.Expr]:

@@ -101,9 +101,7 @@ def _take(free: list[_Storage], info: I.StructInfo) -> _Storage:
 
 
 def _planned(sequence: G.SeqExpr, functions: Functions) -> G.SeqExpr:
-    bindings = [
-        map_branches(binding, lambda branch: _planned(branch, functions)) for binding in sequence.bindings
-    ]
+    bindings = [map_branches(b, lambda branch: _planned(branch, functions)) for b in sequence.bindings]
     homes = _assigned(bindings, sequence.body)
     allocated: set[_Storage] = set()
     parts: list[G.Binding] = []

@@ -7,7 +7,7 @@ Intrinsics come last, since they hide what a stage reads.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from primscript.ir.core import ops
@@ -20,27 +20,24 @@ from primscript.ir.schedule import Schedule, TensorIntrin
 from primscript.ir.te.legacy.stage import Fuse, Split, Stage
 from primscript.ir.te.operations import ComputeOp, ScanOp
 from primscript.ir.te.prim_func import KernelWriter
-from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_list
+from primscript.ir.te.tensor import IterVar, Operation, Tensor
 
 
 def realize(
-    stages: list[Stage],
-    outputs: list[Operation],
-    args: Sequence[Tensor | Var],
-    binds: Mapping[Tensor, Buffer] | None,
+    stages: list[Stage], outputs: list[Operation], args: list[Tensor | Var], binds: Mapping[Tensor, Buffer]
 ) -> PrimFunc:
     """`stages` come producers first."""
     definitions = _inline(stages)
     scopes = {tensor: _scope(stage) for stage in stages for tensor in stage.op.outputs}
     whole = _whole_copies(stages, definitions)
-    binds = {whole.get(id(tensor), tensor): buffer for tensor, buffer in (binds or {}).items()}
+    binds = {whole.get(id(tensor), tensor): buffer for tensor, buffer in binds.items()}
     writer = KernelWriter(lambda op: definitions.get(op, op), scopes, binds)
-    func = writer.write([whole.get(id(arg), arg) for arg in as_list(args)])
+    func = writer.write([whole.get(id(arg), arg) for arg in args])
     for op in outputs:
         if {*op.outputs}.isdisjoint(writer.buffers):
-            given = ", ".join(arg.name for arg in as_list(args))
+            given = ", ".join(arg.name for arg in args)
             raise ProgramError(f"the output `{op.name}` is not among the arguments ({given})")
-    realizer = _Realizer(Schedule(func), writer, definitions)
+    realizer = _Realizer(Schedule(func), writer)
     for stage in reversed(stages):
         realizer.apply(stage)
     for stage in stages:
@@ -98,13 +95,13 @@ def _scope(stage: Stage) -> str:
 
 
 class _Realizer:
-    def __init__(self, sch: Schedule, writer: KernelWriter, definitions: dict[Operation, Operation]) -> None:
-        self.sch, self.writer, self.definitions = sch, writer, definitions
+    def __init__(self, sch: Schedule, writer: KernelWriter) -> None:
+        self.sch, self.writer = sch, writer
         self.loops: dict[Stage, dict[Var, Any]] = {}
 
     def block(self, stage: Stage) -> Any:
         """None for a stage that the kernel has no block for."""
-        name = self.writer.blocks.get(self.definitions[stage.origin_op])
+        name = self.writer.blocks.get(self.writer.current(stage.origin_op))
         return None if name is None else self.sch.get_block(name)
 
     def loop(self, stage: Stage, axis: Var) -> Any:
@@ -129,7 +126,7 @@ class _Realizer:
         # An inlined stage has a block only if it is an argument, or if a scan or an extern needs it.
         if block is None:
             return
-        axes = self.writer.looped.get(self.definitions[stage.origin_op], [])
+        axes = self.writer.looped.get(self.writer.current(stage.origin_op), [])
         if stage.attach and not self.is_time(*stage.attach):
             parent, axis = stage.attach
             self.sch.compute_at(block, self.loop(parent, axis.var), preserve_unit_loops=True)

@@ -26,9 +26,8 @@ def create_schedule(ops: Any) -> Schedule:
 
 def AutoInlineInjective(sch: Schedule) -> None:
     """Inline each compute that has no reduction, is no output, and is read only by computes."""
-    kept = {
-        sch[tensor] for s in sch.stages if not isinstance(s.op, ComputeOp) for tensor in s.op.input_tensors
-    }
+    others = (own.op for own in sch.stages if not isinstance(own.op, ComputeOp))
+    kept = {sch[tensor] for op in others for tensor in op.input_tensors}
     for own in set(sch.stages) - kept - {sch[op] for op in sch.outputs}:
         if isinstance(own.op, ComputeOp) and not (own.op.reduce_axis or own.steps or own.kinds or own.attach):
             own.compute_inline()
@@ -72,7 +71,7 @@ class Schedule:
         """
         from primscript.ir.te.legacy.realize import realize  # which loads the block primitives
 
-        return IRModule({name: realize(self.stages, self.outputs, args, binds)})
+        return IRModule({name: realize(self.stages, self.outputs, as_list(args), binds or {})})
 
     def _add(self, op: Operation, scope: str) -> None:
         self.stage_map[op] = Stage(op)
@@ -167,8 +166,6 @@ def _unwind(owner: Stage) -> tuple[dict[Var, IterVar], dict[Var, PrimExpr], list
         values[step.parent] = values[step.outer] * extents[step.inner] + values[step.inner]
         if int_value(tidy(extents[step.outer] * extents[step.inner] - extents[step.parent])) != 0:
             guards.append(values[step.parent] < extents[step.parent])
-    ranges = {
-        leaf.var: Range(ops.const(0, leaf.dtype), ops.cast(extents[leaf.var], leaf.dtype)) for leaf in loops
-    }
+    ranges = {k.var: Range(ops.const(0, k.dtype), ops.cast(extents[k.var], k.dtype)) for k in loops}
     first = {k.var: ops.cast(k.range.start + values[k.var], k.dtype) for k in owner.op.reduce_axis}
     return {leaf.var: replace(leaf, dom=ranges[leaf.var]) for leaf in loops}, first, guards

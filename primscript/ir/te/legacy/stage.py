@@ -101,9 +101,8 @@ class Stage:
         places = sorted(self.position(leaf, "fuse") for leaf in leaves)
         if places != list(range(places[0], places[0] + len(places))):
             names = [leaf.var.name for leaf in leaves]
-            raise ScheduleError(
-                f"fuse: {names} are not neighbouring loops of `{self.op.name}`; reorder them first"
-            )
+            hint = "reorder them first"
+            raise ScheduleError(f"fuse: {names} are not neighbouring loops of `{self.op.name}`; {hint}")
         if len({leaf.kind for leaf in leaves}) > 1:
             raise ScheduleError(f"fuse: a reduce axis of `{self.op.name}` cannot be fused with a spatial one")
         fused = functools.reduce(self._fuse_pair, [self.leaf_iter_vars[at] for at in places])
@@ -125,9 +124,7 @@ class Stage:
             self.leaf_iter_vars[at] = leaf
         self.steps.append(Reorder(tuple(leaf.var for leaf in leaves)))
 
-    def tile(
-        self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
-    ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
+    def tile(self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any) -> tuple[IterVar, ...]:
         """Split two axes, and give the new ones in their new order: both outer, then both inner."""
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
@@ -153,9 +150,8 @@ class Stage:
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
         """Run an axis on the GPU index that `te.thread_axis` gave."""
         if not getattr(thread_ivar, "thread_tag", ""):
-            raise ScheduleError(
-                f'bind: expected te.thread_axis("threadIdx.x") or its like, not {thread_ivar!r}'
-            )
+            wanted = 'te.thread_axis("threadIdx.x") or its like'
+            raise ScheduleError(f"bind: expected {wanted}, not {thread_ivar!r}")
         self._mark(ivar, "bind", thread_ivar.thread_tag)
 
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:

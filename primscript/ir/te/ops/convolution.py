@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from primscript.ir.core import ops
@@ -104,30 +105,24 @@ def conv2d_nhwc(
     return conv(Input, Filter, stride, padding, dilation, 1, "NHWC", "", out_dtype)
 
 
-def group_conv2d_nchw(
-    Input: Tensor,
-    Filter: Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    out_dtype: object = None,
-) -> Tensor:
-    """`conv2d_nchw` on each of `groups` sets of channels."""
-    return conv(Input, Filter, stride, padding, dilation, groups, "NCHW", "", out_dtype)
+def _grouped(layout: str) -> Callable[..., Tensor]:
+    def function(
+        Input: Tensor,
+        Filter: Tensor,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        groups: int,
+        out_dtype: object = None,
+    ) -> Tensor:
+        return conv(Input, Filter, stride, padding, dilation, groups, layout, "", out_dtype)
+
+    function.__name__ = function.__qualname__ = f"group_conv2d_{layout.lower()}"
+    function.__doc__ = f"`conv2d_{layout.lower()}` on each of `groups` sets of channels."
+    return function
 
 
-def group_conv2d_nhwc(
-    Input: Tensor,
-    Filter: Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    out_dtype: object = None,
-) -> Tensor:
-    """`conv2d_nhwc` on each of `groups` sets of channels."""
-    return conv(Input, Filter, stride, padding, dilation, groups, "NHWC", "", out_dtype)
+group_conv2d_nchw, group_conv2d_nhwc = map(_grouped, ("NCHW", "NHWC"))
 
 
 def depthwise_conv2d_nchw(

@@ -97,9 +97,7 @@ bitwise_or = _binary("bitwise_or", ops.bitwise_or, "x1 | x2")
 bitwise_xor = _binary("bitwise_xor", ops.bitwise_xor, "x1 ^ x2")
 logical_and = _binary("logical_and", ops.logical_and, "Whether both hold")
 logical_or = _binary("logical_or", ops.logical_or, "Whether either holds")
-logical_xor = _binary(
-    "logical_xor", lambda a, b: ops.ne(ops.truth(a), ops.truth(b)), "Whether just one holds"
-)
+logical_xor = _binary("logical_xor", lambda a, b: ops.ne(*map(ops.truth, (a, b))), "Whether just one holds")
 equal = _binary("equal", ops.eq, "x1 == x2")
 not_equal = _binary("not_equal", ops.ne, "x1 != x2")
 less = _binary("less", ops.lt, "x1 < x2")

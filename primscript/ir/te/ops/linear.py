@@ -20,9 +20,8 @@ def matrix_product(
 ) -> Tensor:
     """A product over the last two dimensions. `{}` in `name` says which are transposed."""
     if not (a.ndim and b.ndim):
-        raise TypeMismatchError(
-            f"a product needs vectors or matrices, but the shapes are {a.shape} and {b.shape}"
-        )
+        shapes = f"{a.shape} and {b.shape}"
+        raise TypeMismatchError(f"a product needs vectors or matrices, but the shapes are {shapes}")
     order_a, order_b = -1 if transpose_a else 1, -1 if transpose_b else 1
     # A vector has no rows, or no columns.
     (*rows, inner_a), (inner_b, *columns) = a.shape[-2:][::order_a], b.shape[-2:][::order_b]
@@ -76,11 +75,10 @@ def batch_matmul(
     transpose_b: bool = True,
 ) -> Tensor:
     """The products of two stacks of matrices. By default those of `tensor_b` are transposed."""
-    for operand in (tensor_a, tensor_b):
+    operands = tensor_a, tensor_b
+    for operand in operands:
         with_rank(operand, 3, "batch_matmul")
-    result = matrix_product(
-        "T_batch_matmul_{}", tensor_a, tensor_b, transpose_a, transpose_b, out_dtype, "bij"
-    )
+    result = matrix_product("T_batch_matmul_{}", *operands, transpose_a, transpose_b, out_dtype, "bij")
     if oshape is not None:
         broadcast_shape(result.shape, ops.shape(oshape))
     return result
@@ -93,9 +91,7 @@ def einsum(subscripts: str, *operand: Tensor) -> Tensor:
     for labels, tensor in zip(inputs, operand, strict=True):
         for label, extent in zip(labels, tensor.shape, strict=True):
             (extents[label],) = broadcast_shape((extents.get(label, extent),), (extent,), owners=operand)
-    over = {
-        label: reduce_axis((0, extent), label) for label, extent in extents.items() if label not in wanted
-    }
+    over = {label: reduce_axis((0, size), label) for label, size in extents.items() if label not in wanted}
 
     def element(*at: PrimExpr) -> Any:
         index = dict(zip(wanted, at, strict=True)) | {label: k.var for label, k in over.items()}

@@ -1,5 +1,6 @@
 """The operators of neural networks. The activations are defined here."""
 
+# ruff: noqa: F403, F405
 from __future__ import annotations
 
 import math
@@ -9,40 +10,13 @@ from typing import Any
 from primscript.ir.core import ops
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import call
-from primscript.ir.te.ops.convolution import (
-    conv,
-    conv1d,
-    conv2d,
-    conv2d_nchw,
-    conv2d_nhwc,
-    conv2d_transpose_nchw,
-    depthwise_conv2d_nchw,
-    group_conv2d_nchw,
-    group_conv2d_nhwc,
-)
+from primscript.ir.te.ops.convolution import *
 from primscript.ir.te.ops.linear import batch_matmul, dense
 from primscript.ir.te.ops.linear import biased_matmul as matmul
-from primscript.ir.te.ops.normalization import (
-    batch_norm,
-    group_norm,
-    instance_norm,
-    layer_norm,
-    log_softmax,
-    rms_norm,
-    softmax,
-)
+from primscript.ir.te.ops.normalization import *
 from primscript.ir.te.ops.shapes import agreed, axis_of, checking_extents, stage, with_rank
 from primscript.ir.te.ops.transform import flatten
-from primscript.ir.te.ops.windows import (
-    adaptive_pool,
-    dilate,
-    get_pad_tuple,
-    global_pool,
-    pad,
-    pool1d,
-    pool2d,
-    pool3d,
-)
+from primscript.ir.te.ops.windows import *
 from primscript.ir.te.tensor import Tensor
 
 __all__ = [

@@ -5,26 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from primscript.ir.core import ops
 from primscript.ir.core.dtype import FLOAT32, INT32
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, int_value
 from primscript.ir.core.intrinsics import call
 from primscript.ir.te import reducers
+from primscript.ir.te.ops import shapes
 from primscript.ir.te.ops.reduction import reduce
-from primscript.ir.te.ops.shapes import (
-    agreed,
-    axes_of,
-    axis_of,
-    checking_extents,
-    replaced,
-    stage,
-    tidy,
-    volume,
-    with_rank,
-)
+from primscript.ir.te.ops.shapes import axes_of, axis_of, checking_extents, replaced, stage, tidy, volume
 from primscript.ir.te.ops.transform import reshape
 from primscript.ir.te.tensor import Tensor
+
+Weight = Tensor | None
 
 
 def widen(value: PrimExpr) -> PrimExpr:
@@ -83,26 +75,20 @@ def _moments(data: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
     return mean, reduce(f"{data.name}_var_sum", reducers.sum, data.shape, axes, square)
 
 
-def _check_weights(data: Tensor, axes: Sequence[int], *weights: Tensor | None) -> None:
+def _check_weights(data: Tensor, axes: Sequence[int], *weights: Weight) -> None:
     for weight in weights:
         if weight is not None:
-            for axis, extent in zip(axes, with_rank(weight, len(axes), "the norm"), strict=True):
-                agreed(data.shape[axis], extent, data, weight)
+            for axis, extent in zip(axes, shapes.with_rank(weight, len(axes), "the norm"), strict=True):
+                shapes.agreed(data.shape[axis], extent, data, weight)
 
 
-def _affine(value: PrimExpr, gamma: Tensor | None, beta: Tensor | None, at: Sequence[PrimExpr]) -> PrimExpr:
+def _affine(value: PrimExpr, gamma: Weight, beta: Weight, at: Sequence[PrimExpr]) -> PrimExpr:
     scaled = value if gamma is None else value * gamma(*at)
     return scaled if beta is None else scaled + beta(*at)
 
 
 def _standardize(
-    name: str,
-    data: Tensor,
-    axes: list[int],
-    gamma: Tensor | None,
-    beta: Tensor | None,
-    weighted: list[int],
-    epsilon: float,
+    name: str, data: Tensor, axes: list[int], gamma: Weight, beta: Weight, weighted: list[int], epsilon: float
 ) -> Tensor:
     _check_weights(data, weighted, gamma, beta)
     mean, squares = _moments(data, axes)
@@ -117,9 +103,7 @@ def _standardize(
 
 
 @checking_extents
-def layer_norm(
-    data: Tensor, gamma: Tensor | None, beta: Tensor | None, axis: Any, epsilon: float = 1e-5
-) -> Tensor:
+def layer_norm(data: Tensor, gamma: Weight, beta: Weight, axis: Any, epsilon: float = 1e-5) -> Tensor:
     """Mean 0 and variance 1 over `axis`, then `* gamma + beta`, which have those dimensions."""
     axes = sorted(_float_axes(data, axis))
     return _standardize("T_layer_norm", data, axes, gamma, beta, axes, epsilon)
@@ -127,12 +111,7 @@ def layer_norm(
 
 @checking_extents
 def instance_norm(
-    data: Tensor,
-    gamma: Tensor | None,
-    beta: Tensor | None,
-    channel_axis: int,
-    axis: Any,
-    epsilon: float = 1e-5,
+    data: Tensor, gamma: Weight, beta: Weight, channel_axis: int, axis: Any, epsilon: float = 1e-5
 ) -> Tensor:
     """Like `layer_norm`, with one weight for each channel."""
     channel = axis_of(channel_axis, data.ndim)
@@ -142,8 +121,8 @@ def instance_norm(
 @checking_extents
 def group_norm(
     data: Tensor,
-    gamma: Tensor | None,
-    beta: Tensor | None,
+    gamma: Weight,
+    beta: Weight,
     num_groups: int,
     channel_axis: int,
     axes: Any,
@@ -162,7 +141,7 @@ def group_norm(
 
 
 @checking_extents
-def rms_norm(data: Tensor, weight: Tensor | None, axis: Any, epsilon: float = 1e-5) -> Tensor:
+def rms_norm(data: Tensor, weight: Weight, axis: Any, epsilon: float = 1e-5) -> Tensor:
     """Divided by its root mean square over `axis`, and times `weight`."""
     axes = sorted(_float_axes(data, axis))
     _check_weights(data, axes, weight)
@@ -207,11 +186,9 @@ def batch_norm(
         return _affine((widen(data(*at)) - mean(c)) * spread, *weights, [c]).astype(data.dtype)
 
     def moved(old: Tensor, new: Tensor) -> Tensor:
+        if not training:
+            return stage("T_moving", old.shape, lambda c: old(c))
         rate = 0.1 if momentum is None else momentum
-        return stage(
-            "T_moving",
-            old.shape,
-            lambda c: ops.cast(old(c) * (1 - rate) + new(c) * rate, old.dtype) if training else old(c),
-        )
+        return stage("T_moving", old.shape, lambda c: (old(c) * (1 - rate) + new(c) * rate).astype(old.dtype))
 
     return [stage("T_batch_norm", data.shape, element), moved(moving_mean, mean), moved(moving_var, variance)]

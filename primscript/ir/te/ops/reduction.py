@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from primscript.ir.analysis.regions import with_regions
@@ -20,14 +20,11 @@ from primscript.ir.te.ops.transform import ravel, reshape
 from primscript.ir.te.reducers import CommReducer
 from primscript.ir.te.tensor import Tensor, reduce_axis
 
+Term = Callable[..., Any]
+
 
 def reduce(
-    name: str,
-    reducer: CommReducer,
-    shape: Shape,
-    axes: Sequence[int],
-    term: Callable[..., Any],
-    keepdims: bool = False,
+    name: str, reducer: CommReducer, shape: Shape, axes: list[int], term: Term, keepdims: bool = False
 ) -> Any:
     """Reduce `term(*indices)`, which is defined on `shape`, over some of the axes."""
     over = {axis: reduce_axis((0, shape[axis]), f"k{axis}") for axis in sorted(axes)}
@@ -40,27 +37,23 @@ def reduce(
     return stage(name, [1 if axis in over else shape[axis] for axis in kept], element)
 
 
-def _reduction(
-    name: str, reducer: CommReducer, convert: Callable[[Any], Any] = ops.as_expr
-) -> Callable[..., Tensor]:
+def _reduction(reducer: CommReducer, convert: Term = ops.as_expr) -> Callable[..., Tensor]:
     def function(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-        axes = axes_of(axis, data.ndim)
-        result: Tensor = reduce(
-            f"{data.name}_red", reducer, data.shape, axes, lambda *at: convert(data[at]), keepdims
-        )
+        name, axes = f"{data.name}_red", axes_of(axis, data.ndim)
+        result: Tensor = reduce(name, reducer, data.shape, axes, lambda *at: convert(data[at]), keepdims)
         return result
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"The {name} over `axis`: one axis, several, or with None all."
+    function.__name__ = function.__qualname__ = reducer.name
+    function.__doc__ = f"The {reducer.name} over `axis`: one axis, several, or with None all."
     return function
 
 
-sum = _reduction("sum", reducers.sum)
-prod = _reduction("prod", reducers.prod)
-max = _reduction("max", reducers.max)
-min = _reduction("min", reducers.min)
-all = _reduction("all", CommReducer(ops.logical_and, lambda dtype: True, "all"), ops.truth)
-any = _reduction("any", CommReducer(ops.logical_or, lambda dtype: False, "any"), ops.truth)
+sum = _reduction(reducers.sum)
+prod = _reduction(reducers.prod)
+max = _reduction(reducers.max)
+min = _reduction(reducers.min)
+all = _reduction(CommReducer(ops.logical_and, lambda dtype: True, "all"), ops.truth)
+any = _reduction(CommReducer(ops.logical_or, lambda dtype: False, "any"), ops.truth)
 
 
 def _position_reducer(greatest: bool, last: bool) -> CommReducer:
@@ -107,9 +100,7 @@ def argmin(data: Tensor, axis: Any = None, keepdims: bool = False, select_last_i
     return _position(data, axis, keepdims, _position_reducer(False, select_last_index))
 
 
-def _running(
-    name: str, reducer: CommReducer, data: Tensor, axis: Any, dtype: object, exclusive: Any
-) -> Tensor:
+def _running(name: str, reducer: CommReducer, data: Tensor, axis: Any, dtype: Any, exclusive: Any) -> Tensor:
     data = reshape(data, (-1,)) if axis is None else data
     along = axis_of(axis or 0, data.ndim)
 

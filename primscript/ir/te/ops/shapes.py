@@ -68,11 +68,9 @@ def each(value: Any, count: int, what: str) -> list[Any]:
 
 
 def with_rank(tensor: Tensor, rank: int, user: str) -> Shape:
-    if tensor.ndim != rank:
-        raise TypeMismatchError(
-            f"{user} needs {rank} dimensions, but `{tensor.name}` has shape {tensor.shape}"
-        )
-    return tensor.shape
+    if len(shape := tensor.shape) != rank:
+        raise TypeMismatchError(f"{user} needs {rank} dimensions, but `{tensor.name}` has shape {shape}")
+    return shape
 
 
 def agreed(a: PrimExpr, b: PrimExpr, *owners: Any) -> PrimExpr:

@@ -14,20 +14,11 @@ from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import FloatImm, IntImm, PrimExpr, Var, int_value
 from primscript.ir.core.node import find
-from primscript.ir.te.ops.shapes import (
-    agreed,
-    axes_of,
-    axis_of,
-    broadcast_indices,
-    checking_extents,
-    get_const_int,
-    replaced,
-    stage,
-    tidy,
-    volume,
-    with_rank,
-)
+from primscript.ir.te.ops import shapes
+from primscript.ir.te.ops.shapes import agreed, axes_of, axis_of, broadcast_indices, replaced, stage, tidy
 from primscript.ir.te.tensor import Tensor, tensor_list
+
+Selection = tuple[PrimExpr, PrimExpr, int]  # a start, a count and a step
 
 
 def ravel(indices: Sequence[Any], extents: Sequence[Any]) -> PrimExpr:
@@ -40,21 +31,21 @@ def ravel(indices: Sequence[Any], extents: Sequence[Any]) -> PrimExpr:
 
 def unravel(position: PrimExpr, extents: Sequence[PrimExpr]) -> list[PrimExpr]:
     """The indices of the element at a row-major position."""
-    indices = [position // volume(extents[at + 1 :]) for at in range(len(extents))]
+    indices = [position // shapes.volume(extents[at + 1 :]) for at in range(len(extents))]
     return [index % extents[at] if at else index for at, index in enumerate(indices)]
 
 
-@checking_extents
+@shapes.checking_extents
 def reshape(a: Tensor, newshape: Any) -> Tensor:
     """The same elements in another shape, of which one extent may be -1."""
     shape = list(ops.shape(newshape))
     if unknown := [at for at, extent in enumerate(shape) if int_value(extent) == -1]:
-        rest = volume(replaced(shape, unknown[0]))
+        rest = shapes.volume(replaced(shape, unknown[0]))
         nonempty = Analyzer(find((rest, a.shape), Var)).assume(rest > 0)
-        shape[unknown[0]] = nonempty.simplify(volume(a.shape) // rest)
-    if len(unknown) > 1 or int_value(tidy(volume(shape) - volume(a.shape))):
+        shape[unknown[0]] = nonempty.simplify(shapes.volume(a.shape) // rest)
+    if len(unknown) > 1 or int_value(tidy(shapes.volume(shape) - shapes.volume(a.shape))):
         raise TypeMismatchError(f"cannot reshape `{a.name}` from {a.shape} to {ops.shape(newshape)}")
-    agreed(volume(a.shape), volume(shape))
+    agreed(shapes.volume(a.shape), shapes.volume(shape))
 
     def element(*at: Var) -> PrimExpr:
         known = Analyzer(find((*shape, *a.shape), Var))
@@ -67,7 +58,7 @@ def reshape(a: Tensor, newshape: Any) -> Tensor:
 
 def flatten(data: Tensor) -> Tensor:
     """A matrix, with all dimensions but the first as one."""
-    return reshape(data, (*data.shape[:1], volume(data.shape[1:])))
+    return reshape(data, (*data.shape[:1], shapes.volume(data.shape[1:])))
 
 
 def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
@@ -86,7 +77,7 @@ def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
     return stage("T_expand_dims", shape, lambda *at: a(*at[:axis], *at[axis + num_newaxis :]))
 
 
-@checking_extents
+@shapes.checking_extents
 def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     """Without the dimensions `axis`, or with None all that have one element."""
     dropped = [d for d in axes_of(axis, a.ndim) if axis is not None or int_value(a.shape[d]) == 1]
@@ -94,14 +85,12 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
         raise ProgramError(f"cannot squeeze axis {axis} of `{a.name}`, whose shape is {a.shape}")
     for d in dropped:
         agreed(a.shape[d], ops.index(1))
-    kept = [d for d in range(a.ndim) if d not in dropped]
+    kept = {d: place for place, d in enumerate(d for d in range(a.ndim) if d not in dropped)}
     shape = [a.shape[d] for d in kept]
-    return stage(
-        "T_squeeze", shape, lambda *at: a(*(at[kept.index(d)] if d in kept else 0 for d in range(a.ndim)))
-    )
+    return stage("T_squeeze", shape, lambda *at: a(*(at[kept[d]] if d in kept else 0 for d in range(a.ndim))))
 
 
-@checking_extents
+@shapes.checking_extents
 def broadcast_to(data: Tensor, shape: Any) -> Tensor:
     """The tensor, repeated to fill `shape`."""
     target = ops.shape(shape)
@@ -131,7 +120,7 @@ def _choose(index: PrimExpr, starts: Sequence[Any], values: Sequence[PrimExpr]) 
     return ops.if_then_else(index < starts[half], low, high)
 
 
-@checking_extents
+@shapes.checking_extents
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors, end to end along `axis`."""
     parts = tensor_list(a_tuple, "the parts to concatenate")
@@ -162,9 +151,8 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 def flip(a: Tensor, axis: int = 0) -> Tensor:
     """Reversed along `axis`."""
     axis = axis_of(axis, a.ndim)
-    return stage(
-        "T_reverse_sequence", a.shape, lambda *at: a(*replaced(at, axis, a.shape[axis] - 1 - at[axis]))
-    )
+    last = a.shape[axis] - 1
+    return stage("T_reverse_sequence", a.shape, lambda *at: a(*replaced(at, axis, last - at[axis])))
 
 
 def tile(a: Tensor, reps: Any) -> Tensor:
@@ -242,10 +230,11 @@ def one_hot(indices: Tensor, on_value: Any, off_value: Any, depth: Any, axis: in
     """A new axis of `depth` elements, which is `on_value` at each index and `off_value` elsewhere."""
     axis = axis_of(axis, indices.ndim + 1)
     on, off = _scalar(on_value, dtype), _scalar(off_value, dtype)
-    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
-    return stage(
-        "T_one_hot", shape, lambda *at: ops.select(ops.eq(indices(*replaced(at, axis)), at[axis]), on, off)
-    )
+
+    def element(*at: PrimExpr) -> PrimExpr:
+        return ops.select(ops.eq(indices(*replaced(at, axis)), at[axis]), on, off)
+
+    return stage("T_one_hot", (*indices.shape[:axis], depth, *indices.shape[axis:]), element)
 
 
 # Picking elements: by slices, or by a tensor of indices
@@ -266,15 +255,12 @@ def split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     ]
 
 
-def _selection(
-    extent: PrimExpr, begin: Any, end: Any, step: int, inside: bool
-) -> tuple[PrimExpr, PrimExpr, int]:
+def _selection(extent: PrimExpr, begin: Any, end: Any, step: int, inside: bool) -> Selection:
     """The start, count and step of `[begin:end:step]`. With `inside`, symbolic bounds are not clamped."""
     if step == 0:
         raise ProgramError("the step of a slice cannot be 0")
-    low, high = (
-        (ops.const(0, extent.dtype), extent) if step > 0 else (ops.const(-1, extent.dtype), extent - 1)
-    )
+    low = ops.const(0 if step > 0 else -1, extent.dtype)
+    high = extent if step > 0 else extent - 1
 
     def place(bound: Any, default: PrimExpr) -> PrimExpr:
         value = default if bound is None else ops.index(bound)
@@ -296,7 +282,7 @@ def _selection(
     return tidy(start, (extent,)), count, step
 
 
-def _slice(name: str, a: Tensor, chosen: dict[int, tuple[PrimExpr, PrimExpr, int]]) -> Tensor:
+def _slice(name: str, a: Tensor, chosen: dict[int, Selection]) -> Tensor:
     def element(*at: PrimExpr) -> PrimExpr:
         return a(*(i * chosen[d][2] + chosen[d][0] if d in chosen else i for d, i in enumerate(at)))
 
@@ -315,7 +301,7 @@ def strided_slice(
     """`a[begin:end:stride]` on `axes`, by default the first ones. In mode "size", `end` is a count."""
     if slice_mode not in ("end", "size"):
         raise ProgramError(f'slice_mode is "end" or "size", not {slice_mode!r}')
-    steps = [get_const_int(step) for step in strides or ()] if slice_mode == "end" else []
+    steps = [shapes.get_const_int(step) for step in strides or ()] if slice_mode == "end" else []
     count = max(len(begin), len(end), len(steps))
     which = axes_of(range(count) if axes is None else axes, a.ndim)
     if count > len(which):
@@ -329,7 +315,7 @@ def strided_slice(
     return _slice("T_strided_slice", a, chosen)
 
 
-@checking_extents
+@shapes.checking_extents
 def take(a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, mode: str = "fast") -> Tensor:
     """The slices at `indices`. One out of range is an error, unless `mode` is "clip", "wrap" or "nan"."""
     if mode not in ("fast", "clip", "wrap", "nan"):
@@ -344,9 +330,8 @@ def take(a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, 
     extent, after = a.shape[along], along + len(picks)
 
     def element(*at: PrimExpr) -> PrimExpr:
-        index = ops.index(
-            indices(*at[:batch_dims], *at[along:after]) if isinstance(indices, Tensor) else indices
-        )
+        given = indices(*at[:batch_dims], *at[along:after]) if isinstance(indices, Tensor) else indices
+        index = ops.index(given)
         index = ops.cast(index, ops.promote(index.dtype, INT32))
         moved = {"clip": ops.minimum(ops.maximum(index, 0), extent - 1), "wrap": index % extent}
         value = a(*at[:along], moved.get(mode, index), *at[after:])
@@ -361,5 +346,5 @@ def take(a: Tensor, indices: Any, axis: int | None = None, batch_dims: int = 0, 
 def gather(data: Tensor, axis: int, indices: Tensor) -> Tensor:
     """For each element of `indices`, the element of `data` with that index along `axis`."""
     axis = axis_of(axis, data.ndim)
-    shape = with_rank(indices, data.ndim, "gather")
+    shape = shapes.with_rank(indices, data.ndim, "gather")
     return stage("T_gather", shape, lambda *at: data(*replaced(at, axis, indices(*at))))

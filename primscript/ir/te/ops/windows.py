@@ -15,6 +15,8 @@ from primscript.ir.te.ops.normalization import widen
 from primscript.ir.te.ops.shapes import each, stage, tidy, volume, with_rank
 from primscript.ir.te.tensor import Tensor, reduce_axis
 
+Formula = Callable[..., Any]
+
 
 def _or_fill(tests: list[PrimExpr], value: PrimExpr, fill: Any) -> PrimExpr:
     return ops.if_then_else(ops.all_of(*tests), value, ops.cast(fill, value.dtype)) if tests else value
@@ -30,9 +32,8 @@ def pad(
     """With a border of `pad_value`, whose widths are given for each dimension."""
     before, after = ops.shape(pad_before), ops.shape(pad_before if pad_after is None else pad_after)
     if not len(before) == len(after) == data.ndim:
-        raise TypeMismatchError(
-            f"`{data.name}` has {data.ndim} dimensions, but the padding is {before} and {after}"
-        )
+        given = f"the padding is {before} and {after}"
+        raise TypeMismatchError(f"`{data.name}` has {data.ndim} dimensions, but {given}")
 
     def element(*at: PrimExpr) -> PrimExpr:
         inside = []
@@ -91,9 +92,8 @@ class Window:
     def count(self) -> PrimExpr:
         room = tidy(self.extent + self.before + self.after - self.reach)
         if (int_value(room) or 0) < 0:
-            raise ProgramError(
-                f"a window of {self.reach} does not fit in {room + self.reach} padded elements"
-            )
+            length = room + self.reach
+            raise ProgramError(f"a window of {self.reach} does not fit in {length} padded elements")
         return tidy(room // self.stride + 1)
 
     def index(self, position: Any, offset: Any) -> PrimExpr:
@@ -114,13 +114,9 @@ def windows(data: Tensor, layout: str, sizes: Any, strides: Any, dilation: Any, 
     given = {"the window": sizes, "strides": strides, "dilation": dilation}
     columns = [ops.shape(each(values, len(axes), what)) for what, values in given.items()]
     if any(isinstance(value, IntImm) and value.value < 1 for column in columns for value in column):
-        raise ProgramError(
-            f"windows, strides and dilations are at least 1, not {sizes}, {strides} and {dilation}"
-        )
-    bare = [
-        Window(axis, data.shape[axis], size, stride, spacing)
-        for axis, size, stride, spacing in zip(axes, *columns, strict=True)
-    ]
+        found = f"{sizes}, {strides} and {dilation}"
+        raise ProgramError(f"windows, strides and dilations are at least 1, not {found}")
+    bare = [Window(axis, data.shape[axis], *geometry) for axis, *geometry in zip(axes, *columns, strict=True)]
     widths = get_pad_tuple(padding, [window.reach for window in bare])
     return [replace(w, before=widths[at], after=widths[at + len(axes)]) for at, w in enumerate(bare)]
 
@@ -135,14 +131,7 @@ def padded(data: Tensor, moves: Sequence[Window], value: Any = 0, name: str = "p
 # Pooling: the maximum or the average of each window
 
 
-def _pool(
-    name: str,
-    pool_type: str,
-    data: Tensor,
-    shape: list[Any],
-    window: Callable[..., Any],
-    count: Callable[..., Any],
-) -> Tensor:
+def _pool(name: str, pool_type: str, data: Tensor, shape: Any, window: Formula, count: Formula) -> Tensor:
     """`window(*at)` gives an element of a window and the axes to reduce it over; `count(*at)` its size."""
     if pool_type not in ("max", "avg"):
         raise ProgramError(f'pool_type is "max" or "avg", not {pool_type!r}')

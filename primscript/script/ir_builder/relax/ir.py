@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,26 +16,8 @@ from primscript.script.ir_builder.base import Frame, enclosing
 from primscript.script.ir_builder.ir import ModuleFrame, deliver
 from primscript.script.ir_builder.relax.values import Cast
 
-__all__ = [
-    "Else",
-    "If",
-    "Then",
-    "arg",
-    "dataflow",
-    "emit",
-    "emit_match_cast",
-    "emit_te",
-    "emit_var_binding",
-    "func_attr",
-    "func_name",
-    "func_ret_struct_info",
-    "func_ret_ty",
-    "func_ret_value",
-    "function",
-    "output",
-]
-
 py_print = print  # TVM's name for Python's own, which `R.print` hides in its module
+NEEDS_MODULE = "R.emit_te adds a kernel to the module, so this function must be in one"
 
 
 class FunctionFrame(Frame):
@@ -137,7 +120,7 @@ def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> G.Call:
     """Add to the module the kernel that a function on TE tensors describes, and give its call."""
     frame = open_function()
     if frame.module is None:
-        raise ProgramError("R.emit_te adds a kernel to the module, so this function must be in one")
+        raise ProgramError(NEEDS_MODULE)
     return frame.blocks.call_te(func, *args, **kwargs)
 
 
@@ -213,3 +196,7 @@ def Then() -> BranchFrame:
 def Else() -> BranchFrame:
     """Open the branch that runs if the condition fails."""
     return BranchFrame(False)
+
+
+_DEFINED = [name for name, f in globals().items() if inspect.isfunction(f) and f.__module__ == __name__]
+__all__ = [name for name in _DEFINED if name != "open_function"]
