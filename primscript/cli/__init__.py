@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from importlib import import_module
 import primscript
 
 COMMANDS = ("print", "emit", "explain", "run", "check", "devices", "build", "tune", "bench", "migrate")
+_Parser = functools.partial(argparse.ArgumentParser, allow_abbrev=False)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,9 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words[:1] and words[0] in COMMANDS:  # load only that one, and let its files follow options
         module = import_module(f"{__name__}.{words[0]}")
-        parser = argparse.ArgumentParser(
-            f"primscript {words[0]}", description=module.__doc__, allow_abbrev=False
-        )
+        parser = _Parser(f"primscript {words[0]}", description=module.__doc__)
         module.add_arguments(parser)
         return _run(module.run, parser.parse_intermixed_args(words[1:]))
     overview = _overview()
@@ -46,9 +46,7 @@ def _run(command: Callable[[argparse.Namespace], int], options: argparse.Namespa
 
 
 def _overview() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "primscript", description="Print, compile and run tensor kernels.", allow_abbrev=False
-    )
+    parser = _Parser("primscript", description="Print, compile and run tensor kernels.")
     parser.add_argument("--version", action="version", version=f"primscript {primscript.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:

@@ -47,9 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_file(parser)
     shared.add_values(parser)
     shared.add_target(parser)
-    parser.add_argument(
-        "--as-written", dest="autoschedule", action="store_false", help="do not autoschedule the kernels"
-    )
+    about = "do not autoschedule the kernels"
+    parser.add_argument("--as-written", dest="autoschedule", action="store_false", help=about)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -69,10 +68,8 @@ def run(options: argparse.Namespace) -> int:
     for first, *rest in rows:
         print("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]))
     if device == CPU:
-        print(
-            f"peaks on {host().threads} threads: {peaks[0] / 1e9:.1f} GFLOP/s in float32, "
-            f"{peaks[1] / 1e9:.1f} GB/s from memory"
-        )
+        measured = f"{peaks[0] / 1e9:.1f} GFLOP/s in float32, {peaks[1] / 1e9:.1f} GB/s from memory"
+        print(f"peaks on {host().threads} threads: {measured}")
     else:
         print(f"on {device.device_name}; peaks are measured only for the CPU")
     return 0
@@ -89,10 +86,8 @@ def _best_time(function: Any, args: list[Any], device: Device = CPU) -> float:
 
 
 def _compile(text: str, **constants: int) -> Any:
-    lanes = host().vector_bits // 32
-    return primscript.compile(
-        primscript.script.from_source(text, {"THREADS": host().threads, "LANES": lanes, **constants})
-    )
+    constants |= {"THREADS": host().threads, "LANES": host().vector_bits // 32}
+    return primscript.compile(primscript.script.from_source(text, constants))
 
 
 def peak_flops() -> float:

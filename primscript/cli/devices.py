@@ -10,9 +10,8 @@ from primscript.backend.targets import devices
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "kinds", nargs="*", metavar="KIND", help="only these, such as cuda; fails if one has no device"
-    )
+    about = "only these, such as cuda; fails if one has no device"
+    parser.add_argument("kinds", nargs="*", metavar="KIND", help=about)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -9,12 +9,8 @@ from primscript.cli import options as shared
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_file(parser)
     shared.add_target(parser)
-    parser.add_argument(
-        "-f",
-        "--format",
-        default="",
-        help="tir for the lowered script; for llvm also ll or asm (default: the target's own source)",
-    )
+    about = "tir for the lowered script; for llvm also ll or asm (default: the target's own source)"
+    parser.add_argument("-f", "--format", default="", help=about)
     parser.add_argument("-a", "--autoschedule", action="store_true", help="schedule the program first")
     parser.add_argument("--unchecked", action="store_true", help="leave out run-time bounds checks")
 
@@ -25,7 +21,6 @@ def run(options: argparse.Namespace) -> int:
         if options.format == "tir":
             primscript.lower(program, target=options.target, checked=checked).show()
         else:
-            print(
-                primscript.compile(program, options.target, checked).inspect_source(options.format).rstrip()
-            )
+            built = primscript.compile(program, options.target, checked)
+            print(built.inspect_source(options.format).rstrip())
     return 0

@@ -16,27 +16,20 @@ from primscript.ir.core.node import replace
 
 
 def add_file(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, help="a Python file or a printed script; it is run to find its programs"
-    )
+    about = "a Python file or a printed script; it is run to find its programs"
+    parser.add_argument("file", type=Path, help=about)
     parser.add_argument("-n", "--name", help="a program of the file, or a kernel of one of its modules")
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-t", "--target", default="llvm", help='such as cuda or "llvm -mcpu=skylake" (default: llvm)'
-    )
+    about = 'such as cuda or "llvm -mcpu=skylake" (default: llvm)'
+    parser.add_argument("-t", "--target", default="llvm", help=about)
 
 
 def add_values(parser: argparse.ArgumentParser) -> None:
+    about = "the value of a symbolic size or a scalar parameter; may be repeated"
     parser.add_argument(
-        "-s",
-        "--set",
-        action="append",
-        default=[],
-        type=_setting,
-        metavar="NAME=NUMBER",
-        help="the value of a symbolic size or a scalar parameter; may be repeated",
+        "-s", "--set", action="append", default=[], type=_setting, metavar="NAME=NUMBER", help=about
     )
 
 

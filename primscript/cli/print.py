@@ -8,9 +8,8 @@ from primscript.cli import options as shared
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_file(parser)
     parser.add_argument("-d", "--dialect", choices=("classic", "typed", "tvm"), default="classic")
-    parser.add_argument(
-        "-a", "--autoschedule", action="store_true", help="print them as scheduled for the target"
-    )
+    about = "print them as scheduled for the target"
+    parser.add_argument("-a", "--autoschedule", action="store_true", help=about)
     shared.add_target(parser)
 
 

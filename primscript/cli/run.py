@@ -19,21 +19,16 @@ from primscript.ir.core.module import PrimFunc
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_file(parser)
-    parser.add_argument(
-        "inputs",
-        nargs="*",
-        metavar="[NAME=]FILE.npy",
-        help="arrays for the first buffers, or by name; other inputs are random, and outputs zero",
-    )
+    about = "arrays for the first buffers, or by name; other inputs are random, and outputs zero"
+    parser.add_argument("inputs", nargs="*", metavar="[NAME=]FILE.npy", help=about)
     shared.add_values(parser)
     shared.add_target(parser)
     how = parser.add_mutually_exclusive_group()
     how.add_argument("-a", "--autoschedule", action="store_true", help="schedule the kernel first")
     how.add_argument("-i", "--interpret", action="store_true", help="run it in the interpreter")
     parser.add_argument("--seed", type=int, default=0, help="of the random inputs (default: 0)")
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE.npz", help="save every array here, by name"
-    )
+    about = "save every array here, by name"
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help=about)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -50,9 +45,8 @@ def run(options: argparse.Namespace) -> int:
         built = primscript.compile(shared.scheduled(module, options), options.target)
         args = on_device(args, primscript.device(options.target))
         result = built[name](*args)
-    arrays = {
-        p.name: np.asarray(arg) for p, arg in zip(func.params, args, strict=True) if hasattr(arg, "shape")
-    }
+    bound = zip(func.params, args, strict=True)
+    arrays = {param.name: np.asarray(arg) for param, arg in bound if hasattr(arg, "shape")}
     for position in sorted(signature.written):
         array = arrays[func.params[position].name]
         print(f"{func.params[position].name}: {array.dtype}{list(array.shape)}\n{array}")

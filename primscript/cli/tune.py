@@ -28,10 +28,8 @@ def run(options: argparse.Namespace) -> int:
         search = Search(Task.of(module, name, Target(options.target), values, options.seed))
         search.run(options.seconds, options.trials, progress=sys.stderr.isatty())
         if best := search.best:
-            print(
-                f"{name}: {duration(best.seconds)}, {1 / best.ratio:.2f}x the default schedule's speed "
-                f"({len(search.outcomes)} candidates, {search.rejected} rejected)"
-            )
+            speed = f"{duration(best.seconds)}, {1 / best.ratio:.2f}x the default schedule's speed"
+            print(f"{name}: {speed} ({len(search.outcomes)} candidates, {search.rejected} rejected)")
         if search.interrupted:
             break
     print(f"records: {records.path()}")

@@ -29,6 +29,10 @@ def _spelled(real: type, build: Callable[..., Any]) -> type:
     return _Spelling(real.__name__, (), {"real": real, "build": staticmethod(build), "__doc__": real.__doc__})
 
 
+def _by_name(*classes: type) -> dict[str, type]:
+    return {real.__name__: real for real in classes}
+
+
 def _for(
     loop_var: E.Var,
     min: Any,
@@ -57,10 +61,7 @@ EXPRESSIONS: dict[str, type] = {
     "BufferLoad": _spelled(E.BufferLoad, lambda buffer, indices: buffer[indices]),
     "Call": _spelled(E.Call, lambda dtype, op, args: functions.call_intrin(dtype or "void", op, *args)),
     "Let": _spelled(E.Let, lambda var, value, body: functions.CONSTRUCTORS["Let"](body, {var: value})),
-    **{
-        real.__name__: real
-        for real in (E.Var, E.PrimExpr, E.IntImm, E.FloatImm, E.StringImm, IterVar, Reduce)
-    },
+    **_by_name(E.Var, E.PrimExpr, E.IntImm, E.FloatImm, E.StringImm, IterVar, Reduce),
     "SizeVar": E.Var,
 }
 STATEMENTS: dict[str, type] = {
@@ -70,9 +71,6 @@ STATEMENTS: dict[str, type] = {
     "IfThenElse": _spelled(S.IfThenElse, _if),
     "SeqStmt": _spelled(S.SeqStmt, lambda seq: S.SeqStmt(tuple(seq))),
     "While": _spelled(S.While, lambda condition, body: S.While(ops.truth(condition), body)),
-    **{
-        real.__name__: real
-        for real in (S.Stmt, S.ForKind, S.Block, S.Bind, S.Allocate, S.DeclBuffer, S.AttrStmt, S.AssertStmt)
-    },
+    **_by_name(S.Stmt, S.ForKind, S.Block, S.Bind, S.Allocate, S.DeclBuffer, S.AttrStmt, S.AssertStmt),
     "SBlock": S.Block,
 }

@@ -17,6 +17,7 @@ from primscript.relax.transform import Sequential
 __all__ = ["DefaultGPUSchedule", "PassContext", "Sequential", "module_pass", "prim_func_pass"]
 
 Pass = Callable[[IRModule], IRModule]
+Function = Callable[..., Any]
 
 
 @contextlib.contextmanager
@@ -29,9 +30,8 @@ def PassContext(
 ) -> Iterator[None]:
     """Has no effect, since there is one pipeline. It refuses what would have run the user's code."""
     if instruments or any(key.endswith("add_lower_pass") for key in config or ()):
-        raise ProgramError(
-            "lowering runs no custom pass or instrument; apply the pass to the module before you build it"
-        )
+        hint = "apply the pass to the module before you build it"
+        raise ProgramError(f"lowering runs no custom pass or instrument; {hint}")
     yield
 
 
@@ -40,12 +40,10 @@ def DefaultGPUSchedule() -> Pass:
     return lambda mod: autoschedule(mod, Target.current(allow_none=False) or "")
 
 
-def _pass_decorator(
-    method: str, run: Callable[[Callable[..., Any], IRModule], IRModule]
-) -> Callable[..., Any]:
+def _pass_decorator(method: str, run: Callable[[Function, IRModule], IRModule]) -> Function:
     """It makes a pass of a function, and a maker of passes of a class that has `method`."""
 
-    def as_pass(rewrite: Callable[..., Any]) -> Pass:
+    def as_pass(rewrite: Function) -> Pass:
         return lambda mod: run(rewrite, replace(as_module(mod)))  # a copy, which the pass may change
 
     def decorator(pass_func: Any = None, opt_level: int = 0, name: str = "", required: Any = None) -> Any:
@@ -58,11 +56,11 @@ def _pass_decorator(
     return decorator
 
 
-def _on_module(rewrite: Callable[..., Any], mod: IRModule) -> IRModule:
+def _on_module(rewrite: Function, mod: IRModule) -> IRModule:
     return as_module(rewrite(mod, None))
 
 
-def _on_kernels(rewrite: Callable[..., Any], mod: IRModule) -> IRModule:
+def _on_kernels(rewrite: Function, mod: IRModule) -> IRModule:
     def change(kernel: PrimFunc) -> PrimFunc:
         result = rewrite(kernel, mod, None)
         if not isinstance(result, PrimFunc):

@@ -10,6 +10,8 @@ from primscript.ir.core import ops
 from primscript.ir.core.expr import Var
 from primscript.ir.core.node import N, Node
 
+Rule = Callable[[Any], Node | None] | None
+
 
 def post_order_visit(stmt: Node, fvisit: Callable[[Any], object]) -> None:
     """Call `fvisit` on each distinct node, children first."""
@@ -26,24 +28,18 @@ def pre_order_visit(stmt: Node, fvisit: Callable[[Any], object]) -> None:
 
 def substitute(node: N, vmap: Mapping[Any, Any]) -> N:
     """Replace variables by expressions, and buffers by buffers."""
-    return nodes.substitute(
-        node, {k: ops.as_expr(v, k.dtype) if isinstance(k, Var) else v for k, v in vmap.items()}
-    )
+    values = {old: ops.as_expr(new, old.dtype) if isinstance(old, Var) else new for old, new in vmap.items()}
+    return nodes.substitute(node, values)
 
 
-def ir_transform(
-    stmt: N,
-    preorder: Callable[[Any], Node | None] | None,
-    postorder: Callable[[Any], Node | None] | None,
-    only_enable: Iterable[str] | None = None,
-) -> N:
+def ir_transform(stmt: N, preorder: Rule, postorder: Rule, only_enable: Iterable[str] | None = None) -> N:
     """Rebuild with `preorder`, whose results are final, and then `postorder`. None keeps a node.
 
     `only_enable` limits both to some classes, named as in "tir.For".
     """
     names = {name.rpartition(".")[2].replace("SBlock", "Block") for name in only_enable or ()}
 
-    def apply(rule: Callable[[Any], Node | None] | None, item: Node) -> Node | None:
+    def apply(rule: Rule, item: Node) -> Node | None:
         return rule(item) if rule and (not names or type(item).__name__ in names) else None
 
     final: dict[Node, Node] = {}

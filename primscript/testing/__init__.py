@@ -5,13 +5,7 @@ from typing import Any
 from primscript.ir.core.errors import UnknownAttributeError, suggest
 from primscript.testing.comparing import CompareBeforeAfter, assert_allclose, assert_prim_expr_equal
 from primscript.testing.fixtures import fixture, main, parameter, parameters
-from primscript.testing.targets import (
-    MARKS,
-    device_enabled,
-    enabled_targets,
-    mark,
-    parametrize_targets,
-)
+from primscript.testing.targets import MARKS, device_enabled, enabled_targets, mark, parametrize_targets
 
 __all__ = [
     "CompareBeforeAfter",

@@ -18,9 +18,7 @@ def assert_allclose(
     actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7, verbose: bool = True
 ) -> None:
     """NumPy's `assert_allclose`, except that the shapes must be equal. It takes device tensors too."""
-    got, want = (
-        np.asarray(value.numpy() if hasattr(value, "numpy") else value) for value in (actual, desired)
-    )
+    got, want = (np.asarray(x.numpy() if hasattr(x, "numpy") else x) for x in (actual, desired))
     if got.shape != want.shape:
         raise AssertionError(f"the shape is {got.shape}, but should be {want.shape}")
     np.testing.assert_allclose(got, want, rtol=rtol, atol=atol, verbose=verbose)
@@ -81,6 +79,5 @@ class CompareBeforeAfter:
 
 
 def _is_fixture(value: object) -> bool:
-    return not isinstance(value, BaseFunc | IRModule) and any(
-        hasattr(value, marker) for marker in ("_fixture_function_marker", "_pytestfixturefunction")
-    )
+    markers = "_fixture_function_marker", "_pytestfixturefunction"
+    return not isinstance(value, BaseFunc | IRModule) and any(hasattr(value, name) for name in markers)

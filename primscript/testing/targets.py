@@ -12,10 +12,7 @@ from primscript.backend.targets import TARGETS
 from primscript.ir.core.target import Target
 
 _DEFAULT_TARGETS = ("llvm", "cuda", "opencl", "vulkan", "metal")
-_PLAIN_MARKS = {
-    "uses_gpu": "gpu",
-    **{name: name for name in ("slow", "exclude_targets", "known_failing_targets")},
-}
+_PLAIN_MARKS = ("uses_gpu", "slow", "exclude_targets", "known_failing_targets")
 MARKS = [*_PLAIN_MARKS, "requires_gpu", "requires_package", *(f"requires_{kind}" for kind in TARGETS)]
 
 
@@ -73,7 +70,7 @@ def mark(name: str) -> Any:
     import pytest
 
     if name in _PLAIN_MARKS:
-        return getattr(pytest.mark, _PLAIN_MARKS[name])
+        return getattr(pytest.mark, name.removeprefix("uses_"))
     needed = name.removeprefix("requires_")
     if needed == "package":
         return lambda *names: pytest.mark.skipif(

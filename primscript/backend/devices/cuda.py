@@ -14,10 +14,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from primscript import _store
-from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
+from primscript.backend.devices.gpu import Bytes, Gpu, Launch, Launcher, binding, choose
 from primscript.backend.devices.nvrtc import compile_cuda
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
 from primscript.backend.targets.gpu import Limits
@@ -101,9 +100,8 @@ class CudaDevice(Gpu):
     def stream(self) -> Any:
         """The caller's stream: the one that PyTorch or CuPy has made current, or else the default."""
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-        handle = (
-            torch.cuda.current_stream(self.index).cuda_stream if torch and torch.cuda.is_initialized() else 0
-        )
+        stream = torch.cuda.current_stream(self.index) if torch and torch.cuda.is_initialized() else None
+        handle = 0 if stream is None else stream.cuda_stream
         return self.api.CUstream(handle or (cupy.cuda.get_current_stream(self.index).ptr if cupy else 0))
 
     def free_with(self, owner: object, name: str, *args: Any) -> None:
@@ -130,12 +128,12 @@ class CudaDevice(Gpu):
     def adopt(self, address: int, nbytes: int, owner: object) -> Memory:
         return Memory(address, nbytes, owner)
 
-    def upload(self, memory: Memory, data: NDArray[np.uint8]) -> None:
+    def upload(self, memory: Memory, data: Bytes) -> None:
         stream = self.stream()
         self.run("cuMemcpyHtoDAsync", memory.address, data.ctypes.data, data.size, stream)
         self.run("cuStreamSynchronize", stream)
 
-    def download(self, memory: Memory, data: NDArray[np.uint8]) -> None:
+    def download(self, memory: Memory, data: Bytes) -> None:
         self.sync()
         self.run("cuMemcpyDtoH", data.ctypes.data, memory.address, data.size)
 
@@ -155,10 +153,8 @@ class CudaDevice(Gpu):
 
     def load(self, source: Source) -> Launcher:
         key = ["cubin", self.arch, source.text]
-        cubin = np.frombuffer(
-            _store.cached(key, lambda: compile_cuda(source.text, self.arch).cubin), np.uint8
-        )
-        module = self.run("cuModuleLoadData", cubin.ctypes.data)
+        cubin = _store.cached(key, lambda: compile_cuda(source.text, self.arch).cubin)
+        module = self.run("cuModuleLoadData", np.frombuffer(cubin, np.uint8).ctypes.data)
 
         def launch(run: Launch) -> None:
             self.launch(functions[run.kernel.symbol], run)

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.launch import Kernel, Source
 from primscript.backend.targets.gpu import Limits
@@ -24,6 +27,7 @@ class Launch(NamedTuple):
 
 
 Launcher = Callable[[Launch], None]
+Bytes = NDArray[np.uint8]
 
 
 class Gpu(Device):

@@ -95,10 +95,8 @@ class HostFunction:
         self.symbols, self.kernels, self.limits = (*func.params, *func.sizes), kernels, limits
         runner = _HostRunner(func, self._launch, checked=False, debugger=None)
         self.arity, self.body = len(func.params), runner.body(func.body)
-        launched = {call.callee: kernels[call.callee] for call in find(func.body, E.FuncCall)}
-        self.extents = {
-            name: runner.code(*k.grid, *k.block, *k.dynamic_bytes) for name, k in launched.items()
-        }
+        launched = {call.callee: kernels[call.callee] for call in find(func.body, E.FuncCall)}.items()
+        self.extents = {name: runner.code(*k.grid, *k.block, *k.dynamic_bytes) for name, k in launched}
         # Whether its launches are few, and depend on nothing that is in memory.
         self.can_plan = not any(
             isinstance(item, S.For | S.While | E.BufferLoad) or (isinstance(item, S.Allocate) and item.values)

@@ -10,9 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
+from primscript.backend.devices.gpu import Bytes, Gpu, Launch, Launcher, binding, choose
 from primscript.backend.runtime.launch import Kernel, Source
 from primscript.backend.targets.gpu import Limits
 from primscript.ir.core.errors import AllocationError, TargetError
@@ -44,10 +43,8 @@ class MetalDevice(Gpu):
         self.api, self.handle, self.device_name = api, handle, str(handle.name())
         self.queue = _made("make a command queue", handle.newCommandQueue())
         size = handle.maxThreadsPerThreadgroup()
-        block = (size.width, size.height, size.depth)
-        self.limits = Limits(
-            self.device_name, size.width, block, shared_bytes=handle.maxThreadgroupMemoryLength()
-        )
+        block, shared = (size.width, size.height, size.depth), handle.maxThreadgroupMemoryLength()
+        self.limits = Limits(self.device_name, size.width, block, shared_bytes=shared)
         self.in_flight: list[Any] = []
         self.busy_seconds = 0.0
         self.lock = threading.Lock()
@@ -61,14 +58,14 @@ class MetalDevice(Gpu):
             raise AllocationError(f"cannot allocate {nbytes} bytes on {self}")
         return memory
 
-    def bytes_of(self, memory: Any, count: int) -> NDArray[np.uint8]:
+    def bytes_of(self, memory: Any, count: int) -> Bytes:
         self.sync()
         return np.frombuffer(memory.contents().as_buffer(count), np.uint8, count)
 
-    def upload(self, memory: Any, data: NDArray[np.uint8]) -> None:
+    def upload(self, memory: Any, data: Bytes) -> None:
         self.bytes_of(memory, data.size)[:] = data
 
-    def download(self, memory: Any, data: NDArray[np.uint8]) -> None:
+    def download(self, memory: Any, data: Bytes) -> None:
         data[:] = self.bytes_of(memory, data.size)
 
     def sync(self) -> None:
@@ -90,9 +87,8 @@ class MetalDevice(Gpu):
     def load(self, source: Source) -> Launcher:
         options = self.api.MTLCompileOptions.new()
         options.setFastMathEnabled_(False)  # it is on by default, and assumes that there is no NaN
-        library = _made(
-            "compile", *self.handle.newLibraryWithSource_options_error_(source.text, options, None)
-        )
+        compiled = self.handle.newLibraryWithSource_options_error_(source.text, options, None)
+        library = _made("compile", *compiled)
         pipelines = {kernel.symbol: self.pipeline(library, kernel) for kernel in source.kernels.values()}
         return lambda run: self.launch(pipelines[run.kernel.symbol], run)
 
@@ -100,9 +96,8 @@ class MetalDevice(Gpu):
         function = _made(f"find `{kernel.symbol}`", library.newFunctionWithName_(kernel.symbol))
         pipeline = _made("compile", *self.handle.newComputePipelineStateWithFunction_error_(function, None))
         if kernel.calls(SHUFFLE) and pipeline.threadExecutionWidth() < 32:
-            raise TargetError(
-                f'{self.device_name} has narrow SIMD groups; compile for "metal -thread_warp_size=1"'
-            )
+            hint = 'compile for "metal -thread_warp_size=1"'
+            raise TargetError(f"{self.device_name} has narrow SIMD groups; {hint}")
         _check_threads(pipeline, kernel, kernel.fixed_block or ())
         return pipeline
 
@@ -122,9 +117,8 @@ class MetalDevice(Gpu):
                     encoder.setBuffer_offset_atIndex_(arg, 0, position)
             for position, nbytes in enumerate(run.dynamic_bytes):
                 encoder.setThreadgroupMemoryLength_atIndex_(nbytes, position)
-            encoder.dispatchThreadgroups_threadsPerThreadgroup_(
-                self.api.MTLSize(*run.grid), self.api.MTLSize(*run.block)
-            )
+            grid, block = self.api.MTLSize(*run.grid), self.api.MTLSize(*run.block)
+            encoder.dispatchThreadgroups_threadsPerThreadgroup_(grid, block)
             encoder.endEncoding()
             commands.commit()
             self.in_flight.append(commands)
@@ -132,7 +126,5 @@ class MetalDevice(Gpu):
 
 def _check_threads(pipeline: Any, kernel: Kernel, block: tuple[int, ...]) -> None:
     """A kernel that uses many registers may have fewer threads than the device allows."""
-    if math.prod(block) > (most := pipeline.maxTotalThreadsPerThreadgroup()):
-        raise TargetError(
-            f"`{kernel.symbol}` needs {math.prod(block)} threads in a block, but Metal allows it {most}"
-        )
+    if (count := math.prod(block)) > (most := pipeline.maxTotalThreadsPerThreadgroup()):
+        raise TargetError(f"`{kernel.symbol}` needs {count} threads in a block, but Metal allows it {most}")

@@ -9,10 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
+from primscript.backend.devices.gpu import Bytes, Gpu, Launch, Launcher, binding, choose
 from primscript.backend.runtime.launch import Source
 from primscript.backend.targets.gpu import Limits
 from primscript.ir.core.errors import TargetError
@@ -44,19 +41,18 @@ class OpenClDevice(Gpu):
         self.lock = threading.Lock()
         with self.checked("start"):
             self.context = cl.Context([handle])
-            self.queue = cl.CommandQueue(
-                self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
-            )
+            profiled = cl.command_queue_properties.PROFILING_ENABLE
+            self.queue = cl.CommandQueue(self.context, properties=profiled)
 
     def allocate(self, nbytes: int) -> Any:
         with self.allocating(nbytes, self.handle.max_mem_alloc_size):
             return self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
-    def upload(self, memory: Any, data: NDArray[np.uint8]) -> None:
+    def upload(self, memory: Any, data: Bytes) -> None:
         with self.checked("copy"):
             self.cl.enqueue_copy(self.queue, memory, data)
 
-    def download(self, memory: Any, data: NDArray[np.uint8]) -> None:
+    def download(self, memory: Any, data: Bytes) -> None:
         with self.checked("copy"):
             self.cl.enqueue_copy(self.queue, data, memory)
 

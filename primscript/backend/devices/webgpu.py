@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from primscript.backend.devices.gpu import Gpu, Launch, Launcher, binding, choose
+from primscript.backend.devices.gpu import Bytes, Gpu, Launch, Launcher, binding, choose
 from primscript.backend.runtime.launch import Kernel, Source
 from primscript.backend.source.wgsl_library import BLOCK_OVERRIDES
 from primscript.backend.targets.gpu import Limits
@@ -39,9 +38,8 @@ def open_device(kind: str, index: int) -> WgpuDevice:
     with _no_display():
         adapters = wgpu.gpu.enumerate_adapters_sync()
     found = [each for each in adapters if each.info["backend_type"] in backends]
-    found.sort(
-        key=lambda each: (each.info["adapter_type"] == "CPU", each.info["adapter_type"] != "DiscreteGPU")
-    )
+    ranks = {"DiscreteGPU": 0, "CPU": 2}
+    found.sort(key=lambda each: ranks.get(each.info["adapter_type"], 1))
     advice = "install your GPU's Vulkan driver, or lavapipe to run on the CPU (Debian's mesa-vulkan-drivers)"
     return WgpuDevice(wgpu, choose(kind, index, found, advice), kind, index)
 
@@ -68,9 +66,8 @@ class WgpuDevice(Gpu):
         with self.checked("start"):
             self.handle = adapter.request_device_sync(required_features=self.features)
         most = self.handle.limits
-        self.largest_buffer = min(
-            most["max-storage-buffer-binding-size"], most["max-buffer-size"], (1 << 31) - 4
-        )
+        largest = min(most["max-storage-buffer-binding-size"], most["max-buffer-size"])
+        self.largest_buffer = min(largest, (1 << 31) - 4)
         self.limits = Limits(
             self.device_name,
             most["max-compute-invocations-per-workgroup"],
@@ -84,11 +81,11 @@ class WgpuDevice(Gpu):
         with self.allocating(nbytes, self.largest_buffer):
             return self.handle.create_buffer(size=max(_words(nbytes), 8), usage="STORAGE|COPY_SRC|COPY_DST")
 
-    def upload(self, memory: Any, data: NDArray[np.uint8]) -> None:
+    def upload(self, memory: Any, data: Bytes) -> None:
         with self.checked("copy"):
             self.handle.queue.write_buffer(memory, 0, np.pad(data, (0, -data.size % 4)))
 
-    def download(self, memory: Any, data: NDArray[np.uint8]) -> None:
+    def download(self, memory: Any, data: Bytes) -> None:
         with self.checked("copy"):
             words = self.handle.queue.read_buffer(memory, 0, _words(data.size))
             data[:] = np.frombuffer(words, np.uint8, data.size)
@@ -103,9 +100,7 @@ class WgpuDevice(Gpu):
         text = _watched(source.text) if self.watch else source.text
         with self.checked("compile"):
             shader = self.handle.create_shader_module(code=text) if source.kernels else None
-            pipelines = {
-                kernel.symbol: _Pipelines(self, shader, kernel) for kernel in source.kernels.values()
-            }
+            pipelines = {each.symbol: _Pipelines(self, shader, each) for each in source.kernels.values()}
 
         def launch(run: Launch) -> None:
             with self.checked(f"launch `{run.kernel.symbol}`"):
@@ -145,10 +140,9 @@ class _Pipelines:
     def pipeline(self, block: tuple[int, ...]) -> Any:
         if block not in self.made:
             sizes = {} if self.kernel.fixed_block else dict(zip(BLOCK_OVERRIDES, block, strict=True))
-            self.made[block] = self.device.handle.create_compute_pipeline(
-                layout=self.device.handle.create_pipeline_layout(bind_group_layouts=self.layouts),
-                compute={"module": self.shader, "entry_point": self.kernel.symbol, "constants": sizes},
-            )
+            layout = self.device.handle.create_pipeline_layout(bind_group_layouts=self.layouts)
+            compute = {"module": self.shader, "entry_point": self.kernel.symbol, "constants": sizes}
+            self.made[block] = self.device.handle.create_compute_pipeline(layout=layout, compute=compute)
         return self.made[block]
 
     def launch(self, run: Launch) -> None:

@@ -32,11 +32,8 @@ ABI_VERSION = 1
 LOADED = "loaded_from_library"  # the attribute of a module whose kernels have no bodies
 _INTERFACE_ATTRS = ("global_symbol", "tir.noalias", DEFAULTS, RESULTS)
 _MARK = "primscript library, ABI "
-_NODES = {
-    kind.__name__: kind
-    for kind in (*vars(E).values(), Buffer, PrimFunc, SeqStmt)
-    if isinstance(kind, type) and issubclass(kind, Node)
-}
+_KINDS = (*vars(E).values(), Buffer, PrimFunc, SeqStmt)
+_NODES = {kind.__name__: kind for kind in _KINDS if isinstance(kind, type) and issubclass(kind, Node)}
 
 
 @dataclass(frozen=True)
@@ -101,14 +98,10 @@ class Manifest:
             )
         try:
             target, kernels, failures, triple, features = json.loads(text)
-            decoded = [Kernel(_decode(nodes), c_name, frozenset(at)) for nodes, c_name, at in kernels]
-            return Manifest(
-                Target(target),
-                {kernel.interface.name: kernel for kernel in decoded},
-                [Failure(vars(errors)[kind], text, span and Span(*span)) for kind, text, span in failures],
-                str(triple),
-                frozenset(features),
-            )
+            decoded = (Kernel(_decode(nodes), c_name, frozenset(at)) for nodes, c_name, at in kernels)
+            named = {kernel.interface.name: kernel for kernel in decoded}
+            known = [Failure(vars(errors)[kind], text, at and Span(*at)) for kind, text, at in failures]
+            return Manifest(Target(target), named, known, str(triple), frozenset(features))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise TargetError(f"{where} is damaged: its description cannot be read ({error})") from None
 

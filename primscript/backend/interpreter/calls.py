@@ -105,11 +105,9 @@ class _Kernel:
 
     def run(self, thread: Thread, args: Sequence[Any]) -> Any:
         """`args` are the parameters, and then the sizes unless the buffers passed are to give them."""
-        params = self.func.params
+        name, params = self.func.name, self.func.params
         if len(args) not in (len(params), len(params) + len(self.sizes)):
-            raise TypeMismatchError(
-                f"`{self.func.name}` takes {len(params)} arguments, but is given {len(args)}"
-            )
+            raise TypeMismatchError(f"`{name}` takes {len(params)} arguments, but is given {len(args)}")
         thread.values.update(zip((*params, *self.sizes), args, strict=False))
         for buffer in self.viewers:
             unknown = [size for size in self.sizes if size not in thread.values]
@@ -118,14 +116,12 @@ class _Kernel:
                 buffers.bind_layout(thread, buffer, unknown, whole.shape, whole.strides)
         for size in self.sizes:
             if size not in thread.values:
-                raise TypeMismatchError(f"no argument gives `{self.func.name}` its size `{size.name}`")
+                raise TypeMismatchError(f"no argument gives `{name}` its size `{size.name}`")
         for buffer, view in self.viewers.items():
             data = thread.values[buffer]
             own = thread.values[buffer] = view(thread, data)
             if data.whole and len(data.whole.shape) == len(own.shape) and data.whole.shape != own.shape:
                 found = f"but is given `{data.whole.buffer.name}`, of shape {data.whole.shape}"
-                raise TypeMismatchError(
-                    f"`{buffer.name}` of `{self.func.name}` has shape {own.shape}, {found}"
-                )
+                raise TypeMismatchError(f"`{buffer.name}` of `{name}` has shape {own.shape}, {found}")
         self.body([thread])
         return thread.result

@@ -211,9 +211,8 @@ class Translator:
             symbol = first.value
             if name := values.intrinsic_named(symbol, len(operands) - 1):
                 return self.apply(values.intrinsic(name, call.dtype), *operands[1:])
-        raise TargetError(
-            f"the interpreter cannot call `{symbol}`, which only compiled code has", call.span or self.span
-        )
+        span = call.span or self.span
+        raise TargetError(f"the interpreter cannot call `{symbol}`, which only compiled code has", span)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -80,11 +80,8 @@ class Layout:
 
     def private_buffers(self, loop: S.For) -> list[Buffer]:
         """The buffers from outside a concurrent loop of which each iteration has its own copy."""
-        return [
-            buffer
-            for buffer, root in self._roots.items()
-            if loop not in self._declared[buffer] and self._is_private(root, loop)
-        ]
+        outside = (buffer for buffer in self._roots if loop not in self._declared[buffer])
+        return [buffer for buffer in outside if self._is_private(self._roots[buffer], loop)]
 
     def _is_private(self, root: Buffer, loop: S.For) -> bool:
         uses = self._uses[root]

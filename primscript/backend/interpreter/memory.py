@@ -185,11 +185,9 @@ class View:
         then, now = pair
         name = now.loop.loop_var.name
         where = f" on line {earlier.span.position[0]}" if earlier.span else ""
-        raise RaceError(
-            f"race: iteration {name} = {now.value} {later.action} {self._element(indices)}, "
-            f"which iteration {name} = {then.value} {earlier.action}{where} at the same time",
-            later.span,
-        )
+        first = f"iteration {name} = {now.value} {later.action} {self._element(indices)}"
+        second = f"iteration {name} = {then.value} {earlier.action}{where}"
+        raise RaceError(f"race: {first}, which {second} at the same time", later.span)
 
     # Vectors, whose last index has several lanes. A `mask` has one lane for each of the value's.
 

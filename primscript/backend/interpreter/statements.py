@@ -64,10 +64,8 @@ def _after_iteration(threads: Threads) -> Threads:
 class Runner:
     """Turns one kernel's statements into closures."""
 
-    def __init__(
-        self, func: PrimFunc, call_kernel: CallKernel, checked: bool, debugger: Debugger | None
-    ) -> None:
-        self.func, self.call_kernel, self.checked, self.debugger = func, call_kernel, checked, debugger
+    def __init__(self, func: PrimFunc, call: CallKernel, checked: bool, debugger: Debugger | None) -> None:
+        self.func, self.call_kernel, self.checked, self.debugger = func, call, checked, debugger
         self.layout = Layout(func)
         self.span: Span | None = func.span
         self.scope = Scope((*func.params, *func.sizes), None)

@@ -7,10 +7,8 @@ from primscript.ir.core.dtype import DType
 _SILENCED = """pragmas unknown-warning-option unknown-pragmas pass-failed unused-parameter unused-variable
     unused-but-set-variable uninitialized maybe-uninitialized type-limits tautological-compare bool-compare
     self-assign array-bounds stringop-overflow"""
-WARNINGS = (
-    "// These are about what the kernels themselves do, or about hints that a compiler may ignore.\n"
-    + ("\n".join(f'#pragma GCC diagnostic ignored "-W{name}"' for name in _SILENCED.split()))
-)
+_WHY = "// These are about what the kernels themselves do, or about hints that a compiler may ignore.\n"
+WARNINGS = _WHY + "\n".join(f'#pragma GCC diagnostic ignored "-W{name}"' for name in _SILENCED.split())
 
 SLOT = """
 #ifndef PS_SLOT_DEFINED

@@ -52,11 +52,8 @@ class Emitter(ExpressionEmitter):
         symbol, texts = extern_symbol(call), func.attrs.get("pragma_import_llvm", ())
         defined = any(re.search(rf'^\s*define [^@]*@"?{symbol}"?\(', text, re.MULTILINE) for text in texts)
         if defined and not self.imports(symbol):
-            raise TargetError(
-                f"`{symbol}` comes from `pragma_import_llvm`, which only the llvm target can link; "
-                f"for {self.target}, give its source as `pragma_import_c`",
-                call.span,
-            )
+            only = f"`{symbol}` comes from `pragma_import_llvm`, which only the llvm target can link"
+            raise TargetError(f"{only}; for {self.target}, give its source as `pragma_import_c`", call.span)
 
     def imports(self, symbol: str) -> bool:
         """Whether the imported C declares this function."""

@@ -126,10 +126,8 @@ class GpuEmitter(Emitter):
 
     def declare_params(self, func: PrimFunc) -> list[str]:
         sizes: set[object] = {extent for buffer in func.buffers for extent in buffer.shape}
-        return [
-            self.declare_param(param, self.parameter(param, param in sizes), position, func.noalias)
-            for position, param in enumerate(func.params)
-        ]
+        named = ((param, self.parameter(param, param in sizes)) for param in func.params)
+        return [self.declare_param(param, name, at, func.noalias) for at, (param, name) in enumerate(named)]
 
     def shared_itemsize(self, dtype: DType) -> int:
         return dtype.itemsize

@@ -119,9 +119,8 @@ class HexagonEmitter(CEmitter):
         first, last = (self.stand_in(self.cast(end, start.dtype)._replace(known=known)) for end in shifted)
         outer = self.exit, self.stack_bytes, self.buffers
         self.exit, self.stack_bytes = Exit("return;", len(self.heap)), 0
-        self.buffers = {
-            b: f"(*{name.strip('(*)')})" if b.is_scalar else name for b, name in self.buffers.items()
-        }
+        pointed = {b: f"(*{name.strip('(*)')})" for b, name in self.buffers.items() if b.is_scalar}
+        self.buffers = self.buffers | pointed
         self.loop(S.For(loop.loop_var, first, last, loop.body))
         self.exit, self.stack_bytes, self.buffers = outer
 

@@ -104,9 +104,8 @@ def _reinterpreted(value: PrimExpr, dtype: DType, at: Lane) -> _Steps:
     old, new = dtype_of(f"uint{value.dtype.bits}"), dtype_of(f"uint{dtype.bits}")
     if old.bits > new.bits:
         count = old.bits // new.bits
-        source, part = (
-            divmod(at, count) if isinstance(at, int) else (ops.truncdiv(at, count), ops.truncmod(at, count))
-        )
+        source = at // count if isinstance(at, int) else ops.truncdiv(at, count)
+        part = at % count if isinstance(at, int) else ops.truncmod(at, count)
         whole = reinterpret(old, (yield value, source))
         return reinterpret(dtype, ops.cast(ops.shift_right(whole, ops.cast(part * new.bits, old)), new))
     count, parts = new.bits // old.bits, []

@@ -32,6 +32,7 @@ _SAME_IN_C = """exp exp2 expm1 log log2 log10 log1p sqrt erf sin cos tan asin ac
 C_FUNCTIONS = {**{name: name for name in _SAME_IN_C.split()}, "abs": "fabs", "round": "rint"}
 BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_C_SUFFIXES = {"uint32": "u", "int64": "LL", "uint64": "ULL", "float32": "f"}
 
 
 def without(functions: Mapping[str, str], *names: str) -> dict[str, str]:
@@ -48,12 +49,7 @@ class ScalarEmitter(Writer):
     types: ClassVar[Mapping[str, str]] = C_TYPES  # a dtype that is missing is refused
     functions: ClassVar[Mapping[str, str]] = C_FUNCTIONS  # on floats; `fast_math` gives the rest
     float32_suffix: ClassVar[str] = "f"  # as in `expf`
-    literal_suffixes: ClassVar[Mapping[str, str]] = {
-        "uint32": "u",
-        "int64": "LL",
-        "uint64": "ULL",
-        "float32": "f",
-    }
+    literal_suffixes: ClassVar[Mapping[str, str]] = _C_SUFFIXES
     infinity: ClassVar[str] = "INFINITY"  # as a float32
     nan: ClassVar[str] = "NAN"
     reserved: ClassVar[frozenset[str]] = frozenset()  # other words that the dialect's output uses

@@ -33,6 +33,7 @@ _TYPES = {
 _ROUNDING = ("abs", "floor", "ceil", "trunc", "round", "sqrt", "fma")
 # WGSL has `pow`, `tanh` and others too, but defines them too loosely.
 _FUNCTIONS = "exp exp2 log log2 sin cos tan atan atan2 cosh acosh isnan isinf isfinite"
+_SAME_IN_WGSL = {name: name for name in (*_ROUNDING, *_FUNCTIONS.split())}
 _TESTS = {"isnan": ">", "isinf": "==", "isfinite": "<"}
 _INDICES = "@builtin(workgroup_id) blockIdx: vec3<u32>, @builtin(local_invocation_id) threadIdx: vec3<u32>"
 
@@ -40,10 +41,7 @@ _INDICES = "@builtin(workgroup_id) blockIdx: vec3<u32>, @builtin(local_invocatio
 class WebGpuEmitter(GpuEmitter):
     target = "webgpu"
     types: ClassVar = _TYPES
-    functions: ClassVar = {
-        **{name: name for name in (*_ROUNDING, *_FUNCTIONS.split())},
-        "rsqrt": "inverseSqrt",
-    }
+    functions: ClassVar = {**_SAME_IN_WGSL, "rsqrt": "inverseSqrt"}
     float32_suffix = ""
     literal_suffixes: ClassVar = {
         **dict.fromkeys(("uint8", "uint16", "uint32"), "u"),

@@ -62,9 +62,8 @@ def _for_llvm(record: Record, target: Target) -> Record:
 
 def _for_c(record: Record, target: Target) -> Record:
     if "mtriple" in target.attrs:
-        raise TargetError(
-            "the c target takes no -mtriple: export its source, and compile that for any machine"
-        )
+        hint = "export its source, and compile that for any machine"
+        raise TargetError(f"the c target takes no -mtriple: {hint}")
     return replace(record, vectors=VectorUnit(host().vector_bits))
 
 
@@ -90,9 +89,7 @@ _SIMULATOR = "devices.simulator:open_device"
 _NVIDIA = {"open_simulator": _SIMULATOR, "listings": "devices.nvrtc:listings"}
 
 
-def gpu_record(
-    kind: str, dlpack: int, emitter: Any, source_format: str, limits: Limits, **more: Any
-) -> Record:
+def gpu_record(kind: str, dlpack: int, emitter: Any, form: str, limits: Limits, **more: Any) -> Record:
     usual = Record(
         kind,
         device=kind,
@@ -101,7 +98,7 @@ def gpu_record(
         rules="autoschedule.gpu:schedule_gpu",
         passes=_GPU_PASSES,
         emitter=emitter,
-        source_format=source_format,
+        source_format=form,
         open_device=f"devices.{kind}:open_device",
         vectors=VectorUnit(128, most_lanes=8, widths=(2, 4, 8)),
         limits=limits,

@@ -11,23 +11,22 @@ from primscript.ir.core.target import Target
 
 _KIB = 1024
 _INT_MAX = (1 << 31) - 1
+Extents = Sequence[int]  # along x, y and z
 
 
 @dataclass(frozen=True)
 class Limits:
     owner: str = ""  # whose limits they are, for messages
     threads: int = 1024  # in one block
-    block: tuple[int, ...] = (1024, 1024, 64)
-    grid: tuple[int, ...] = (_INT_MAX, _INT_MAX, _INT_MAX)
+    block: Extents = (1024, 1024, 64)
+    grid: Extents = (_INT_MAX, _INT_MAX, _INT_MAX)
     shared_bytes: int = 32 * _KIB  # of a size that the source states
     launch_bytes: int = 0  # with those that the launch sizes; 0 if it cannot
     warp_size: int = 1  # 1 where there are no shuffles
     sure_threads: int = 256  # some drivers allow a kernel fewer than their device's limit
     fixed_static: bool = False  # no option can raise `shared_bytes`
 
-    def check(
-        self, kernel: str, grid: Sequence[int], block: Sequence[int], static: int, dynamic: int
-    ) -> None:
+    def check(self, kernel: str, grid: Extents, block: Extents, static: int, dynamic: int) -> None:
         """Refuse a launch of these extents and these bytes of shared memory."""
         indices = [f"indices of {name}.{axis}" for name in ("threadIdx", "blockIdx") for axis in "xyz"]
         asked = [

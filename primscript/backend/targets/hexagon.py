@@ -5,7 +5,7 @@ from __future__ import annotations
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.target import Target
 
-HEXAGON_VERSIONS = ("v66", "v67", "v68", "v69", "v71", "v73")
+VERSIONS = ("v66", "v67", "v68", "v69", "v71", "v73")
 HVX_BYTES = 128
 
 
@@ -21,10 +21,8 @@ def hexagon(cpu_ver: str = "v68", *, hvx: int = HVX_BYTES, use_qfloat: bool = Fa
 def hexagon_options(target: Target) -> tuple[str, bool]:
     """The version, and whether float HVX is on."""
     version = str(target.attrs.get("mcpu", "v68")).removeprefix("hexagon")
-    if version not in HEXAGON_VERSIONS:
-        raise TargetError(
-            f"unknown Hexagon version {version!r}; the versions are {', '.join(HEXAGON_VERSIONS)}"
-        )
+    if version not in VERSIONS:
+        raise TargetError(f"unknown Hexagon version {version!r}; the versions are {', '.join(VERSIONS)}")
     qfloat = str(target.attrs.get("qfloat", 0)).lower() not in ("0", "false")
     if qfloat and version < "v68":
         raise TargetError(f"float HVX needs Hexagon v68 or later, not {version}")

@@ -23,6 +23,7 @@ from primscript.ir.core.module import as_module
 from primscript.ir.core.target import Target
 
 _MARGIN = 0.98  # a smaller gain than this is not told from noise
+Executor = futures.Executor | None  # with none, trials run one at a time from this process
 
 
 def tune(
@@ -32,7 +33,7 @@ def tune(
     seconds: float = 30,
     trials: int | None = None,
     values: Mapping[str, Any] | None = None,
-    executor: futures.Executor | None = None,
+    executor: Executor = None,
     workers: int = 4,
     seed: int = 0,
     progress: bool = True,
@@ -46,9 +47,8 @@ def tune(
     module, chosen = as_module(program), Target(target)
     if executor is not None and not isinstance(executor, futures.Executor):
         hint = "; pass client.get_executor()" if hasattr(executor, "get_executor") else ""
-        raise TypeMismatchError(
-            f"expected a concurrent.futures.Executor, but found {type(executor).__name__}{hint}"
-        )
+        found = type(executor).__name__
+        raise TypeMismatchError(f"expected a concurrent.futures.Executor, but found {found}{hint}")
     if not isinstance(values, Mapping | None) or not isinstance(seed, int):
         raise TypeMismatchError("`values` is a dict of sizes, scalars and arrays by name, and `seed` an int")
     if not (kernels := module.kernels()):
@@ -92,17 +92,15 @@ class Search:
         self,
         seconds: float,
         trials: int | None = None,
-        executor: futures.Executor | None = None,
+        executor: Executor = None,
         workers: int = 1,
         progress: bool = False,
     ) -> None:
         if trials is not None and not (isinstance(trials, int) and trials > 0):
             raise ProgramError(f"the number of trials must be a whole number from 1, but it is {trials!r}")
         start = time.monotonic()
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-        with tqdm(
-            desc=self.task.name, total=_budget(seconds), bar_format=layout, disable=not progress
-        ) as bar:
+        layout, name = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}", self.task.name
+        with tqdm(desc=name, total=_budget(seconds), bar_format=layout, disable=not progress) as bar:
             try:
                 limit = math.inf if trials is None else trials
                 for best in self._steps(start + seconds, limit, executor, max(workers, 1) if executor else 1):
@@ -112,9 +110,7 @@ class Search:
             except KeyboardInterrupt:
                 self.interrupted = True
 
-    def _steps(
-        self, end: float, trials: float, executor: futures.Executor | None, workers: int
-    ) -> Iterator[Outcome]:
+    def _steps(self, end: float, trials: float, executor: Executor, workers: int) -> Iterator[Outcome]:
         """The best so far, each time that trials finish."""
         started = time.monotonic()
         best = self._begin(executor)
@@ -136,19 +132,17 @@ class Search:
             for future in running:
                 future.cancel()
 
-    def _submit(self, executor: futures.Executor | None, *job: Any) -> futures.Future[Outcome]:
+    def _submit(self, executor: Executor, *job: Any) -> futures.Future[Outcome]:
         if executor is not None:
             return executor.submit(run_trial, self.task, *job)
         finished: futures.Future[Outcome] = futures.Future()
         finished.set_result(run_trial(self.task, *job))
         return finished
 
-    def _begin(self, executor: futures.Executor | None) -> Outcome:
+    def _begin(self, executor: Executor) -> Outcome:
         default = self._submit(executor, {}, 0.0, 600).result()
-        if default.problem:
-            raise TargetError(
-                f"cannot tune `{self.task.name}`, whose default schedule failed: {default.problem}"
-            )
+        if problem := default.problem:
+            raise TargetError(f"cannot tune `{self.task.name}`, whose default schedule failed: {problem}")
         self.outcomes.append(default)
         self.best = default
         return default
@@ -179,6 +173,4 @@ class Search:
             changes = 1 + attempt // 50 + (self.random.random() < 0.3)
             names = self.random.sample(list(space), min(changes, len(space)))
             choices = best.choices | {name: self.random.choice(list(space[name][1])) for name in names}
-            yield {
-                name: value for name, value in choices.items() if name in space and value != space[name][0]
-            }
+            yield {name: v for name, v in choices.items() if name in space and v != space[name][0]}

@@ -34,10 +34,8 @@ class Arena:
                     self._free[position : position + 1] = [(address + size, room - size)] * (room > size)
                     return Block(self, address, size)
             largest = max((room for _, room in self._free), default=0)
-        raise AllocationError(
-            f"cannot allocate {nbytes} bytes on the Hexagon simulator: "
-            f"of its {self.size >> 20} MiB, the largest free part has {largest} bytes"
-        )
+        room_left = f"of its {self.size >> 20} MiB, the largest free part has {largest} bytes"
+        raise AllocationError(f"cannot allocate {nbytes} bytes on the Hexagon simulator: {room_left}")
 
     def _merge(self) -> None:
         if not self.returned:

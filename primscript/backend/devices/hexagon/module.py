@@ -57,12 +57,9 @@ class HexagonModule(Module):
     def __init__(self, program: IRModule, code: Code, checked: bool, session: Session | None = None) -> None:
         self.code, self.session = code, session
         self._signatures = {name: kernel.signature() for name, kernel in code.manifest.kernels.items()}
-        functions = {
-            name: as_function(
-                functools.partial(self._call, name), signature, home=lambda: self._session(()).device
-            )
-            for name, signature in self._signatures.items()
-        }
+        entry = functools.partial(as_function, home=lambda: self._session(()).device)
+        signatures = self._signatures.items()
+        functions = {name: entry(functools.partial(self._call, name), own) for name, own in signatures}
         super().__init__(program, code.manifest.target, functions, checked)
 
     def sources(self) -> Mapping[str, Callable[[], str]]:
@@ -113,7 +110,6 @@ def bound_module(module: Any, session: Session) -> HexagonModule:
     found = upward.load_module(module) if isinstance(module, str | os.PathLike) else module
     if not isinstance(found, HexagonModule):
         what = f"one for {found.target.kind}" if isinstance(found, Module) else type(found).__name__
-        raise TypeMismatchError(
-            f"a Hexagon session loads a module compiled for `hexagon`, but is given {what}"
-        )
+        wanted = "a module compiled for `hexagon`"
+        raise TypeMismatchError(f"a Hexagon session loads {wanted}, but is given {what}")
     return HexagonModule(found.program, found.code, found.checked, session)

@@ -137,10 +137,8 @@ class Session:
         content = self.view(frame)[: _ERROR.size + len(slots)]
         content[:] = np.frombuffer(bytes(_ERROR.size) + slots, np.uint8)
         with self._running() as emulator:
-            entry = self._load(code, emulator).entries[name]
-            status, counts = emulator.command(
-                (CALL, entry, frame.address + _ERROR.size, frame.address), self.timeout
-            )
+            words = CALL, self._load(code, emulator).entries[name], frame.address + _ERROR.size, frame.address
+            status, counts = emulator.command(words, self.timeout)
         if status:
             raise code.manifest.failures[status - 1].exception(*_ERROR.unpack_from(content.data)[1:])
         return content[_ERROR.size :].tobytes(), counts
@@ -180,9 +178,8 @@ def open_device(kind: str, index: int) -> HexagonDevice:
             _default[:] = [Session(timeout=_settings.number("PRIMSCRIPT_HEXAGON_TIMEOUT", 60, 1, 10**6))]
             _default[0].device.index = 0
     if index and index not in _sessions:
-        raise TargetError(
-            f"there is no hexagon:{index}; open a `contrib.hexagon.Session`, and use its `device`"
-        )
+        hint = "open a `contrib.hexagon.Session`, and use its `device`"
+        raise TargetError(f"there is no hexagon:{index}; {hint}")
     return (_sessions[index] if index else _default[0]).device
 
 

@@ -16,10 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from primscript import _store
-from primscript.backend.devices.gpu import Gpu, Launch, Launcher, choose
+from primscript.backend.devices.gpu import Bytes, Gpu, Launch, Launcher, choose
 from primscript.backend.runtime.device import CPU
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
 from primscript.backend.source.cuda import CudaEmitter
@@ -49,16 +48,15 @@ class Simulator(Gpu):
     def allocate(self, nbytes: int) -> Any:
         return CPU.allocate(nbytes)
 
-    def upload(self, memory: Any, data: NDArray[np.uint8]) -> None:
+    def upload(self, memory: Any, data: Bytes) -> None:
         memory[: data.size] = data
 
-    def download(self, memory: Any, data: NDArray[np.uint8]) -> None:
+    def download(self, memory: Any, data: Bytes) -> None:
         data[:] = memory[: data.size]
 
     def load(self, source: Source) -> Launcher:
-        entries = "".join(
-            f"  [](auto args) {{ {self._call(kernel)}; }},\n" for kernel in source.kernels.values()
-        )
+        calls = map(self._call, source.kernels.values())
+        entries = "".join(f"  [](auto args) {{ {call}; }},\n" for call in calls)
         text = f"{source.text}ps::Entry ps::entries[] = {{\n{entries}  nullptr}};\n"
         program = _store.cached([self.kind, *stamp(self.compiler), text], lambda: self._compile(text))
         folder = tempfile.TemporaryDirectory(prefix="primscript-simulator-")
@@ -74,12 +72,10 @@ class Simulator(Gpu):
         return make_file(command, f"compile the {self.kind} source for the simulator", files)
 
     def _call(self, kernel: Kernel) -> str:
-        args = [
-            f"*({CudaEmitter.types[param.dtype]}*)args[{at}]"
-            if isinstance(param, Var)
-            else f"ps::Pointer{{args[{at}]}}"
-            for at, param in enumerate(kernel.func.params)
-        ]
+        args = [f"ps::Pointer{{args[{at}]}}" for at in range(len(kernel.func.params))]
+        for at, param in enumerate(kernel.func.params):
+            if isinstance(param, Var):
+                args[at] = f"*({CudaEmitter.types[param.dtype]}*)args[{at}]"
         if self.kind == "metal":
             args += [f"ps::Pointer{{args[{len(args) + at}]}}" for at in range(len(kernel.dynamic_bytes))]
             args += ["ps::block", "ps::lane"]
@@ -109,7 +105,7 @@ def _launch(program: Path, number: int, run: Launch) -> None:
             array[:] = forward[place]
 
 
-def _lay_out(arrays: list[NDArray[np.uint8]]) -> tuple[NDArray[np.uint8], list[slice]]:
+def _lay_out(arrays: list[Bytes]) -> tuple[Bytes, list[slice]]:
     """All the arrays in one. Each ends just before a page that the simulator makes inaccessible."""
     places: dict[int, slice] = {}
     end = mmap.PAGESIZE
@@ -125,19 +121,15 @@ def _lay_out(arrays: list[NDArray[np.uint8]]) -> tuple[NDArray[np.uint8], list[s
     return image, [places[id(array)] for array in arrays]
 
 
-def _execute(
-    program: Path, kernel: Kernel, image: NDArray[np.uint8], numbers: list[int]
-) -> NDArray[np.uint8]:
+def _execute(program: Path, kernel: Kernel, image: Bytes, numbers: list[int]) -> Bytes:
     with tempfile.NamedTemporaryFile(dir=program.parent) as file:
         image.tofile(file.name)
-        done = subprocess.run(
-            [program, file.name, *map(str, numbers)], capture_output=True, text=True, errors="replace"
-        )
+        command = [str(program), file.name, *map(str, numbers)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         sys.stdout.write(done.stdout)
         if -done.returncode in (signal.SIGSEGV, signal.SIGBUS):
             raise BoundsError(f"in the simulator, `{kernel.symbol}` reached outside its buffers")
         if done.returncode:
-            raise TargetError(
-                f"in the simulator, `{kernel.symbol}` failed: {done.stderr.strip() or done.returncode}"
-            )
+            reason = done.stderr.strip() or done.returncode
+            raise TargetError(f"in the simulator, `{kernel.symbol}` failed: {reason}")
         return np.fromfile(file.name, np.uint8)
