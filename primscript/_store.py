@@ -4,8 +4,6 @@ An entry is one file: a checksum, then a pickle. It appears by a rename, so proc
 lock, and whatever goes wrong with a file or the folder only costs time.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

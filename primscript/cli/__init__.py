@@ -1,7 +1,5 @@
 """The `primscript` command. Each subcommand is a module here, with `add_arguments` and `run`."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 import os

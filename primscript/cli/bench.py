@@ -1,7 +1,5 @@
 """Time a file's kernels, and show their GFLOP/s and GB/s beside this machine's measured peaks."""
 
-from __future__ import annotations
-
 import argparse
 from typing import Any
 

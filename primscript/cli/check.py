@@ -4,8 +4,6 @@ Each is printed as FILE:LINE:COLUMN: MESSAGE. They come from the parser, the ver
 search for indices out of bounds and for races.
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

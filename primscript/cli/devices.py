@@ -1,7 +1,5 @@
 """List the devices that kernels can run on, and why the others cannot be used."""
 
-from __future__ import annotations
-
 import argparse
 import itertools
 

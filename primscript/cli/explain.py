@@ -1,7 +1,5 @@
 """Say how each loop nest runs: its threads, vectors, tiles and checks, and why not more."""
 
-from __future__ import annotations
-
 import argparse
 
 import primscript

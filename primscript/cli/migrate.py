@@ -1,7 +1,5 @@
 """Rewrite a file's TVM imports and old spellings, and show the difference."""
 
-from __future__ import annotations
-
 import argparse
 import difflib
 import io

@@ -1,7 +1,5 @@
 """The options that several commands share, and what they select."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import tokenize

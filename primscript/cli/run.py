@@ -1,7 +1,5 @@
 """Run a kernel on .npy files or on random inputs, and print what it writes."""
 
-from __future__ import annotations
-
 import argparse
 import os
 from pathlib import Path

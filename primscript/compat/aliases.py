@@ -1,7 +1,5 @@
 """TVM's names that primscript spells in another way. `own_module` maps any other `tvm.X`."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

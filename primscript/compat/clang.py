@@ -1,7 +1,5 @@
 """Compiling C to LLVM, for `pragma_import_llvm`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

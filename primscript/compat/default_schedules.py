@@ -3,8 +3,6 @@
 TVM has a default schedule for each kind of kernel. Here one set of rules reads the kernel itself.
 """
 
-from __future__ import annotations
-
 from types import SimpleNamespace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A temporary folder."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

@@ -1,7 +1,5 @@
 """The import hook behind `import tvm`."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder

@@ -1,7 +1,5 @@
 """The IR's node classes, with the constructors that TVM gives them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

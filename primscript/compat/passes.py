@@ -1,7 +1,5 @@
 """TVM's passes as functions from module to module: those that users write, and the default schedule."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The pytest plugin: `import tvm`, and the fixtures and marks that TVM's tests count on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any

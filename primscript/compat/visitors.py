@@ -1,7 +1,5 @@
 """Visiting and rewriting statements and expressions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 

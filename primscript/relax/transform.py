@@ -1,7 +1,5 @@
 """Graph passes under TVM's names. Each call gives a function from module to module."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Assertions on arrays, expressions and transformed programs."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Parameters and fixtures that are declared once, for all the tests of a module or a class."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import inspect

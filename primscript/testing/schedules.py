@@ -1,7 +1,5 @@
 """Assertions for tests of schedules."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any

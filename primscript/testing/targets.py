@@ -1,7 +1,5 @@
 """Which targets can run here, and the marks that skip a test when its own cannot."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Sequence
 from importlib.util import find_spec

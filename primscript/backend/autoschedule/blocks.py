@@ -1,7 +1,5 @@
 """The rules for a CPU, in the order that they apply to the blocks of a scope."""
 
-from __future__ import annotations
-
 import dataclasses
 
 from primscript.backend.autoschedule import products

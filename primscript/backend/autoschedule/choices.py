@@ -1,7 +1,5 @@
 """The values that the rules choose, which `tune` may choose otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TypeVar, cast
 

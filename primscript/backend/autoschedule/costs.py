@@ -4,8 +4,6 @@ It counts issue slots, lanes that must be loaded one by one, cache lines that ar
 and the latency of a chain that runs through a loop. Only comparisons between its figures mean anything.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import NamedTuple

@@ -5,8 +5,6 @@ is a scope. It may be tiled, reordered, split, shared among threads or made the 
 estimate of cycles decides, and its body is then scheduled in the same way, with outer values as parameters.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ Cheap elementwise blocks are inlined, and contractions are tiled. Each nest that
 first rule that fits it, and whatever no rule can spread runs in one thread.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The policy and the steps that the GPU rules share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 

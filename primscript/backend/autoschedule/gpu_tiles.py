@@ -1,7 +1,5 @@
 """GPU schedules that stage tiles in shared memory: contractions and transposes."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

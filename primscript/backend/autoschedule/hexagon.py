@@ -1,7 +1,5 @@
 """Schedules for the Hexagon DSP: `vrmpy` for sums of products of bytes, HVX for other integers."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Folding elementwise blocks into their readers, where that saves more than it repeats."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from primscript.backend.autoschedule.nest import Nest, is_costly

@@ -7,8 +7,6 @@ for i in range(m):                   if some L[i] > n: the loops as written; ret
 The clamps change nothing once the test has passed. They let every later step prove its bounds.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator

@@ -5,8 +5,6 @@ C[i, j] += A[i, k] * B[k, j] if A[i, k] > 0 else 0   ->   C[i, j] += (A[i, k] if
 Zero times an infinity is no zero, so with floats this holds only if the other operand is finite.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

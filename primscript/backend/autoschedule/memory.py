@@ -4,8 +4,6 @@ Taking a nest apart turns a local into an array with an element for each iterati
 shrinks it again. Where nothing fuses, as in a sum over all pairs of points, it would be quadratic.
 """
 
-from __future__ import annotations
-
 from primscript.backend.autoschedule.sizes import estimate
 from primscript.ir.arith import Analyzer
 from primscript.ir.core.buffer import Buffer

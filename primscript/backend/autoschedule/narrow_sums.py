@@ -7,8 +7,6 @@ for k in range(K):                for outer, lane, inner in T.grid(K // 64, 8, 8
     s += X[k] * nibble(k)    ->       partial[lane] += X[...] * nibble(outer * 64 + lane * 8 + inner)
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import NamedTuple

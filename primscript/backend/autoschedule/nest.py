@@ -10,8 +10,8 @@ from primscript.backend.autoschedule import notes, strides
 from primscript.backend.autoschedule.sizes import SYMBOLIC_SIZE, estimate
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.contraction import Contraction, contraction_of
-from primscript.ir.analysis.reduction import Reduction, is_accumulation, reduction_of
 from primscript.ir.analysis.dependence import distinct
+from primscript.ir.analysis.reduction import Reduction, is_accumulation, reduction_of
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import with_ranges
 from primscript.ir.core import expr as E

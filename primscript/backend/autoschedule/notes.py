@@ -1,7 +1,5 @@
 """What the rules chose and what they refused, for `explain`. Nothing is kept unless it is listening."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator

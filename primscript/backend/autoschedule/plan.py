@@ -1,7 +1,5 @@
 """`autoschedule`: hand each kernel to the rules that its target's record names."""
 
-from __future__ import annotations
-
 import warnings
 from typing import TypeVar
 

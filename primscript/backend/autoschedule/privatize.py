@@ -7,8 +7,6 @@ for i in range(n):              for strip in range(n // 16):
 The loop may do anything else besides. A search for the best element keeps its rule for ties and NaN.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

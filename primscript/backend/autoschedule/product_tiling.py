@@ -7,8 +7,6 @@ for each task: some panels of columns, and some or all of the rows     # threads
             sum one tile                                               # registers
 """
 
-from __future__ import annotations
-
 import math
 
 from primscript.backend.autoschedule import notes, products

@@ -5,8 +5,6 @@ The other is read where it lies, one element to a broadcast.
 A tile of the output stays in registers for the whole sum.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The file of tuning records: one JSON object a line, appended to and never evaluated."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json

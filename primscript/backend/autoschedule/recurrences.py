@@ -5,8 +5,6 @@ for i in range(n):                    for each strip of i:
                                           for i in strip: s = 0.9 * s + term[i]
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from primscript.backend.autoschedule import costs, notes

@@ -1,7 +1,5 @@
 """Hand a run of regular nests to the block rules, as a kernel whose parameters are what is outside."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Changes to the shape of plain loops that open the way to threads and vectors."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 

@@ -11,8 +11,6 @@ register tile. Where the sum's own range varies, the part that all the rows shar
 Under a guard of the whole row, a tile is the rows that pass it.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence

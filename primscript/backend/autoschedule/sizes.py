@@ -1,7 +1,5 @@
 """Typical values for sizes that are known only at run time. They steer choices, and prove nothing."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Trying schedule steps, any of which may be refused."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 

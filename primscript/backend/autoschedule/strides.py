@@ -1,7 +1,5 @@
 """How an access walks memory along a loop, away from the borders that clamps and wraps make."""
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -5,8 +5,6 @@ for i in range(m):                         for j in range(n): table[j] = cos(j *
         Y[i, j] = X[i, j] * cos(j * step)      for j in range(n): Y[i, j] = X[i, j] * table[j]
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

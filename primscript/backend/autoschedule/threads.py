@@ -1,7 +1,5 @@
 """Share a plain loop among threads."""
 
-from __future__ import annotations
-
 import math
 
 from primscript.backend.autoschedule import costs, notes, sizes

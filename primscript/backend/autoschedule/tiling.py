@@ -1,7 +1,5 @@
 """Shaping one unit's loops for threads, caches, registers and vectors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Reversible
 from dataclasses import dataclass

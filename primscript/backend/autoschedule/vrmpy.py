@@ -4,8 +4,6 @@ for i, k in T.grid(32, 4):
     C[i] = C[i] + T.int32(A[k]) * T.int32(B[i * 4 + k])
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from primscript.backend.targets.instructions import VRMPY, Instruction, match

@@ -6,8 +6,6 @@ for j in range(n):                         for j in range(n + 2):
             s += f(X[i + di, j + dj])          for dj in range(3): s += column[j + dj]
 """
 
-from __future__ import annotations
-
 import math
 
 from primscript.backend.autoschedule import costs, notes

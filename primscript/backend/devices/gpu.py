@@ -1,7 +1,5 @@
 """What the GPU devices have in common, and what a compiled module asks of them."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module

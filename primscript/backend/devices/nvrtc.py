@@ -1,7 +1,5 @@
 """Compiling CUDA C with NVRTC, which needs no GPU and no driver."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The one way from a request to a loaded module."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import gc

@@ -1,7 +1,5 @@
 """The keys under which compiled code is kept on disk."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from primscript import _store

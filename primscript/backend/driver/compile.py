@@ -1,7 +1,5 @@
 """The way in to every back end: `compile`, and TVM's `build` and `lower`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

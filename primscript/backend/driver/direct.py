@@ -1,7 +1,5 @@
 """`kernel(*arrays)`: autoschedule for the arrays' device, compile once, and run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -3,8 +3,6 @@
 The facts are read from the lowered code. The reasons are the notes that the rules took on the way there.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator, Sequence

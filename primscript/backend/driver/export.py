@@ -1,7 +1,5 @@
 """Writing a module as a shared library, an object or C source with a header beside it, and loading it."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import warnings

@@ -1,7 +1,5 @@
 """Building a module for a GPU: its source needs no device, and its functions run where there is one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 

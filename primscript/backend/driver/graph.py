@@ -1,7 +1,5 @@
 """Building a module that has graph functions."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable

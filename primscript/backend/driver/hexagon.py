@@ -1,7 +1,5 @@
 """The `hexagon` target: C for Qualcomm's DSP, compiled by clang and run in a simulator."""
 
-from __future__ import annotations
-
 from primscript.backend.devices.hexagon.module import Code, HexagonModule
 from primscript.backend.devices.hexagon.tools import compile_c
 from primscript.backend.driver.c import c_source

@@ -4,8 +4,6 @@ The CPU runs a kernel whose indices follow the array's own order in memory, with
 that takes the address of such an array, and any kernel on another device, is given a contiguous copy.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

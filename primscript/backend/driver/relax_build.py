@@ -1,7 +1,5 @@
 """`relax.build`, which is `compile` with TVM's arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

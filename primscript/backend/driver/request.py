@@ -1,7 +1,5 @@
 """What is to be compiled, and its way through scheduling and lowering."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 from dataclasses import dataclass

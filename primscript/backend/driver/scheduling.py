@@ -1,7 +1,5 @@
 """Which kernels of a module are scheduled ahead of lowering."""
 
-from __future__ import annotations
-
 from primscript.backend.lower.imported import gather_imports
 from primscript.backend.runtime.module import public_names
 from primscript.backend.targets import Record, describe

@@ -3,8 +3,6 @@
 Most programs call a kernel at one shape, so a size is a constant until a call changes it.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The C header of a library: a typed function for each kernel, which fills its slots and calls it."""
 
-from __future__ import annotations
-
 import os
 import re
 

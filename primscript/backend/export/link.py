@@ -1,7 +1,5 @@
 """Making shared libraries and objects with the system's tools."""
 
-from __future__ import annotations
-
 import functools
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """Loading a library into this process, once it is known to be whole and to suit the processor."""
 
-from __future__ import annotations
-
 import _ctypes
 import ctypes
 import functools

@@ -1,7 +1,5 @@
 """A built module with graph functions, and the virtual machine that runs it on a device."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any

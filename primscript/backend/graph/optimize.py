@@ -1,7 +1,5 @@
 """The graph passes, in order."""
 
-from __future__ import annotations
-
 from primscript.ir.core.module import IRModule
 from primscript.ir.graph.operators.layout import VIEWS
 from primscript.ir.graph.passes.dead_code import remove_dead_code

@@ -6,8 +6,6 @@ y = R.call_tir(cls.f, (x,), R.Tensor((n,), "float32"))   ->   v3 = empty((v1,), 
 Nothing of the user's is written into the text: every name, number and message is a `k`.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import traceback

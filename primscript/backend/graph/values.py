@@ -3,8 +3,6 @@
 A tensor is a NumPy array on the CPU and a `Tensor` elsewhere. Users always see a `Tensor`.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import numbers

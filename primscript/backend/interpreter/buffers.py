@@ -1,7 +1,5 @@
 """Giving buffers their memory: allocations, views and the parameters of a kernel that another calls."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 

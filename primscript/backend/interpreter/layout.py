@@ -1,7 +1,5 @@
 """What must be known about a kernel before it runs: its reductions, and who owns each allocation."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from primscript.backend.interpreter.threads import in_lockstep

@@ -4,8 +4,6 @@ Each takes the threads that reach it, and gives those that go on. That is one th
 GPU block: its threads move through the statements together, as if each ended in a barrier.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any

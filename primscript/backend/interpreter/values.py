@@ -4,8 +4,6 @@ NumPy's integers wrap and give 0 for a division by zero, as ours do. Its warning
 while a kernel runs.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Python functions that call native kernels, through the entry point in entry.ll."""
 
-from __future__ import annotations
-
 import ctypes
 import enum
 import functools

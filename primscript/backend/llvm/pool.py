@@ -1,7 +1,5 @@
 """The thread pool of pool.ll, completed with the three functions that differ between systems."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from primscript.backend.targets.cpu import Machine

@@ -3,8 +3,6 @@
 The steps may refuse a call that `Signature.bind` would accept, but never the other way round.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

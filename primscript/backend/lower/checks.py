@@ -1,7 +1,5 @@
 """The safety checks of a kernel: bounds and races."""
 
-from __future__ import annotations
-
 from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.core.errors import Error
 from primscript.ir.core.expr import Call

@@ -7,8 +7,6 @@ for i in T.vectorized(8):
 A sum of more terms than an instruction takes is spread over several lanes, which are then added in pairs.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Code that a kernel brings along, under `pragma_import_c` or `pragma_import_llvm`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

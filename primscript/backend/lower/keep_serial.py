@@ -3,8 +3,6 @@
 for i in T.vectorized(8): B[i] = A[i] * 2.0   ->   for i in range(8): B[i] = A[i] * 2.0
 """
 
-from __future__ import annotations
-
 from primscript.ir.core import stmt as S
 from primscript.ir.core.expr import BufferLoad, PrimExpr, int_value
 from primscript.ir.core.module import PrimFunc

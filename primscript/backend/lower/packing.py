@@ -3,8 +3,6 @@
 The iterations are constants, so each load becomes whole vectors and a shuffle, in whatever order they lie.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Sequence

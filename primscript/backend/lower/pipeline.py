@@ -3,8 +3,6 @@
 A pass under `if "name" in passes` runs for the targets whose records name it.
 """
 
-from __future__ import annotations
-
 from primscript.backend.lower.checks import check_kernel
 from primscript.backend.lower.dot_products import use_dot_products
 from primscript.backend.lower.keep_serial import keep_serial

@@ -9,8 +9,6 @@ Packing an operand takes a short piece of each of many rows. The processor follo
 page to the next, so such a loop asks for a piece some rows further down.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

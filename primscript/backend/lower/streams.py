@@ -6,8 +6,6 @@ An ordinary store first reads the line that it lands in. For an output that is o
 large to stay cached anyway, that read is a third of a copy's memory traffic and buys nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from primscript.backend.lower.prefetch import parameter_views

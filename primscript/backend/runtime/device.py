@@ -1,7 +1,5 @@
 """Devices: where a tensor's memory lives, and where a kernel runs."""
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """DLPack capsules, read and relabelled with ctypes: NumPy alone knows neither bfloat16 nor GPUs."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 from types import SimpleNamespace

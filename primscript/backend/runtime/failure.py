@@ -1,7 +1,5 @@
 """What a compiled kernel reports when it stops early."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from primscript.ir.core.errors import Error

@@ -1,7 +1,5 @@
 """What a GPU emitter hands to a device's driver."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What PyTorch must be told or asked when a kernel uses a tensor's memory directly."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import sys

@@ -1,7 +1,5 @@
 """The Python functions that graphs call by name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

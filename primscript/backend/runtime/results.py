@@ -1,7 +1,5 @@
 """Calling a kernel as a Python function: with keywords and defaults, and allocating its results."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any

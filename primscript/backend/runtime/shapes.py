@@ -3,8 +3,6 @@
 A: (n * 2,), B: (m, n + m)   ->   m = B.shape[0], then n = A.shape[0] // 2
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Timing a function that runs on a device."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Callable, Sequence

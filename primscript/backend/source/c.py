@@ -3,8 +3,6 @@
 Each public kernel also has an entry that takes its arguments in slots, as those of `llvm` do.
 """
 
-from __future__ import annotations
-
 import graphlib
 import itertools
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Definitions that generated C begins with, each only if it is used."""
 
-from __future__ import annotations
-
 from primscript.ir.core.dtype import DType
 
 _SILENCED = """pragmas unknown-warning-option unknown-pragmas pass-failed unused-parameter unused-variable

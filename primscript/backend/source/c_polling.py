@@ -1,7 +1,5 @@
 """C that runs inside Python, and polls it for Ctrl-C. The loader fills in the pointer `ps_poll`."""
 
-from __future__ import annotations
-
 from primscript.backend.source import c_helpers
 from primscript.backend.source.c import FAILED, CEmitter
 from primscript.ir.core import expr as E

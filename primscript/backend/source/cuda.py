@@ -1,7 +1,5 @@
 """CUDA C, as NVRTC takes it: with no standard headers."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import ClassVar

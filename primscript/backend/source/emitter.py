@@ -4,8 +4,6 @@ Vectors are taken a lane at a time, but for the loads and stores that `load_vect
 `store_vector` accept. `vectors.py` has the subclass for languages with vector arithmetic.
 """
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator

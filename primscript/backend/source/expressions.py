@@ -4,8 +4,6 @@ Whatever is long, is used twice or has an effect is first put into a temporary. 
 with the size of the expression, and effects happen in the order written.
 """
 
-from __future__ import annotations
-
 import collections
 import contextlib
 from collections.abc import Generator, Iterator, Sequence

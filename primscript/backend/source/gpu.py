@@ -1,7 +1,5 @@
 """What the GPU languages share: kernels, thread indices, address spaces, atomics and wide accesses."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import ClassVar

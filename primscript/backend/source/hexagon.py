@@ -1,7 +1,5 @@
 """C for the Hexagon DSP, which has no libc and no OpenMP. Vectors of 128 bytes become HVX."""
 
-from __future__ import annotations
-
 import re
 from typing import ClassVar, NamedTuple
 

@@ -1,7 +1,5 @@
 """HIP, for AMD's GPUs. It uses only Clang's builtins and ROCm's math library, so it needs no header."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 from primscript.backend.source.code import Code, apply

@@ -3,8 +3,6 @@
 lane_of(A[T.Ramp(i, 1, 4)] * T.Broadcast(x, 4), 2)    gives    A[i + 2] * x
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Generator
 

@@ -1,7 +1,5 @@
 """The Metal Shading Language. It has no float64, and no atomics on 64 bits."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 from primscript.backend.source.code import Code, apply

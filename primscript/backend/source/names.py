@@ -1,7 +1,5 @@
 """The one place where users' names become identifiers of generated source."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import unicodedata

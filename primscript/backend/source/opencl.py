@@ -1,7 +1,5 @@
 """OpenCL C 1.2. float16 is held as its bits, since few devices can compute with it."""
 
-from __future__ import annotations
-
 from typing import ClassVar
 
 from primscript.backend.runtime.launch import WIDE_BYTES

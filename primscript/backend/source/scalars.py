@@ -3,8 +3,6 @@
 Each method takes and gives `Code`. The spellings here are C's, and a dialect overrides what differs.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Mapping

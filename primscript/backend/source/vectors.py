@@ -4,8 +4,6 @@ What the extension has no operator for becomes a loop over the lanes. A vector o
 signed integers that are 0 or -1, as wide as the values that were compared.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from primscript.backend.source.code import Code, Level, apply, infix, prefix

@@ -4,8 +4,6 @@ WGSL has no type under 32 bits and no pointers. A narrow value is held in 32 bit
 float as its bits. In a buffer, narrow elements are packed into words that are changed atomically.
 """
 
-from __future__ import annotations
-
 import math
 from typing import ClassVar
 

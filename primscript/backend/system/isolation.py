@@ -3,8 +3,6 @@
 Not `multiprocessing`: that would run the user's main script again, and a Dask worker may not use it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pickle

@@ -1,7 +1,5 @@
 """Finding and running the system's compilers and linkers."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

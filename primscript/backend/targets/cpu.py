@@ -1,7 +1,5 @@
 """What a CPU offers: vectors, registers, caches and threads. On Linux, LLVM is not needed to ask."""
 
-from __future__ import annotations
-
 import functools
 import math
 import os

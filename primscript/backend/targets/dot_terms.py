@@ -5,8 +5,6 @@
 The rewriting is exact modulo 2 ** 32, which is all that an int32 sum keeps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What one launch may ask of each kind of GPU, and the target's options that change it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The options of the `hexagon` target."""
 
-from __future__ import annotations
-
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.target import Target
 

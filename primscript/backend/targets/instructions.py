@@ -1,7 +1,5 @@
 """Matrix and dot-product instructions, as rows, and the choice of one for a product."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 

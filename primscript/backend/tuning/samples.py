@@ -1,7 +1,5 @@
 """Made-up arguments for a kernel, to run, time or tune it with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

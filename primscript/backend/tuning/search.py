@@ -1,7 +1,5 @@
 """`tune`: climb from the default schedule to faster ones, a choice or two at a time."""
 
-from __future__ import annotations
-
 import concurrent.futures as futures
 import math
 import random

@@ -1,7 +1,5 @@
 """How many floating-point operations a call of a kernel does."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 from typing import Any

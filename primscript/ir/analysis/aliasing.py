@@ -3,8 +3,6 @@
 This sees through the digits of `i * n + j`, which no linear test can.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

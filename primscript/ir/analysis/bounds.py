@@ -1,7 +1,5 @@
 """Whether an index is inside its buffer: always, never, or under a condition on the sizes."""
 
-from __future__ import annotations
-
 import ast
 import math
 from collections.abc import Collection, Mapping

@@ -4,8 +4,6 @@ In `C[i, j] += abs(A[i, k] - 2 * B[j, k])` the operands are `A[i, k]`, which is 
 `2 * B[j, k]`, which is reused along `i`. The rest of the term is computed for each element.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any, NamedTuple

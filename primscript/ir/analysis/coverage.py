@@ -1,7 +1,5 @@
 """Whether what is read has surely been written first."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from primscript.ir.analysis.access import Access

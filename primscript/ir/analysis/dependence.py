@@ -4,8 +4,6 @@ Two accesses are described by linear facts about two copies of the loop variable
 if it contradicts those, or if the element determines the loop's variable.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence

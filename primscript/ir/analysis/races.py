@@ -4,8 +4,6 @@ It must be certain, or else hang only on data: a write under `if X[i] > 0` to an
 every iteration is a race.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence

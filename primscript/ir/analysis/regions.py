@@ -1,7 +1,5 @@
 """The `T.reads` and `T.writes` of a block, worked out from its body."""
 
-from __future__ import annotations
-
 from primscript.ir.analysis.access import Access, Footprint, footprint, hull
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import Extent, with_ranges

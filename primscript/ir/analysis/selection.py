@@ -5,8 +5,6 @@ inputs and an identity at either extreme, so five ranks and NaN stand for all nu
 assignment of them is a proof. Zeros of either sign count as equal.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What a statement holds, names and defines."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """The rules that a well-formed kernel keeps, beyond the types that its nodes check."""
 
-from __future__ import annotations
-
 from primscript.ir.core import errors, limits
 from primscript.ir.core import expr as E
 from primscript.ir.core import stmt as S

@@ -4,8 +4,6 @@ A failed proof of safety shows nothing. A compile error needs a counterexample, 
 by trying the ends of each range and the values at which a condition starts to hold.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple

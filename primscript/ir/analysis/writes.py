@@ -1,7 +1,5 @@
 """Which arguments a kernel may write to, and so which must be writable."""
 
-from __future__ import annotations
-
 from primscript.ir.analysis.access import footprint
 from primscript.ir.arith import Analyzer
 from primscript.ir.core.dtype import HANDLE

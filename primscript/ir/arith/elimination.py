@@ -1,7 +1,5 @@
 """Fourier-Motzkin elimination on facts `p >= 0`. Each monomial counts as an unknown of its own."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -5,8 +5,6 @@ on `i`, though not on `j`. This rules out dependences, and finds dense writes, f
 and fuses.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Solving indices for their variables: the inverse of any mix of splits and fuses."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from primscript.ir.arith.analyzer import Analyzer

@@ -1,7 +1,5 @@
 """What is known about integers at one place in a program, and what follows from it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Self

@@ -3,8 +3,6 @@
 `(T.int32(W[k]) >> 4) - 8` lies in -8 to 7 if W is uint8. What may wrap has the whole range of its dtype.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

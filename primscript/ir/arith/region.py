@@ -1,7 +1,5 @@
 """The range that an index covers while some variables run through their loops."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 

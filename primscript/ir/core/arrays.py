@@ -1,7 +1,5 @@
 """Taking the elements of a user's array, without losing what else it says."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar

@@ -4,8 +4,6 @@ In the IR a result is a trailing buffer parameter, and a scalar one has no dimen
 rest, so passes and back ends see a kernel like any other.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Comparing programs by content: names, positions and comments do not count."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import math

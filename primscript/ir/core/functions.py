@@ -1,7 +1,5 @@
 """The expression functions that `T`, `tir` and `te` share, under TVM's names."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import math

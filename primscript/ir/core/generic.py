@@ -1,7 +1,5 @@
 """A kernel with dtype variables or optional buffers, as a module with one kernel for each choice."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

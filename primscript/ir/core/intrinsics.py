@@ -1,7 +1,5 @@
 """The one table of intrinsics: what each takes, gives and means. Back ends own the spellings."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -4,8 +4,6 @@ A field is a *child* unless it says otherwise. Children may be nodes, or tuples 
 hold them. Nothing here recurses over the depth of a program.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 from collections.abc import Callable, Generator, Iterator, Mapping

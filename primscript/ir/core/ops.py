@@ -1,7 +1,5 @@
 """Building expressions from any operands: conversion, type promotion and constant folding."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import math

@@ -5,8 +5,6 @@ the sequence that holds it. An `if` holds all its `elif`s. So statements nest on
 their text is indented, and passes may recurse over them.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

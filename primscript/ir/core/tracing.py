@@ -4,8 +4,6 @@
 items. To a body that would be a wrong answer, so there a test or a look-up of a run-time value raises.
 """
 
-from __future__ import annotations
-
 import contextlib
 import opcode
 import sys

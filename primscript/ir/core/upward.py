@@ -1,7 +1,5 @@
 """The only calls that go up the layers. Each name's module is loaded on first use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any

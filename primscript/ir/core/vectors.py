@@ -1,7 +1,5 @@
 """What a target's vectors can do."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

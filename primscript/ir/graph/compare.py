@@ -1,7 +1,5 @@
 """How two struct infos relate, and what a call of a function gives."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Collection, Sequence
 

@@ -1,7 +1,5 @@
 """The kernels that graph functions call: made from TE, named, and shared when they are equal."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Alias analysis: which values of a graph function may be written in place, or returned."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The rules that a well-formed graph function keeps, beyond what inference checks."""
 
-from __future__ import annotations
-
 from primscript.ir.core import expr as E
 from primscript.ir.core.errors import Error, ProgramError, UnknownNameError, reported_at
 from primscript.ir.core.module import as_module

@@ -4,8 +4,6 @@ def scale(A: T.Buffer((n,))): ...
 Module.scale(X.data)                ->   Module.scale(X.data, 8)
 """
 
-from __future__ import annotations
-
 import graphlib
 
 from primscript.ir.arith import Analyzer

@@ -8,8 +8,6 @@ for i in range(n):           ->        for i in range(n): B[i] = A[i]
 The test ahead of a loop only has to be sufficient: the checked copy decides, and names the index.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Generator
 from typing import Any

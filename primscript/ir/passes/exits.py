@@ -5,8 +5,6 @@ B[i] = 0                  if c: running = False
                           if running: B[i] = 0
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 from primscript.ir.analysis.symbols import contains

@@ -5,8 +5,6 @@ a // 3   ->   T.truncdiv(a, 3) - T.Cast("int32", (T.truncmod(a, 3) != 0) & (a ^ 
 Afterwards `Div`, `Mod`, shifts and casts meet only operands on which C and LLVM agree with us.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Callable

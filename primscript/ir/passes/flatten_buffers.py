@@ -4,8 +4,6 @@ A[i, j] = 0    ->    A_flat = T.decl_buffer((T.int64(128),), "float32", data=A.d
                      A_flat[T.Cast("int64", i) * T.int64(16) + T.Cast("int64", j)] = 0
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.arith import Analyzer

@@ -7,8 +7,6 @@ for i, k in T.grid(n, 3):               for i, k in T.grid(n + 2, 3):
 This is how a transposed convolution, or a convolution's gradient, is often written.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

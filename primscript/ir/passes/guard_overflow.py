@@ -10,8 +10,6 @@ must fit its variable. What could only overflow for huge sizes, as `i + 7` can, 
 one test of the sizes at the kernel's entry.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.arith import Analyzer, Poly

@@ -10,8 +10,6 @@ Work is counted in nodes of the IR. An innermost `for` gets nothing inside it, s
 and keeps its registers: if it may be long it is strip-mined, unless it only runs along a row of an array.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from primscript.ir.analysis.symbols import definitions

@@ -6,8 +6,6 @@ for i in range(n):                 for j in range(n):
 The caller makes sure that no dependence is reversed.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 

@@ -6,8 +6,6 @@ The usual way is guessed, by putting typical numbers for the unknowns. A wrong g
 since the interior's code is derived from the facts by proof.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The passes that open every lowering. They leave plain loops, with no views, inits or blocks."""
 
-from __future__ import annotations
-
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.passes.gpu.reductions import lower_reductions
 from primscript.ir.passes.lower_init import lower_init

@@ -8,8 +8,6 @@ for i, k in T.grid(4, n):                     for i in range(4):
 So a reduction over nothing still writes its initial value.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from primscript.ir.analysis.access import footprint

@@ -7,8 +7,6 @@ for j in range(Ends[i]):                  stop = Ends[i]
 One test of `stop` and `index` ahead of the loop then does for every iteration.
 """
 
-from __future__ import annotations
-
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.symbols import definitions, symbols
 from primscript.ir.arith import Analyzer

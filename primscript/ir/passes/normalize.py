@@ -10,8 +10,6 @@ Loaded bounds get names. Guards move out as far as they can, or into the bounds.
 becomes a choice of values, and a sum into an element whose neighbours are read is kept in a local.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 

@@ -10,8 +10,6 @@ A buffer enters a serial loop only if no value passes from one iteration to anot
 enters a parallel or thread loop, where it is private by definition.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

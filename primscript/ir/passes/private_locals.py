@@ -6,8 +6,6 @@ for i in T.parallel(n):   ->   for i in T.parallel(n):
     Y[i] = t                       Y[i] = t_1
 """
 
-from __future__ import annotations
-
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.symbols import stored

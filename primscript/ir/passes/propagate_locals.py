@@ -5,8 +5,6 @@ if k < 0: k = 0      ->      B[j] = A[T.max(j - 1, 0)]
 B[j] = A[k]
 """
 
-from __future__ import annotations
-
 import math
 
 from primscript.ir.analysis.symbols import loaded

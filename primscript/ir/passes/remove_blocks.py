@@ -6,8 +6,6 @@ with T.sblock():
     A[vi] = 0                                      A[i * 4 + j] = 0
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.core import ops

@@ -5,8 +5,6 @@ if T[i] < 0:             if T[i] >= 0:
 Y[i] = X[i]
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from primscript.ir.analysis.symbols import jumps_out

@@ -6,8 +6,6 @@ V[j] = 0                               ->   A[i, 4 + j] = 0
 A `T.decl_buffer` of another shape or dtype stays, for `flatten_buffers`.
 """
 
-from __future__ import annotations
-
 import collections
 from typing import Any
 

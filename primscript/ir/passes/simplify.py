@@ -7,8 +7,6 @@ for i, j in T.grid(1, 4):
 Stored values are left as written, since their arithmetic may be meant to wrap.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.analysis.bounds import is_inside

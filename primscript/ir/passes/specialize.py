@@ -3,8 +3,6 @@
 def f(A: T.Buffer((n,)), k: T.int32): ...   with {n: 8, k: 2}   ->   def f(A: T.Buffer((8,))): ...
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

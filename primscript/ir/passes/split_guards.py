@@ -11,8 +11,6 @@ for j in T.vectorized(64):               B[0] = A[0]
     B[j] = A[T.max(j - 1, 0)]       ->   for j in T.vectorized(1, 64): B[j] = A[j - 1]
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from primscript.ir.analysis.access import Footprint, footprint

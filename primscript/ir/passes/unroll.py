@@ -4,8 +4,6 @@ for i in T.serial(4, annotations={"pragma_auto_unroll_max_step": 16}):      for 
     for j in range(2): ...                                             ->       for j in T.unroll(2): ...
 """
 
-from __future__ import annotations
-
 from primscript.ir.core import limits
 from primscript.ir.core import stmt as S
 from primscript.ir.core.errors import LimitError

@@ -1,7 +1,5 @@
 """A base for passes that need to know what is true where they are."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 

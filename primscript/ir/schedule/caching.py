@@ -1,7 +1,5 @@
 """Steps that put a copy between a block and a buffer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

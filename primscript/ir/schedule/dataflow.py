@@ -1,7 +1,5 @@
 """Which statements of a block's scope read and write which buffers, and in what order."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Collection
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Steps that take a reduction apart: its init from its update, or into partial results."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from primscript.ir.analysis.reduction import Reduction, reduction_of

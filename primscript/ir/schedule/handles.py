@@ -1,7 +1,5 @@
 """What a schedule hands out to name blocks, loops and sampled numbers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from primscript.ir.core.expr import Var

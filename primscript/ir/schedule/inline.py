@@ -1,7 +1,5 @@
 """Folding an elementwise block into the blocks that read it, or into the one that it reads."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

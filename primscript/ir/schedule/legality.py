@@ -1,7 +1,5 @@
 """Whether a loop's iterations may run at once, or loops in another order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 
 from primscript.ir.analysis.access import Access

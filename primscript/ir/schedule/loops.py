@@ -1,7 +1,5 @@
 """Steps that reshape loops: split, fuse, reorder, skew, partition, and how iterations run."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Moving a block under another's loop, to compute just the part that one iteration needs or makes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any

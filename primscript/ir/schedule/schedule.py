@@ -1,7 +1,5 @@
 """The steps of a schedule, with TVM's signatures. Each resolves its handles and calls one rewrite."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 

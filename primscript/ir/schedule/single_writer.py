@@ -1,7 +1,5 @@
 """Make each nest of a body the only writer of its buffer, as far as that is possible."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from primscript.ir.analysis.access import Access, footprint

@@ -6,8 +6,6 @@ B = compute((n,), lambda i: A[i] + 1, "B")   ->   for i in range(n):
                                                           B[v_i] = A[v_i] + 1
 """
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

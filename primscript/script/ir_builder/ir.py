@@ -1,7 +1,5 @@
 """The frame that builds a module."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

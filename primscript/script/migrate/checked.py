@@ -1,7 +1,5 @@
 """Migrating a file one program at a time. A program changes only if it is shown to stay equal."""
 
-from __future__ import annotations
-
 import ast
 import copy
 import re

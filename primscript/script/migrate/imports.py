@@ -1,7 +1,5 @@
 """Rewriting a file's imports of TVM, and adding those that the typed spelling needs."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from typing import Any

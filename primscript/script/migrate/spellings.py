@@ -1,7 +1,5 @@
 """Rewriting the spellings inside one kernel or module. libcst keeps every other byte."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 from typing import Any

@@ -6,8 +6,6 @@ Y[i, :] = row * 2    ->    for j in range(N - 1): Y[i, j] = X[i, 1 + j] * 2
 A slice of constant length is also a vector, which is what operators and assignment take it for.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The statements of a kernel or a macro, turned into calls of the builder."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """What the functions of Python and NumPy mean when they are given a value that is known only at run time."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """Comparisons that involve run-time values, alone or in tuples and lists, with Python's meaning."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Turning whatever goes wrong during a parse into an error that shows the user's line."""
 
-from __future__ import annotations
-
 import re
 
 from primscript.ir.core import errors

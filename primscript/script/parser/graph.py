@@ -1,7 +1,5 @@
 """Parsing an `@R.function`: its signature, then its body."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The statements of a graph function, turned into calls of the builder."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Callable, Iterator, Mapping

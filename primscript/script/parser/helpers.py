@@ -4,8 +4,6 @@ Python runs such a function first, which builds an expression. If it cannot, bec
 counts with or stores into what only the kernel knows, the function's source is parsed as a macro's is.
 """
 
-from __future__ import annotations
-
 import ast
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """A call of one kernel from another that shares no module with it. The callee's body takes its place."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.analysis.symbols import fresh_copy

@@ -1,7 +1,5 @@
 """Parsing a `@T.prim_func`: its signature, then its body."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """What the parsers of kernels and of graph functions share: lines, their comments and their errors."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 from collections.abc import Iterable, Iterator

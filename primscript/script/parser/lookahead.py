@@ -1,7 +1,5 @@
 """What later statements will do to a name, which decides whether it needs a mutable local."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Expanding a `@T.macro` where a kernel calls it."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import functools

@@ -3,8 +3,6 @@
 With `show_meta=True`, TVM 0.27 writes them above the script as `metadata = tvm.ir.load_json("...")`.
 """
 
-from __future__ import annotations
-
 import base64
 import json
 import struct

@@ -1,7 +1,5 @@
 """`@I.ir_module`: a class's functions, and what its body can say besides them."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

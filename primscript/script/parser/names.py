@@ -4,8 +4,6 @@ Python gives a function one scope, while the IR gives each body its own. Where t
 disagree, a name becomes a mutable local or its use is refused.
 """
 
-from __future__ import annotations
-
 import ast
 import contextlib
 from collections import ChainMap

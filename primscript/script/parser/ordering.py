@@ -3,8 +3,6 @@
 An expression is only built where Python would compute it, and runs later as part of a statement.
 """
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Iterator

@@ -3,8 +3,6 @@
 A `return` copies into those. A buffer that the kernel allocates just to return it is the parameter itself.
 """
 
-from __future__ import annotations
-
 import typing
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The header of a kernel or a graph function: its annotations and its comments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -8,8 +8,6 @@ During the parse each name stands for a placeholder, and each swap is a mark. Th
 for each order of the buffers, so that every access names real memory and can be analysed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

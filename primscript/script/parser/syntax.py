@@ -3,8 +3,6 @@
 libcst keeps the comments; Python's tree has the positions, which libcst is slow to work out.
 """
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Iterator

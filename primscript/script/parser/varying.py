@@ -3,8 +3,6 @@
 Python runs such a call once, during the parse, however often the kernel passes the line.
 """
 
-from __future__ import annotations
-
 import dis
 import re
 from collections.abc import Callable

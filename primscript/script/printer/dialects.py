@@ -1,7 +1,5 @@
 """The spellings that a kernel can be printed in. Each says only how it differs from the classic one."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 

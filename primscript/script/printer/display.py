@@ -1,7 +1,5 @@
 """Showing a script, or the difference of two, to a person."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import sys

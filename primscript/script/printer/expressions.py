@@ -1,7 +1,5 @@
 """Printing expressions, with the fewest parentheses."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator, Iterable
 from keyword import iskeyword

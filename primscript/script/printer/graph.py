@@ -1,7 +1,5 @@
 """Printing graph functions and their bindings."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from primscript.ir.core import expr as E

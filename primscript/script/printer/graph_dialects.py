@@ -1,7 +1,5 @@
 """The spellings that a graph can be printed in. Each says only how it differs from the classic one."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Printing the values of a graph function, and their struct info."""
 
-from __future__ import annotations
-
 import base64
 import inspect
 import math

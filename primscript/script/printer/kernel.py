@@ -1,7 +1,5 @@
 """Printing kernels and their statements."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Printing whole programs, or any fragment of one."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

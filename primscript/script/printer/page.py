@@ -1,7 +1,5 @@
 """The lines being written, and the names in use on them."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import keyword

@@ -1,7 +1,5 @@
 """One QEMU process that runs runner.c, and the commands that it takes."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import select

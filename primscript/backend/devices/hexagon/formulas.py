@@ -1,7 +1,5 @@
 """The part of the emulated DSP's math library that is generated from the compiler's own formulas."""
 
-from __future__ import annotations
-
 from primscript.backend.source.hexagon import HexagonEmitter
 from primscript.ir.core.dtype import FLOAT64
 from primscript.ir.core.expr import Var

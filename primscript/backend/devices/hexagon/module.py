@@ -1,7 +1,5 @@
 """Compiled Hexagon code, and calling it."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -1,7 +1,5 @@
 """Compiling and linking for Hexagon, with clang and lld alone."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from pathlib import Path

@@ -6,8 +6,6 @@ values are then in `error[1]` and `error[2]`. The runtime supplies `ps_parallel`
 and `ps_poll`, whose status is passed on.
 """
 
-from __future__ import annotations
-
 from primscript.backend.llvm.codegen.statements import emit_kernel
 from primscript.backend.llvm.codegen.writer import ModuleWriter
 from primscript.backend.targets.cpu import Machine

@@ -1,7 +1,5 @@
 """Calls: LLVM's spelling of each intrinsic, external functions, and run-time checks."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Generator
 

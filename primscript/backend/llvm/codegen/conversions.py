@@ -4,8 +4,6 @@ x86 has no saturating conversion, and before AVX-512 none for vectors of 64-bit 
 are small, so there a branch takes them to a single instruction.
 """
 
-from __future__ import annotations
-
 from primscript.backend.llvm.codegen.expressions import ExpressionWriter, Steps
 from primscript.backend.llvm.codegen.writer import ModuleWriter, Value, overload, value_type
 from primscript.ir.core import expr as E

@@ -1,7 +1,5 @@
 """Expressions. Each method emits the node of its name: it yields the operands, and is sent their values."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from typing import Any
 

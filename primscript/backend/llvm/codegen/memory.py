@@ -1,7 +1,5 @@
 """Loads and stores of scalars and vectors, and the lane shuffles that they need."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest

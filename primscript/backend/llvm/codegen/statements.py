@@ -3,8 +3,6 @@
 Every function returns a status, so a failure unwinds by returning and frees its memory on the way.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """LLVM's syntax: types, constants, and the text of a module and its functions."""
 
-from __future__ import annotations
-
 import itertools
 import struct
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 def main(x, w): ...   ->   def main(x): w = R.const([1, 2]); ...
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

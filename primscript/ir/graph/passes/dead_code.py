@@ -3,8 +3,6 @@
 a = R.exp(x); b = R.tanh(x); return b   ->   b = R.tanh(x); return b
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from primscript.ir.core.expr import FuncCall

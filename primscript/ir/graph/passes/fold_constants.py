@@ -3,8 +3,6 @@
 w = R.permute_dims(R.const([[1, 2]]))   ->   w = R.const([[1], [2]])
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator

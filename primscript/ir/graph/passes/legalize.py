@@ -5,8 +5,6 @@ y = R.exp(x)   ->   y = R.call_tir(cls.exp, (x,), R.Tensor((n,), "float32"))
 Extents that must agree, and cannot be proved to, get an R.match_cast before the call.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from typing import Any
 

@@ -7,8 +7,6 @@ a = R.call_tir(cls.f, (x,), ...)   ->   storage = R.memory.alloc_storage(n * 4)
 A result that is returned, or given to anything but a kernel, keeps memory of its own.
 """
 
-from __future__ import annotations
-
 import collections
 import math
 from collections.abc import Iterator

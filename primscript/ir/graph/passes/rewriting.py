@@ -1,7 +1,5 @@
 """What the passes share: visiting each graph function, and each block in it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 from primscript.ir.core.module import IRModule, as_module

@@ -6,8 +6,6 @@ Each formula serves float32 and float64, and is within 4 ulp whether or not the 
 A formula may be expanded after `expand_arithmetic`, so it must not use `min`, `max` or integer division.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """What the formulas are written with: bindings, the bits of a float, polynomials and range reduction."""
 
-from __future__ import annotations
-
 import functools
 import struct
 from collections.abc import Mapping, Sequence

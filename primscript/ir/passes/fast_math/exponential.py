@@ -1,7 +1,5 @@
 """The exponential, and the functions that are built on it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """The logarithm, and the functions that are built on it."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 

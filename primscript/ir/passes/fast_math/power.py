@@ -1,7 +1,5 @@
 """Powers and `hypot`."""
 
-from __future__ import annotations
-
 import math
 
 from primscript.ir.core.expr import PrimExpr, Var

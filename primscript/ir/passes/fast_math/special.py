@@ -1,7 +1,5 @@
 """`erfc`, `lgamma` and `cbrt`, which have these formulas on every target."""
 
-from __future__ import annotations
-
 import math
 
 from primscript.ir.core.expr import PrimExpr, Var

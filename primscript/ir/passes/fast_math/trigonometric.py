@@ -1,7 +1,5 @@
 """The trigonometric functions and their inverses."""
 
-from __future__ import annotations
-
 import math
 
 from primscript.ir.core.expr import PrimExpr, Var

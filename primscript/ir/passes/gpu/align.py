@@ -10,8 +10,6 @@ the loops over a thread runs in all of them if it only sets a thread's own value
 first. A loop that cannot be made of threads without changing the result becomes a serial one.
 """
 
-from __future__ import annotations
-
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.symbols import definitions, header, is_shared, symbols
 from primscript.ir.arith import Analyzer

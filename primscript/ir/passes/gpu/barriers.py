@@ -9,8 +9,6 @@
 Every thread must reach a barrier, so an `if` that only some threads enter is split around it.
 """
 
-from __future__ import annotations
-
 from primscript.ir.analysis.access import Access, Footprint
 from primscript.ir.analysis.symbols import contains, definitions, header, is_shared, jumps_out
 from primscript.ir.core import expr as E

@@ -1,7 +1,5 @@
 """What differs from one thread to the next, and guards that still let every thread reach a barrier."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 

@@ -8,8 +8,6 @@ An access that is proved to be in bounds is left alone. This runs once the barri
 a guard makes threads differ.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.analysis.access import Footprint

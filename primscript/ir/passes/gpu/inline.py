@@ -3,8 +3,6 @@
 B[i] = Module.twice(A[i])    ->    x = A[i]; result = x * 2; B[i] = result
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator
 
 from primscript.ir.analysis.symbols import fresh_copy, header

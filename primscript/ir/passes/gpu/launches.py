@@ -8,8 +8,6 @@
 A launch cannot raise or return, so it leaves a code in device memory for the host to read.
 """
 
-from __future__ import annotations
-
 from primscript.ir.analysis.symbols import contains, defined, header, jumps_out, symbols
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops

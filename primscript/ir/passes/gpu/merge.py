@@ -9,8 +9,6 @@ A buffer whose size is not known, or is too large for registers or shared memory
 of a temporary in global memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

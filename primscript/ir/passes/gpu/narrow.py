@@ -3,8 +3,6 @@
 A[T.Cast("int64", bx) * T.int64(256) + T.Cast("int64", tx)]    ->    A[bx * 256 + tx]
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

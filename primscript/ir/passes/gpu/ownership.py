@@ -1,7 +1,5 @@
 """Whether each element is touched by only one thread, or by only one iteration."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from primscript.ir.analysis.access import Access

@@ -7,8 +7,6 @@ if v == 0:                taken = v == 0
 All virtual threads can then finish each statement before any begins the next.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -9,8 +9,6 @@ for k in T.serial(8, annotations={"prefetch": 1}):  for k in range(8):
                                                         acc += S[31 - tx]
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from primscript.ir.analysis.symbols import (

@@ -7,8 +7,6 @@
 A kernel's outermost loops give the size of its launch.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Sequence
 

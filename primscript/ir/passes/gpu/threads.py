@@ -1,7 +1,5 @@
 """What the GPU passes share: thread loops, barriers and launches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeGuard
 

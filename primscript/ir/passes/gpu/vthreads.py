@@ -10,8 +10,6 @@ What does not depend on the virtual thread, such as filling a shared tile, is do
 Where virtual threads pass values to each other under a branch, the branch is if-converted first.
 """
 
-from __future__ import annotations
-
 import itertools
 
 from primscript.ir.analysis.access import Access, Footprint

@@ -9,8 +9,6 @@ There is no tape of the whole run. The reverse of a loop's body first computes t
 only a value that is overwritten before the reverse needs it is saved. See docs/gradients.md.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

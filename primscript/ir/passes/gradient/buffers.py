@@ -1,7 +1,5 @@
 """Whole-buffer steps of a gradient, placed where the elements are in the cache anyway."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

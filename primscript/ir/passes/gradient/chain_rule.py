@@ -1,7 +1,5 @@
 """The chain rule within one expression."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -7,8 +7,6 @@ for i, j in T.grid(M, N):              for i, j in T.grid(M, N):
         dB[k, j] += g * A[i, k]
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.analysis.symbols import (

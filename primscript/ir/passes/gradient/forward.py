@@ -1,7 +1,5 @@
 """Bring a kernel to the few statements that can be reversed: lets, stores, serial loops and branches."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which loads the reverse pass can repeat, and which stores hide earlier ones."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The statements of a gradient. Each body is computed again, and then its statements are reversed, last first."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Container, Iterable, Mapping
 from typing import Any

@@ -4,8 +4,6 @@ for j in range(N):               for j in range(N):
     m = max(m, X[j])       ->        if X[j] > m: m = X[j]; winner = 1; winner_j = j
 """
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Make a derived kernel read, and schedule, as a written one would."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.analysis.symbols import header, stored, symbols

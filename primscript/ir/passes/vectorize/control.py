@@ -7,8 +7,6 @@ while x > 1:                      while True:
                                       x = select(running, x / 2, x)
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import NamedTuple

@@ -4,8 +4,6 @@ B[T.Ramp(2 * i, 2, 4)] = re
 B[T.Ramp(2 * i + 1, 2, 4)] = im    ->    B[T.Ramp(2 * i, 1, 8)] = T.Shuffle([re, im], [0, 4, 1, 5, ...])
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

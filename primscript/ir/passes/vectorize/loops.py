@@ -1,7 +1,5 @@
 """Cut each `T.vectorized` loop into whole vectors and a tail."""
 
-from __future__ import annotations
-
 from itertools import takewhile
 
 from primscript.ir.analysis.symbols import fresh_copy, jumps_out, loaded, stored

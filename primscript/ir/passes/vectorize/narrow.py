@@ -7,8 +7,6 @@ for d in range(3):                   ->     for d in range(3):
 LLVM then narrows the arithmetic between the casts.
 """
 
-from __future__ import annotations
-
 from primscript.ir.analysis.symbols import stored
 from primscript.ir.arith.ranges import Range, fits, value_range
 from primscript.ir.core import expr as E

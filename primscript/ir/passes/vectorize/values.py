@@ -1,7 +1,5 @@
 """Expressions and accesses in lanes. A value that is the same in every lane stays a scalar."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Generator
 from typing import Any

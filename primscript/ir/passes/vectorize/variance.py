@@ -1,7 +1,5 @@
 """What differs between the lanes of a loop, and whether its body has a vector form."""
 
-from __future__ import annotations
-
 from primscript.ir.analysis.symbols import header, loaded
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import expr as E

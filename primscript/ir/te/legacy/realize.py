@@ -5,8 +5,6 @@ splits see. So stages are inlined first, and then taken consumers first: attach,
 Intrinsics come last, since they hide what a stage reads.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Convolutions in one to three dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

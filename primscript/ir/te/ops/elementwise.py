@@ -1,7 +1,5 @@
 """Operators that work on each element, with NumPy's broadcasting."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any

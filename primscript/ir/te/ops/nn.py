@@ -1,8 +1,6 @@
 """The operators of neural networks. The activations are defined here."""
 
 # ruff: noqa: F403, F405
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Softmax and the norms. Their statistics are kept in at least float32."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reductions over axes, and running totals along one."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """What the operators share: axes, broadcasting, and arithmetic on extents that may be symbolic."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence

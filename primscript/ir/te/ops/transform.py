@@ -1,7 +1,5 @@
 """Operators that make tensors, and that move or pick their elements."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Padding, the geometry of sliding windows that convolution and pooling share, and pooling."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The types and the plain values of a graph function, as a script spells them."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass

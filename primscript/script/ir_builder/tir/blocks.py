@@ -1,7 +1,5 @@
 """Blocks: their axes, regions, predicate and attributes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

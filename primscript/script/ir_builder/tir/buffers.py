@@ -1,7 +1,5 @@
 """Declaring buffers: parameters, new memory and views."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any

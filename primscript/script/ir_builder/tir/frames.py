@@ -1,7 +1,5 @@
 """Frames that collect statements."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Any

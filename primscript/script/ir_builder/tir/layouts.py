@@ -1,7 +1,5 @@
 """`layout=T.TileLayout(T.S[shape:strides])`, which TVM 0.27 prints on some ordinary buffers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from primscript.ir.arith import simplify

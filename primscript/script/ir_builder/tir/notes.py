@@ -1,7 +1,5 @@
 """Attributes on statements, and the values that attributes hold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

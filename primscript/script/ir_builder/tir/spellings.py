@@ -1,7 +1,5 @@
 """Other spellings of the kernel language, from TVM 0.10 to 0.27, in terms of today's calls."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

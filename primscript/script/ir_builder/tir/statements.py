@@ -1,7 +1,5 @@
 """Stores, locals and control flow."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
