@@ -6,9 +6,9 @@ import warnings
 from pathlib import Path
 
 from primscript.cli import options as shared
+from primscript.ir.core import replace
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.module import BaseFunc, IRModule, as_module
-from primscript.ir.core.node import replace
 from primscript.ir.core.target import Target
 
 

@@ -5,7 +5,7 @@ import argparse
 import primscript
 from primscript.backend.tuning.samples import sample_arguments
 from primscript.cli import options as shared
-from primscript.ir.core.module import PrimFunc
+from primscript.ir.core import PrimFunc
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import primscript
 from primscript.backend.runtime.module import public_names
+from primscript.ir.core import replace
 from primscript.ir.core.errors import ProgramError, ScriptError, UnknownKeyError, suggest
 from primscript.ir.core.module import IRModule, as_module
-from primscript.ir.core.node import replace
 
 
 def add_file(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,8 @@ import primscript
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.tuning.samples import on_device, sample_arguments
 from primscript.cli import options as shared
+from primscript.ir.core import PrimFunc
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownNameError, suggest
-from primscript.ir.core.module import PrimFunc
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

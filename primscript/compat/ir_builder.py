@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from primscript.compat.nodes import store
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, make_buffer
+from primscript.ir.core import Buffer, S, ops, replace, substitute
+from primscript.ir.core.buffer import make_buffer
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
-from primscript.ir.core.node import replace, substitute
 from primscript.ir.passes.gpu.threads import bound_loop
 from primscript.ir.te.operations import as_statement
 from primscript.ir.te.ops.transform import unravel

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import functions, ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, S, functions, ops
 from primscript.ir.te.reducers import Reduce
 from primscript.ir.te.tensor import IterVar
 

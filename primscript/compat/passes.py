@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from primscript.backend.autoschedule.plan import autoschedule
+from primscript.ir.core import PrimFunc, replace
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import replace
+from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.target import Target
 from primscript.relax.transform import Sequential
 

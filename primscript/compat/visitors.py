@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from primscript.ir.core import Node, ops
 from primscript.ir.core import node as nodes
-from primscript.ir.core import ops
 from primscript.ir.core.expr import Var
-from primscript.ir.core.node import N, Node
+from primscript.ir.core.node import N
 
 Rule = Callable[[Any], Node | None] | None
 

@@ -15,9 +15,7 @@ from primscript.backend.autoschedule.strides import FAR, stride
 from primscript.backend.targets.cpu import LINE_BYTES
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.symbols import header
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.node import replace, walk
+from primscript.ir.core import E, S, replace, walk
 from primscript.ir.passes.vectorize import has_vector_form
 from primscript.ir.passes.vectorize.variance import Variance
 

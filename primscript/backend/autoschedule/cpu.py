@@ -32,11 +32,7 @@ from primscript.backend.targets import Record
 from primscript.ir.analysis.contraction import unrounded_product
 from primscript.ir.analysis.symbols import contains, fresh_copy, loaded, stored, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, rewrite
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, replace, rewrite
 from primscript.ir.passes.normalize import normalize, relies_on_guards, with_accumulator
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.propagate_locals import propagate_locals

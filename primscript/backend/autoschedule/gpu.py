@@ -15,10 +15,8 @@ from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.steps import attempt, kernel_of, succeeds
 from primscript.backend.targets import Record
 from primscript.ir.analysis.symbols import contains
-from primscript.ir.core import expr as E
+from primscript.ir.core import E, PrimFunc, find
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find
 from primscript.ir.passes.gpu.threads import is_thread_loop
 from primscript.ir.passes.remove_continue import remove_continue
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule

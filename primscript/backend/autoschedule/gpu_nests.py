@@ -7,9 +7,7 @@ from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.nest import Nest, is_costly
 from primscript.backend.autoschedule.steps import succeeds
 from primscript.ir.analysis.symbols import contains
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.node import find
+from primscript.ir.core import E, S, find
 from primscript.ir.passes.gpu.threads import is_thread_loop
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 

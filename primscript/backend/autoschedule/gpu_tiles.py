@@ -8,8 +8,7 @@ from primscript.backend.autoschedule.gpu_nests import LANES, UNROLL, WARP, Plann
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.steps import succeeds
 from primscript.ir.analysis.access import Access
-from primscript.ir.core import expr as E
-from primscript.ir.core.node import find
+from primscript.ir.core import E, find
 from primscript.ir.passes.gpu.prefetch import PREFETCH
 from primscript.ir.schedule import BlockRV, LoopRV
 

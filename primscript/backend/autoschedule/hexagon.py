@@ -15,13 +15,10 @@ from primscript.backend.autoschedule.vrmpy import register, row_for
 from primscript.backend.targets import Record
 from primscript.backend.targets.hexagon import HVX_BYTES
 from primscript.backend.targets.instructions import Instruction
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, PrimFunc, S, find
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find
 from primscript.ir.schedule import BlockRV, IndexMap, LoopRV, Schedule
 
 _ROWS = 4  # of a contraction, which share each load of the packed operand

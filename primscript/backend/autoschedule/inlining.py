@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from primscript.backend.autoschedule.nest import Nest, is_costly
 from primscript.backend.autoschedule.steps import attempt
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.node import walk
+from primscript.ir.core import E, S, walk
 from primscript.ir.schedule import BlockRV, Schedule
 
 _CHEAP_OPERATIONS = 6

@@ -13,12 +13,9 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.contraction import contraction_of
 from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.analysis.symbols import definitions, fresh_copy, loaded, symbols
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.dtype import INT32
-from primscript.ir.core.node import find, replace, substitute
 
 _LEAST_REUSE = 8  # of the other operand, which repays a pass to test it
 

@@ -6,9 +6,8 @@ shrinks it again. Where nothing fuses, as in a sum over all pairs of points, it 
 
 from primscript.backend.autoschedule.sizes import estimate
 from primscript.ir.arith import Analyzer
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, PrimFunc
 from primscript.ir.core.expr import int_value
-from primscript.ir.core.module import PrimFunc
 from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.vectorize.variance import locals_of

@@ -19,8 +19,7 @@ from primscript.backend.targets.dot_terms import dot_terms
 from primscript.backend.targets.instructions import Instruction
 from primscript.ir.analysis.access import Access
 from primscript.ir.arith import Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core.node import find
+from primscript.ir.core import E, find
 from primscript.ir.schedule import LoopRV
 
 _ROWS = 4  # that share each load of the other operand

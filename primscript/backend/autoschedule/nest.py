@@ -14,9 +14,7 @@ from primscript.ir.analysis.dependence import distinct
 from primscript.ir.analysis.reduction import Reduction, is_accumulation, reduction_of
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import with_ranges
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.node import find, walk
+from primscript.ir.core import E, S, find, walk
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
 _CHEAP_CALLS = ("abs", "fma", "floor", "ceil", "trunc", "reinterpret", "likely", "isnan", "copysign")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from primscript.ir.core import find, walk
 from primscript.ir.core.expr import Var
-from primscript.ir.core.node import find, walk
 from primscript.ir.core.span import Span
 from primscript.ir.core.stmt import Block
 

@@ -7,10 +7,10 @@ from primscript.backend.autoschedule import notes, records
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.sizes import TYPICAL_SIZES, assuming
 from primscript.backend.targets import describe
+from primscript.ir.core import PrimFunc, find, replace
 from primscript.ir.core.errors import AutoscheduleWarning
 from primscript.ir.core.expr import Var
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import find, replace
+from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.target import Target
 
 Program = TypeVar("Program", PrimFunc, IRModule)

@@ -17,13 +17,10 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.reduction import Reduction, reduction_in
 from primscript.ir.analysis.symbols import fresh_copy, is_invariant, stored, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, E, Node, S, ops, replace, rewrite, substitute
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.node import Node, replace, rewrite, substitute
 
 Places = Callable[[E.BufferLoad], E.BufferLoad]  # from an accumulator's element to a private one
 _MIRRORED: dict[type, type[E.Compare]] = {E.LT: E.GT, E.LE: E.GE, E.GT: E.LT, E.GE: E.LE}

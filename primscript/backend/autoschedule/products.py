@@ -17,9 +17,8 @@ from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.backend.targets.instructions import Instruction, match
 from primscript.ir.analysis.access import Access
 from primscript.ir.arith.ranges import fits, value_range
-from primscript.ir.core import expr as E
+from primscript.ir.core import E, walk
 from primscript.ir.core.dtype import dtype_of
-from primscript.ir.core.node import walk
 from primscript.ir.schedule import BlockRV, LoopRV, Schedule
 
 _LEAST_REUSE = 3  # with fewer rows than this, packing costs more than it saves

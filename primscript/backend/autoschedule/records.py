@@ -11,10 +11,9 @@ from pathlib import Path
 from primscript import _settings, _store
 from primscript.backend.autoschedule.choices import Choice
 from primscript.backend.targets import describe
+from primscript.ir.core import PrimFunc, replace
 from primscript.ir.core.equality import fingerprint
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace
 from primscript.ir.core.target import Target
 
 VERSION = 2

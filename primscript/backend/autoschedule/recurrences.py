@@ -14,13 +14,9 @@ from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.threads import strip_mined
 from primscript.ir.analysis.dependence import reverses
 from primscript.ir.analysis.symbols import definitions, fresh_copy, header, jumps_out, stored, symbols
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, find, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import find, replace, rewrite, substitute, walk
 from primscript.ir.passes.vectorize.values import has_loops
 
 _STRIP = 256  # iterations, whose staged values stay in the first cache

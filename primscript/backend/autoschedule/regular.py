@@ -14,10 +14,7 @@ from primscript.backend.autoschedule.tiling import Tiler
 from primscript.ir.analysis.contraction import contraction_of
 from primscript.ir.analysis.symbols import definitions, loaded, perfect_nest, symbols
 from primscript.ir.arith.analyzer import INHERITED
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.module import PrimFunc
+from primscript.ir.core import Buffer, E, PrimFunc, S
 from primscript.ir.schedule import Schedule
 from primscript.ir.schedule.infer_blocks import as_nests, without_blocks
 from primscript.ir.schedule.single_writer import standard_nest

@@ -11,11 +11,8 @@ from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.dependence import accesses_by_part, reverses, runs_backward
 from primscript.ir.analysis.symbols import defined, fresh_copy, jumps_out, perfect_nest, symbols
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, Node, S, ops, replace, rewrite, substitute
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.node import Node, replace, rewrite, substitute
 from primscript.ir.passes.interchange import interchanged
 
 SHORT = 4  # iterations of an innermost loop that is written out

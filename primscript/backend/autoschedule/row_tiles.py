@@ -26,12 +26,9 @@ from primscript.ir.analysis.dependence import Dependence, accesses_by_part, runs
 from primscript.ir.analysis.reduction import Reduction, reduction_in
 from primscript.ir.analysis.symbols import definitions, fresh_copy, jumps_out, loaded, stored, symbols
 from primscript.ir.arith.region import sweep
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, E, Node, S, find, ops, replace, rewrite, substitute
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.intrinsics import has_effects, is_volatile
-from primscript.ir.core.node import Node, find, replace, rewrite, substitute
 from primscript.ir.passes.normalize import normalize
 
 _LEAST = 8  # rows, columns or terms; with fewer, a register tile would be mostly empty

@@ -13,10 +13,7 @@ from primscript.ir.analysis.access import Access, Footprint, footprint
 from primscript.ir.analysis.dependence import Conflict, Dependence, carried, pairs
 from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.node import find
+from primscript.ir.core import Buffer, E, S, find
 from primscript.ir.schedule.dataflow import is_harmless
 
 _DATA_SIZE = 48  # what a count that comes from data, such as a segment's length, is taken to be

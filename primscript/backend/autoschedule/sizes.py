@@ -6,17 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
 from primscript.ir.arith import Analyzer, Atom, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.expr import Var
+from primscript.ir.core import E, ops
 
 SYMBOLIC_SIZE = 500  # what a size is taken to be if nothing more is known
 TYPICAL_SIZES = "typical_sizes"  # the attribute in which a call's version gives them by name
-_typical: ContextVar[dict[Var, int] | None] = ContextVar("typical", default=None)
+_typical: ContextVar[dict[E.Var, int] | None] = ContextVar("typical", default=None)
 
 
 @contextlib.contextmanager
-def assuming(values: Mapping[Var, int]) -> Iterator[None]:
+def assuming(values: Mapping[E.Var, int]) -> Iterator[None]:
     token = _typical.set({**(_typical.get() or {}), **values})
     try:
         yield
@@ -24,7 +22,7 @@ def assuming(values: Mapping[Var, int]) -> Iterator[None]:
         _typical.reset(token)
 
 
-def suppose(var: Var, value: int) -> None:
+def suppose(var: E.Var, value: int) -> None:
     """Give a variable a typical value for the rest of the enclosing `assuming`, unless it has one."""
     if (typical := _typical.get()) is not None:
         typical.setdefault(var, value)

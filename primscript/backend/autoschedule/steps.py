@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from primscript.backend.autoschedule import notes
+from primscript.ir.core import PrimFunc
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.module import PrimFunc
 from primscript.ir.schedule import Schedule
 
 

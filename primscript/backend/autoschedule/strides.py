@@ -7,7 +7,7 @@ from primscript.backend.autoschedule.sizes import estimate
 from primscript.ir.analysis.access import Access
 from primscript.ir.arith import Analyzer, Atom, Poly
 from primscript.ir.arith.poly import leaf, product
-from primscript.ir.core import expr as E
+from primscript.ir.core import E
 
 FAR = 1 << 30  # the stride of an index that does not step evenly
 

@@ -13,12 +13,9 @@ from primscript.backend.autoschedule.scope import Scope
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.symbols import definitions, fresh_copy, stored, symbols
 from primscript.ir.arith import Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, find, replace, substitute, walk
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import find, replace, substitute, walk
 
 _LEAST_REUSE = 8
 _LEAST_CYCLES = 2.0  # of a value, beside which loading it is cheap

@@ -6,10 +6,7 @@ from primscript.backend.autoschedule import costs, notes, sizes
 from primscript.backend.autoschedule.privatize import accumulators, in_parts
 from primscript.backend.autoschedule.scope import Scope
 from primscript.ir.analysis.symbols import perfect_nest
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.node import find, replace
+from primscript.ir.core import E, S, find, ops, replace
 
 _TASKS = 8  # for each thread, so that uneven ones even out
 _GUESS_SPREAD = 8  # how much longer than its estimate a loop may be whose bounds come from data

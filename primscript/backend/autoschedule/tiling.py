@@ -14,8 +14,7 @@ from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.backend.targets.instructions import Instruction
 from primscript.ir.analysis.access import Access
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core.node import find
+from primscript.ir.core import E, find
 from primscript.ir.schedule import LoopRV, Schedule
 
 Loops = dict[E.Var, LoopRV]

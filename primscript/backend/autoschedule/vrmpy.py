@@ -7,14 +7,11 @@ for i, k in T.grid(32, 4):
 from collections.abc import Iterable
 
 from primscript.backend.targets.instructions import VRMPY, Instruction, match
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, make_buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, ops
+from primscript.ir.core.buffer import make_buffer
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.intrinsics import reinterpret
-from primscript.ir.core.module import PrimFunc
 from primscript.ir.schedule import TensorIntrin
 
 

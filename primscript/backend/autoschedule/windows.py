@@ -14,13 +14,10 @@ from primscript.ir.analysis.reduction import Reduction, reduction_in
 from primscript.ir.analysis.symbols import definitions, fresh_copy, jumps_out, perfect_nest, stored, symbols
 from primscript.ir.arith import Poly
 from primscript.ir.arith.ranges import fits, value_range
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, E, S, ops, replace, substitute, walk
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import replace, substitute, walk
 
 _ROW_LENGTHS = range(64, 16384)  # long beside a window, and short enough to stay cached
 _GAIN = 0.7  # of the estimated cycles, which leave out that loads often bound both forms alike

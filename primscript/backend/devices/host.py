@@ -16,13 +16,9 @@ from primscript.backend.interpreter.threads import Thread
 from primscript.backend.runtime.launch import Kernel
 from primscript.backend.runtime.tensor import Tensor
 from primscript.backend.targets.gpu import Limits
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, walk
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import AllocationError, BoundsError, TargetError
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, walk
 from primscript.ir.core.span import Span
 
 

@@ -7,9 +7,9 @@ from primscript.backend.autoschedule import records
 from primscript.backend.driver.request import Request
 from primscript.backend.lower.imported import IMPORT_C, imported_texts
 from primscript.backend.runtime.arguments import Signature
+from primscript.ir.core import PrimFunc, find, walk
 from primscript.ir.core.equality import fingerprint
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import find, walk
+from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.span import Span
 
 

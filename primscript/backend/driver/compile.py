@@ -7,9 +7,9 @@ from primscript.backend.driver import build as driver
 from primscript.backend.driver.request import Request
 from primscript.backend.runtime.module import Module
 from primscript.backend.system.lock import COMPILING
+from primscript.ir.core import replace
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, as_module
-from primscript.ir.core.node import replace
 from primscript.ir.core.stmt import For, find_statements
 from primscript.ir.core.target import Target
 

@@ -18,9 +18,10 @@ from primscript.backend.runtime.results import as_function
 from primscript.backend.runtime.tensor import Tensor, as_arguments, device_of
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets import devices
+from primscript.ir.core import PrimFunc
 from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.errors import Error
-from primscript.ir.core.module import PrimFunc, as_module
+from primscript.ir.core.module import as_module
 from primscript.ir.core.node import set_field
 from primscript.ir.core.target import Target
 

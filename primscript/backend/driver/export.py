@@ -14,9 +14,10 @@ from primscript.backend.runtime.module import Module
 from primscript.backend.source.names import sanitize
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets import Record, record_of
+from primscript.ir.core import PrimFunc
 from primscript.ir.core.errors import ProgramError, TargetError, TypeMismatchError
 from primscript.ir.core.expr import int_value
-from primscript.ir.core.module import IRModule, PrimFunc
+from primscript.ir.core.module import IRModule
 from primscript.ir.core.stmt import For, ForKind, Stmt, bodies, find_statements
 from primscript.ir.core.target import Target
 

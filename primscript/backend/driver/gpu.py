@@ -15,11 +15,10 @@ from primscript.backend.runtime.results import as_function
 from primscript.backend.runtime.tensor import Tensor, as_arguments
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets.gpu import Limits
+from primscript.ir.core import PrimFunc, replace, substitute
 from primscript.ir.core.dtype import float_bits
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import int_value
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, substitute
 
 _MOST_PLANS = 256  # for each function
 

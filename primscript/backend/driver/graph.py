@@ -11,10 +11,10 @@ from primscript.backend.driver.request import Request
 from primscript.backend.graph.machine import Executable
 from primscript.backend.runtime.arguments import OverlapError
 from primscript.backend.runtime.module import Module
+from primscript.ir.core import PrimFunc, find, replace
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.expr import FuncCall
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import find, replace
+from primscript.ir.core.module import IRModule
 from primscript.ir.core.stmt import Allocate
 
 

@@ -11,13 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primscript.backend.runtime.arguments import Signature
-from primscript.ir.core import expr as E
+from primscript.ir.core import Buffer, E, PrimFunc, replace, rewrite, walk
 from primscript.ir.core.arrays import is_torch_tensor
-from primscript.ir.core.buffer import Buffer, BufferRegion
+from primscript.ir.core.buffer import BufferRegion
 from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, replace, rewrite, substitute, walk
 from primscript.ir.core.stmt import Block, MatchBuffer
 
 

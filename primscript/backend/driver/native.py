@@ -20,9 +20,9 @@ from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.module import Module, public_names
 from primscript.backend.targets.cpu import NATIVE, ask_host, host
+from primscript.ir.core import find
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import Call
-from primscript.ir.core.node import find
 
 if TYPE_CHECKING:
     from primscript.backend.export.manifest import Manifest, Output

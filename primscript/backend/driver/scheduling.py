@@ -4,8 +4,8 @@ from primscript.backend.lower.imported import gather_imports
 from primscript.backend.runtime.module import public_names
 from primscript.backend.targets import Record, describe
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import replace, walk
+from primscript.ir.core import PrimFunc, replace, walk
+from primscript.ir.core.module import IRModule
 from primscript.ir.core.stmt import For
 from primscript.ir.core.target import Target
 from primscript.ir.passes.bind_calls import bind_calls

@@ -13,14 +13,9 @@ from primscript.backend.autoschedule import records
 from primscript.backend.autoschedule.sizes import TYPICAL_SIZES
 from primscript.backend.runtime.arguments import SAME_ARRAYS, OverlapError, Signature
 from primscript.backend.runtime.shapes import evaluate
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.core.target import Target
 
 MOST_VERSIONS = 12  # of one kernel; after those, one general version serves all other calls

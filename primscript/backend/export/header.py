@@ -9,10 +9,9 @@ from primscript.backend.source.c import CEmitter
 from primscript.backend.source.c_helpers import SLOT, slot_member
 from primscript.backend.source.code import Writer, string_literal
 from primscript.backend.source.names import Names
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, substitute
 from primscript.ir.core.dtype import HANDLE, VOID
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import substitute
 
 FIRST_WORDS = "// Written by primscript"
 _START = """\

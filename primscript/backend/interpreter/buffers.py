@@ -10,9 +10,7 @@ from primscript.backend.interpreter.expressions import Code
 from primscript.backend.interpreter.memory import Memory, Pointer, View
 from primscript.backend.interpreter.threads import Thread
 from primscript.ir.analysis.access import matched_dimensions
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S
 from primscript.ir.core.errors import AllocationError, TypeMismatchError
 from primscript.ir.core.span import Span
 

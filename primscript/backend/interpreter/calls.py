@@ -16,12 +16,11 @@ from primscript.backend.interpreter.threads import Thread
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.results import as_function
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import expr as E
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import LimitError, TypeMismatchError
 from primscript.ir.core.generic import GenericKernel, dispatcher
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
+from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.stmt import walk_statements
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from primscript.backend.interpreter.memory import View
 from primscript.backend.interpreter.threads import Thread
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer
 from primscript.ir.core.expr import Call, Var
 from primscript.ir.core.span import Span
 from primscript.ir.core.stmt import Evaluate, Stmt

@@ -15,7 +15,7 @@ import numpy as np
 
 from primscript.backend.interpreter import values
 from primscript.backend.interpreter.threads import Thread
-from primscript.ir.core import expr as E
+from primscript.ir.core import E
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import BoundsError, TargetError
 from primscript.ir.core.intrinsics import INTRINSICS, is_effect

@@ -4,12 +4,8 @@ from collections import defaultdict
 
 from primscript.backend.interpreter.threads import in_lockstep
 from primscript.ir.analysis.symbols import defined, header
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, BufferRegion
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, replace, walk
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, walk
+from primscript.ir.core.buffer import BufferRegion
 
 Loops = tuple[S.For, ...]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primscript.backend.interpreter.threads import Access, Thread
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer
 from primscript.ir.core.errors import BoundsError, ProgramError, RaceError
 from primscript.ir.core.span import Span
 

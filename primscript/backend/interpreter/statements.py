@@ -13,13 +13,8 @@ from primscript.backend.interpreter.debugger import Debugger, Scope
 from primscript.backend.interpreter.expressions import CallKernel, Code, Translator
 from primscript.backend.interpreter.layout import Layout
 from primscript.backend.interpreter.threads import Iteration, Thread, in_lockstep
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops
 from primscript.ir.core.errors import KernelAssertionError
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find
 from primscript.ir.core.span import Span
 
 Threads = list[Thread]

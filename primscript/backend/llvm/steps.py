@@ -9,11 +9,9 @@ from typing import Any
 
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.shapes import Equation
-from primscript.ir.core import expr as E
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node
 from primscript.ir.core.dtype import VOID, DType, dlpack_word
-from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import Node, children, post_order
+from primscript.ir.core.node import children, post_order
 
 _CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400  # NumPy's flags
 _LARGEST = 2**63 - 1
@@ -57,7 +55,7 @@ class Steps:
     """
 
     def __init__(
-        self, whole: Signature, conditions: Iterable[tuple[PrimExpr, int, int]], allocates: bool
+        self, whole: Signature, conditions: Iterable[tuple[E.PrimExpr, int, int]], allocates: bool
     ) -> None:
         self.signature = signature = whole.inputs if allocates else whole
         self.words: list[int] = []
@@ -111,7 +109,7 @@ class Steps:
                 Op.ALLOCATE, self.slots[buffer], id(buffer.dtype.numpy().type), len(buffer.shape), 0, base
             )
 
-    def take_scalar(self, position: int, param: Var) -> None:
+    def take_scalar(self, position: int, param: E.Var) -> None:
         dtype, default = param.dtype, id(self.signature.defaults.get(param.name))
         if dtype in ("float32", "float64"):
             self.add(Op.FLOAT, position, dtype.bits, default)
@@ -182,28 +180,28 @@ class Steps:
         solutions = self.signature.solutions
         for equation in self.signature.equations:
             expr = equation.expr
-            if isinstance(expr, Var) and solutions.get(expr) is equation:
+            if isinstance(expr, E.Var) and solutions.get(expr) is equation:
                 continue
             actual = self.actual(equation)
             if isinstance(expr, E.IntImm) and expr.value <= _LARGEST:
                 self.add(Op.WITHIN, actual, expr.value, expr.value)
                 continue
             self.add(Op.EQUAL, 0, actual, self.evaluate(expr, {}))
-            if not isinstance(expr, Var):
+            if not isinstance(expr, E.Var):
                 self.require_fit(actual, expr.dtype)
         for param in self.signature.params:
             if isinstance(param, Buffer) and E.int_value(param.elem_offset) != 0:
                 self.add(Op.WITHIN, self.evaluate(param.elem_offset, {}), 0, 0)
 
-    def evaluate(self, expr: PrimExpr, trial: Mapping[Var, int]) -> int:
+    def evaluate(self, expr: E.PrimExpr, trial: Mapping[E.Var, int]) -> int:
         places: dict[int, int] = {}
         for item in post_order(expr):
             places[id(item)] = self.apply(item, [places[id(child)] for child in children(item)], trial)
         return places[id(expr)]
 
-    def apply(self, item: Node, parts: list[int], trial: Mapping[Var, int]) -> int:
-        if isinstance(item, PrimExpr) and item.dtype.is_int:
-            if isinstance(item, Var):
+    def apply(self, item: Node, parts: list[int], trial: Mapping[E.Var, int]) -> int:
+        if isinstance(item, E.PrimExpr) and item.dtype.is_int:
+            if isinstance(item, E.Var):
                 return trial.get(item, self.slots[item])
             if isinstance(item, E.IntImm) and item.value <= _LARGEST:
                 return self.compute(Op.CONSTANT, item.value)

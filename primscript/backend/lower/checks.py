@@ -1,10 +1,10 @@
 """The safety checks of a kernel: bounds and races."""
 
 from primscript.ir.analysis.verify import verify_well_formed
+from primscript.ir.core import PrimFunc, find
 from primscript.ir.core.errors import Error
 from primscript.ir.core.expr import Call
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import find
+from primscript.ir.core.module import IRModule
 from primscript.ir.core.stmt import AssertStmt, For, find_statements
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.check_bounds import BoundsChecker

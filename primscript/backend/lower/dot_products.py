@@ -17,14 +17,10 @@ from primscript.backend.targets.dot_terms import Product, dot_terms
 from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.ranges import value_range
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, PrimFunc, S, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import INTRINSICS
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, substitute, walk
 from primscript.ir.passes.walker import Walker
 
 _MOST_TERMS = 128  # in the sum of one lane

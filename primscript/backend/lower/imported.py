@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 from primscript.backend.targets.cpu import NATIVE, Machine
-from primscript.ir.core import stmt as S
+from primscript.ir.core import PrimFunc, S
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.module import PrimFunc
 
 IMPORT_LLVM, IMPORT_C = S.IMPORT_KEYS
 _PROCESSOR = re.compile(r' "(target-cpu|target-features|tune-cpu)"="[^"]*"')

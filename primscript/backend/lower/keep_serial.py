@@ -3,10 +3,8 @@
 for i in T.vectorized(8): B[i] = A[i] * 2.0   ->   for i in range(8): B[i] = A[i] * 2.0
 """
 
-from primscript.ir.core import stmt as S
+from primscript.ir.core import PrimFunc, S, find, replace, walk
 from primscript.ir.core.expr import BufferLoad, PrimExpr, int_value
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, walk
 from primscript.ir.core.vectors import VectorUnit
 
 

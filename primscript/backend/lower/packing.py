@@ -11,12 +11,10 @@ from typing import Any
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.ranges import value_range
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, find, ops, replace, walk
 from primscript.ir.core.dtype import INT32, dtype_of
 from primscript.ir.core.intrinsics import reinterpret
-from primscript.ir.core.node import children, find, replace, walk
+from primscript.ir.core.node import children
 
 Point = tuple[int, ...]  # a value for each loop
 

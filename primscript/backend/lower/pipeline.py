@@ -10,9 +10,9 @@ from primscript.backend.lower.prefetch import prefetch_loads
 from primscript.backend.lower.streams import stream_stores
 from primscript.backend.targets import Record
 from primscript.backend.targets.gpu import Limits
+from primscript.ir.core import PrimFunc, replace
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import replace
+from primscript.ir.core.module import IRModule
 from primscript.ir.core.stmt import For, find_statements
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.expand_arithmetic import Expand, expand_arithmetic

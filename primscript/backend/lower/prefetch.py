@@ -14,12 +14,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, replace
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace
 
 _FAR_BYTES = 1024  # between rows
 _SHORT_PIECE = 16  # vectors

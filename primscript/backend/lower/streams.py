@@ -12,11 +12,7 @@ from primscript.backend.lower.prefetch import parameter_views
 from primscript.backend.targets.cpu import LINE_BYTES, Machine
 from primscript.ir.analysis.symbols import loaded
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import substitute, walk
+from primscript.ir.core import Buffer, E, PrimFunc, S, substitute, walk
 
 _VECTOR_BYTES = 16  # the least alignment that a streamed store needs
 STREAM = "streaming_store"

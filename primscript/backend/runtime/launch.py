@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from primscript.ir.core import expr as E
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find
+from primscript.ir.core import Buffer, E, PrimFunc, find
 
 WIDE_BYTES = 16  # of the widest load, and so the alignment that it needs
 
@@ -18,10 +14,10 @@ class Kernel:
 
     func: PrimFunc
     symbol: str
-    grid: tuple[PrimExpr, ...]
-    block: tuple[PrimExpr, ...]
+    grid: tuple[E.PrimExpr, ...]
+    block: tuple[E.PrimExpr, ...]
     static_bytes: int  # of shared memory
-    dynamic_bytes: tuple[PrimExpr, ...]  # of each shared array that the launch sizes
+    dynamic_bytes: tuple[E.PrimExpr, ...]  # of each shared array that the launch sizes
     written: frozenset[Buffer]
     aligned: frozenset[Buffer] = frozenset()  # the parameters that must start at a multiple of `WIDE_BYTES`
 

@@ -10,8 +10,8 @@ from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.shapes import evaluate, solve
 from primscript.backend.runtime.tensor import Tensor, as_array, device_of, empty
+from primscript.ir.core import Buffer
 from primscript.ir.core.arrays import is_torch_tensor, untraced
-from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.calling import Results, bind_arguments, result_kinds, returned
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import Var

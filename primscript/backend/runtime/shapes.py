@@ -6,13 +6,10 @@ A: (n * 2,), B: (m, n + m)   ->   m = B.shape[0], then n = A.shape[0] // 2
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from primscript.ir.core import expr as E
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, find
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import INTRINSICS
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, children, find, post_order
+from primscript.ir.core.node import children, post_order
 from primscript.ir.core.ops import MEANINGS
 
 
@@ -22,7 +19,7 @@ class Equation(NamedTuple):
     position: int
     is_stride: bool
     axis: int
-    expr: PrimExpr
+    expr: E.PrimExpr
 
 
 def equations_of(func: PrimFunc) -> list[Equation]:
@@ -36,15 +33,15 @@ def equations_of(func: PrimFunc) -> list[Equation]:
     ]
 
 
-def solving_order(equations: list[Equation], unknown: list[Var]) -> dict[Var, Equation]:
+def solving_order(equations: list[Equation], unknown: list[E.Var]) -> dict[E.Var, Equation]:
     """For each size that can be found, the equation that gives it from the sizes before it."""
     left = set(unknown)
-    order: dict[Var, Equation] = {}
+    order: dict[E.Var, Equation] = {}
     while True:
         ready = [
             (found[0], equation)
             for equation in equations
-            if len(found := [var for var in find(equation.expr, Var) if var in left]) == 1
+            if len(found := [var for var in find(equation.expr, E.Var) if var in left]) == 1
             and _degree(equation.expr, found[0]) == 1
         ]
         if not ready:
@@ -54,7 +51,7 @@ def solving_order(equations: list[Equation], unknown: list[Var]) -> dict[Var, Eq
         left.remove(var)
 
 
-def _degree(expr: PrimExpr, var: Var) -> int:
+def _degree(expr: E.PrimExpr, var: E.Var) -> int:
     """0 if `expr` lacks `var`, 1 if it is linear in it, and more otherwise."""
     degrees: dict[int, int] = {}
     for item in post_order(expr):
@@ -68,7 +65,7 @@ def _degree(expr: PrimExpr, var: Var) -> int:
     return degrees[id(expr)]
 
 
-def solve(var: Var, expr: PrimExpr, wanted: int, values: Mapping[Var, Any]) -> Any:
+def solve(var: E.Var, expr: E.PrimExpr, wanted: int, values: Mapping[E.Var, Any]) -> Any:
     """The `var` that brings the linear `expr` nearest to `wanted`."""
     if expr is var:
         return wanted
@@ -76,15 +73,15 @@ def solve(var: Var, expr: PrimExpr, wanted: int, values: Mapping[Var, Any]) -> A
     return (wanted - base) // (following - base) if following != base else 0
 
 
-def evaluate(expr: PrimExpr, values: Mapping[Var, Any]) -> Any:
+def evaluate(expr: E.PrimExpr, values: Mapping[E.Var, Any]) -> Any:
     """An expression of scalar parameters and sizes. Its integers are exact, and do not wrap."""
     if isinstance(expr, E.IntImm):
         return expr.value
-    if isinstance(expr, Var) and expr in values and expr.dtype.is_int:
+    if isinstance(expr, E.Var) and expr in values and expr.dtype.is_int:
         return values[expr]
     results: dict[int, Any] = {}
     for item in post_order(expr):
-        if isinstance(item, Var) and item in values:
+        if isinstance(item, E.Var) and item in values:
             results[id(item)] = values[item]
         else:
             results[id(item)] = _apply(item, [results[id(child)] for child in children(item)])

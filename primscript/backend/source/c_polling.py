@@ -2,12 +2,8 @@
 
 from primscript.backend.source import c_helpers
 from primscript.backend.source.c import FAILED, CEmitter
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, PrimFunc, S, ops, replace
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace
 from primscript.ir.passes.insert_polls import Poll, insert_polls
 
 _DECLARATIONS = """

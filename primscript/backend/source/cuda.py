@@ -9,11 +9,8 @@ from primscript.backend.source.code import Code, apply
 from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.scalars import C_FUNCTIONS
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, ops
 from primscript.ir.core.dtype import INT32, DType, dtype_of
-from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.stmt import Allocate, find_statements
 
 _SIGNED = {"8": "char", "16": "short", "32": "int", "64": "long long"}

@@ -12,16 +12,11 @@ from primscript.backend.source.code import Code, Level
 from primscript.backend.source.expressions import Arm, ExpressionEmitter, Steps, extern_symbol
 from primscript.backend.source.lanes import contiguous_start
 from primscript.backend.source.names import identifiers
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, walk
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import has_effects, is_effect
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, walk
 from primscript.ir.passes.fast_math import expand_missing
 
 # No machine addresses more bytes, so a size plus a little cannot overflow an int64.
@@ -124,7 +119,7 @@ class Emitter(ExpressionEmitter):
         """Declare a buffer that starts where another of its dtype does."""
         self.buffers[buffer] = self.buffers[data.buffer]
 
-    def view(self, buffer: Buffer, data: PrimExpr) -> None:
+    def view(self, buffer: Buffer, data: E.PrimExpr) -> None:
         """Declare a buffer over other memory, at an offset or of another dtype."""
         pointer, kind = self.expr(data), self.pointer_type(buffer)
         self.line(f"{kind} {self.parameter(buffer)} = ({kind}){pointer.within(Level.UNARY)};")
@@ -216,7 +211,7 @@ class Emitter(ExpressionEmitter):
             self.values[loop.loop_var] = var
             yield self.loop_header(var, start, stop)
 
-    def discard(self, value: PrimExpr) -> None:
+    def discard(self, value: E.PrimExpr) -> None:
         """Evaluate for the effects alone."""
         if has_effects(value):
             self.begin([value])
@@ -253,7 +248,7 @@ class Emitter(ExpressionEmitter):
             value, *place = self.evaluate(stmt.value, index=index)
             self.write(stmt.buffer, place[0] if place else None, value)
 
-    def lanes(self, vector: PrimExpr) -> Steps[list[PrimExpr]]:
+    def lanes(self, vector: E.PrimExpr) -> Steps[list[E.PrimExpr]]:
         loaded = yield from self._load_vectors(vector)
         lanes = yield from super().lanes(vector)
         for load in loaded:
@@ -274,7 +269,7 @@ class Emitter(ExpressionEmitter):
             with self.braces(f"if ({masks[lane]})") if masks else contextlib.nullcontext():
                 self.write(stmt.buffer, indices[lane], values[lane])
 
-    def _evaluated(self, exprs: list[PrimExpr], are_indices: bool = False) -> Steps[list[Code]]:
+    def _evaluated(self, exprs: list[E.PrimExpr], are_indices: bool = False) -> Steps[list[Code]]:
         """Their codes, with any loads made now, so that no later store changes them."""
         codes = []
         for expr in exprs:
@@ -284,9 +279,9 @@ class Emitter(ExpressionEmitter):
             codes.append(self.define("t", code) if find(expr, E.BufferLoad) else code)
         return codes
 
-    def _load_vectors(self, value: PrimExpr) -> Steps[list[PrimExpr]]:
+    def _load_vectors(self, value: E.PrimExpr) -> Steps[list[E.PrimExpr]]:
         """Make the wide loads that certainly happen, and give those that were made."""
-        loaded: list[PrimExpr] = []
+        loaded: list[E.PrimExpr] = []
         for load in () if has_effects(value) else walk(value, _is_strict):
             if isinstance(load, E.BufferLoad) and load.dtype.lanes > 1 and load.predicate is None:
                 start = contiguous_start(load.indices[0])
@@ -296,7 +291,7 @@ class Emitter(ExpressionEmitter):
         return loaded
 
 
-def _addend(store: S.BufferStore) -> PrimExpr | None:
+def _addend(store: S.BufferStore) -> E.PrimExpr | None:
     """The `x` of `A[i] = A[i] + x`, for the types whose `+=` means what ours does."""
     match store.value:
         case E.Add(a=E.BufferLoad(buffer=store.buffer, predicate=None) as old, b=addend):

@@ -14,17 +14,15 @@ from primscript.backend.source.code import Code, Level, apply, infix, prefix, st
 from primscript.backend.source.lanes import Lane, lane_of
 from primscript.backend.source.names import is_identifier
 from primscript.backend.source.scalars import ScalarEmitter, unsigned_of
-from primscript.ir.core import expr as E
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, walk
 from primscript.ir.core.dtype import BOOL, FLOAT32, HANDLE, VOID
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, is_effect
-from primscript.ir.core.node import children, descend, walk
+from primscript.ir.core.node import children, descend
 
 Result = TypeVar("Result")
 # A method that yields each expression whose `Code` it needs; see `descend`.
-Steps = Generator[PrimExpr, Code, Result]
+Steps = Generator[E.PrimExpr, Code, Result]
 
 _LONGEST = 100
 _LONGEST_REPEATED = 20
@@ -45,12 +43,12 @@ class ExpressionEmitter(ScalarEmitter):
 
     def __init__(self) -> None:
         super().__init__()
-        self.values: dict[PrimExpr, Code] = {}  # what each variable is called
+        self.values: dict[E.PrimExpr, Code] = {}  # what each variable is called
         self.buffers: dict[Buffer, str] = {}
-        self.vector_lanes: dict[PrimExpr, list[PrimExpr]] = {}  # for vectors held as separate values
-        self._done: dict[PrimExpr, Code] = {}
+        self.vector_lanes: dict[E.PrimExpr, list[E.PrimExpr]] = {}  # for vectors held as separate values
+        self._done: dict[E.PrimExpr, Code] = {}
         self._uses: collections.Counter[object] = collections.Counter()
-        self._addresses: set[PrimExpr] = set()
+        self._addresses: set[E.PrimExpr] = set()
         self._ordered = False  # whether the statement has effects, which could change what it loads
 
     # What a dialect may override
@@ -89,34 +87,34 @@ class ExpressionEmitter(ScalarEmitter):
         name = f" `{call.args[0].value}`" if call.args and isinstance(call.args[0], E.StringImm) else ""
         raise self.refuse(f"LLVM intrinsics, such as{name}" if "llvm" in call.op else f"`T.{call.op}`")
 
-    def vector(self, item: PrimExpr) -> Steps[Code]:
+    def vector(self, item: E.PrimExpr) -> Steps[Code]:
         """A vector as one value. A dialect with no vector types takes vectors a lane at a time."""
         raise self.refuse(f"values of type {item.dtype} outside loads and stores")
 
     # Evaluating
 
-    def evaluate(self, *exprs: PrimExpr, index: PrimExpr | None = None) -> list[Code]:
+    def evaluate(self, *exprs: E.PrimExpr, index: E.PrimExpr | None = None) -> list[Code]:
         """The code of expressions that one statement uses, and last of an `index` that it stores at."""
         roots = exprs if index is None else (*exprs, index)
         self.begin(roots, index)
         return [descend(self._step, root) for root in roots]
 
-    def expr(self, expr: PrimExpr) -> Code:
+    def expr(self, expr: E.PrimExpr) -> Code:
         return self.evaluate(expr)[0]
 
-    def begin(self, roots: Sequence[PrimExpr | None], index: PrimExpr | None = None) -> None:
+    def begin(self, roots: Sequence[E.PrimExpr | None], index: E.PrimExpr | None = None) -> None:
         """Start on the expressions of another statement."""
         self._done, self._uses, self._addresses, self._ordered = {}, collections.Counter(), set(), False
         self.include(roots, index)
 
-    def include(self, roots: Sequence[PrimExpr | None], index: PrimExpr | None = None) -> None:
+    def include(self, roots: Sequence[E.PrimExpr | None], index: E.PrimExpr | None = None) -> None:
         """Note what is shared among some expressions, and which of their parts are addresses."""
-        items = [item for item in walk(tuple(roots)) if isinstance(item, PrimExpr)]
+        items = [item for item in walk(tuple(roots)) if isinstance(item, E.PrimExpr)]
         self._uses.update([*roots, *(part for item in items for part in children(item))])
         self._ordered |= any(is_effect(item) and getattr(item, "op", "") != "check_index" for item in items)
         indices = [item.indices for item in items if isinstance(item, E.BufferLoad | E.Address | E.Atomic)]
         sums = walk((index, *indices), lambda item: isinstance(item, E.Add | E.Sub | E.Mul | E.Ramp))
-        self._addresses.update(item for item in sums if isinstance(item, PrimExpr))
+        self._addresses.update(item for item in sums if isinstance(item, E.PrimExpr))
 
     def run(self, steps: Steps[Result]) -> Result:
         """Carry out steps from outside any other."""
@@ -129,7 +127,7 @@ class ExpressionEmitter(ScalarEmitter):
         self.values[var] = code
         return var
 
-    def _step(self, item: PrimExpr) -> Steps[Code]:
+    def _step(self, item: E.PrimExpr) -> Steps[Code]:
         if known := self.values.get(item) or self._done.get(item):
             return known
         code = yield from (self.vector(item) if item.dtype.lanes > 1 else self.scalar(item))
@@ -142,13 +140,13 @@ class ExpressionEmitter(ScalarEmitter):
         self._done[item] = code
         return code
 
-    def each(self, items: Sequence[PrimExpr]) -> Steps[list[Code]]:
+    def each(self, items: Sequence[E.PrimExpr]) -> Steps[list[Code]]:
         codes = []
         for item in items:
             codes.append((yield item))
         return codes
 
-    def scalar(self, item: PrimExpr) -> Steps[Code]:
+    def scalar(self, item: E.PrimExpr) -> Steps[Code]:
         match item:
             case E.IntImm():
                 return self.integer(item.value, item.dtype)
@@ -184,24 +182,24 @@ class ExpressionEmitter(ScalarEmitter):
                 return (yield from self.call(item))
         return (yield from self.from_vectors(item))
 
-    def from_vectors(self, item: PrimExpr) -> Steps[Code]:
+    def from_vectors(self, item: E.PrimExpr) -> Steps[Code]:
         """A scalar that is taken out of vectors, by a `Shuffle` or a `reinterpret`."""
         return (yield self.lane(item, 0))
 
-    def lane(self, vector: PrimExpr, lane: Lane) -> PrimExpr:
+    def lane(self, vector: E.PrimExpr, lane: Lane) -> E.PrimExpr:
         result = lane_of(vector, lane, self.ready_lane)
         self.include([result])
         return result
 
-    def lanes(self, vector: PrimExpr) -> Steps[list[PrimExpr]]:
+    def lanes(self, vector: E.PrimExpr) -> Steps[list[E.PrimExpr]]:
         yield from ()
         return [self.lane(vector, lane) for lane in range(vector.dtype.lanes)]
 
-    def ready_lane(self, vector: PrimExpr, lane: Lane) -> PrimExpr | None:
+    def ready_lane(self, vector: E.PrimExpr, lane: Lane) -> E.PrimExpr | None:
         lanes = self.vector_lanes.get(vector)
         return lanes[lane] if lanes and isinstance(lane, int) else None
 
-    def bind(self, var: E.Var, value: PrimExpr) -> Steps[None]:
+    def bind(self, var: E.Var, value: E.PrimExpr) -> Steps[None]:
         if var.dtype.lanes == 1:
             code = yield value
             # A name is not enough: it may be a local that is assigned to later.
@@ -251,7 +249,7 @@ class ExpressionEmitter(ScalarEmitter):
 
     # Printing
 
-    def _print(self, args: Sequence[PrimExpr]) -> Steps[None]:
+    def _print(self, args: Sequence[E.PrimExpr]) -> Steps[None]:
         forms, values = [], []
         for arg in args:
             lanes = [arg] if arg.dtype.lanes == 1 else (yield from self.lanes(arg))
@@ -293,7 +291,7 @@ class ExpressionEmitter(ScalarEmitter):
         while len(done) > size:
             done.popitem()
 
-    def _lazily(self, item: PrimExpr) -> Steps[tuple[list[str], Code]]:
+    def _lazily(self, item: E.PrimExpr) -> Steps[tuple[list[str], Code]]:
         with self.branch() as lines:
             code = yield item
         return lines, code

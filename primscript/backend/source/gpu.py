@@ -11,14 +11,8 @@ from primscript.backend.source.lanes import vector_locals_as_arrays
 from primscript.backend.source.scalars import unsigned_of
 from primscript.ir.analysis.symbols import is_shared
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops, walk
 from primscript.ir.core.dtype import DType, dtype_of
-from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, walk
 from primscript.ir.passes.gpu.merge import DYNAMIC
 from primscript.ir.passes.gpu.threads import BARRIER, BLOCKS, SHUFFLE, THREADS, thread_loops
 
@@ -51,8 +45,8 @@ class GpuEmitter(Emitter):
         """The function's header. `block` is its number of threads, if that is fixed."""
         raise NotImplementedError
 
-    def declare_param(self, param: Var | Buffer, name: str, position: int, noalias: bool) -> str:
-        if isinstance(param, Var):
+    def declare_param(self, param: E.Var | Buffer, name: str, position: int, noalias: bool) -> str:
+        if isinstance(param, E.Var):
             return f"{self.type_name(param.dtype)} {name}"
         return f"{self.pointer_type(param)}{f' {self.restrict}' * noalias} {name}"
 
@@ -104,7 +98,7 @@ class GpuEmitter(Emitter):
             self.names.fresh(func.name),
             grid=tuple(extents.get(thread, ops.const(1)) for thread in BLOCKS),
             block=tuple(extents.get(thread, ops.const(1)) for thread in THREADS),
-            static_bytes=sum((int_value(b.size) or 0) * self.shared_itemsize(b.dtype) for b in static),
+            static_bytes=sum((E.int_value(b.size) or 0) * self.shared_itemsize(b.dtype) for b in static),
             dynamic_bytes=tuple(_padded_bytes(buffer) for buffer in shared if self.is_dynamic(buffer)),
             written=frozenset(self.written.intersection(func.buffers)),
         )
@@ -170,8 +164,8 @@ class GpuEmitter(Emitter):
         if not loop.thread:
             super().loop(loop)
             return
-        if (var := loop.loop_var) in find(loop.body, Var):
-            last = (int_value(loop.stop) or (1 << 31 if loop.thread in BLOCKS else 1 << 12)) - 1
+        if (var := loop.loop_var) in find(loop.body, E.Var):
+            last = (E.int_value(loop.stop) or (1 << 31 if loop.thread in BLOCKS else 1 << 12)) - 1
             index = Code(self.thread_index(loop.thread), UINT32, known=(0, max(last, 0)))
             self.values[var] = self.define(var.name, self.cast(index, var.dtype))
         self.body(loop.body)
@@ -258,6 +252,6 @@ class GpuEmitter(Emitter):
         self.line(f"{self.read_wide(kind, buffer, index)} = {vector};")
 
 
-def _padded_bytes(buffer: Buffer) -> PrimExpr:
+def _padded_bytes(buffer: Buffer) -> E.PrimExpr:
     exact = ops.maximum(buffer.size, 1) * buffer.dtype.itemsize
     return ops.truncdiv(exact + (WIDE_BYTES - 1), WIDE_BYTES) * WIDE_BYTES

@@ -7,11 +7,8 @@ from primscript.backend.source.c import FAILED, CEmitter, Exit
 from primscript.backend.source.code import Code, apply, infix
 from primscript.backend.source.scalars import C_FUNCTIONS
 from primscript.ir.analysis.symbols import definitions
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, walk
 from primscript.ir.core.dtype import INT32, INT64
-from primscript.ir.core.node import walk
 
 _RUNTIME = """
 // The program that this is linked into defines these, and the math functions.

@@ -7,7 +7,7 @@ from primscript.backend.source.cuda import CudaEmitter
 from primscript.backend.source.emitter import Emitter
 from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.scalars import without
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer
 from primscript.ir.core.dtype import FLOAT32, INT32, DType
 from primscript.ir.passes.gpu.threads import BLOCKS
 

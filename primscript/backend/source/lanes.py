@@ -6,15 +6,11 @@ lane_of(A[T.Ramp(i, 1, 4)] * T.Broadcast(x, 4), 2)    gives    A[i + 2] * x
 import functools
 from collections.abc import Callable, Generator
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, ops, replace, rewrite
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import reinterpret
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, descend, replace, rewrite
+from primscript.ir.core.node import descend
 
 Lane = int | PrimExpr
 _Steps = Generator[tuple[PrimExpr, Lane], PrimExpr, PrimExpr]

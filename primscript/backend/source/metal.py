@@ -7,7 +7,7 @@ from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.opencl import INTEGERS, OpenClEmitter
 from primscript.backend.source.scalars import without
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.expr import Var
 

@@ -7,7 +7,7 @@ from primscript.backend.source.code import Code, apply
 from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.scalars import C_FUNCTIONS
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer
 from primscript.ir.core.dtype import INT32, DType, dtype_of
 
 _SIGNED = {"8": "char", "16": "short", "32": "int", "64": "long"}

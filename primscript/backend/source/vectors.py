@@ -11,11 +11,8 @@ from primscript.backend.source.emitter import Emitter
 from primscript.backend.source.expressions import Steps
 from primscript.backend.source.lanes import Lane, contiguous_start
 from primscript.backend.source.scalars import BITWISE
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, S, ops
 from primscript.ir.core.dtype import INT32, DType, dtype_of
-from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, is_volatile
 from primscript.ir.core.node import children, map_children
 
@@ -57,12 +54,12 @@ class VectorEmitter(Emitter):
     def assignment(self, variable: Code, value: Code) -> str:
         return super().assignment(variable, self._like(value, variable.dtype))
 
-    def bind(self, var: E.Var, value: PrimExpr) -> Steps[None]:
+    def bind(self, var: E.Var, value: E.PrimExpr) -> Steps[None]:
         self.values[var] = self.define(var.name or "t", (yield value))
 
     # Whole vectors
 
-    def vector(self, item: PrimExpr) -> Steps[Code]:
+    def vector(self, item: E.PrimExpr) -> Steps[Code]:
         match item:
             case E.Let() | E.Var() | E.FuncCall() | E.BufferLoad(indices=(), predicate=None):
                 return (yield from self.scalar(item))
@@ -80,7 +77,7 @@ class VectorEmitter(Emitter):
                 counted = f"({self.type_name(item.dtype)}){{{', '.join(map(str, range(item.lanes)))}}}"
                 steps = self.stand_in(Code(counted, item.dtype))
                 return (yield (steps if E.int_value(item.stride) == 1 else steps * item.stride) + item.base)
-        operands = yield from self.each([part for part in children(item) if isinstance(part, PrimExpr)])
+        operands = yield from self.each([part for part in children(item) if isinstance(part, E.PrimExpr)])
         if whole := self.operation(item, operands):
             return whole
         item = self._with_operands(item, operands)
@@ -89,7 +86,7 @@ class VectorEmitter(Emitter):
         lanes = yield from self.each((yield from self.lanes(item)))
         return Code(f"({self.type_name(item.dtype)}){{{', '.join(map(_as_lane, lanes))}}}", item.dtype)
 
-    def operation(self, item: PrimExpr, args: list[Code]) -> Code | None:
+    def operation(self, item: E.PrimExpr, args: list[Code]) -> Code | None:
         """The operation on whole vectors, if there is one."""
         name = item.op if isinstance(item, E.Call) else ""
         if isinstance(item, E.Cast):
@@ -207,7 +204,7 @@ class VectorEmitter(Emitter):
         """One lane of a named vector."""
         return f"{vector}[{lane}]"
 
-    def held(self, item: PrimExpr, code: Code) -> PrimExpr:
+    def held(self, item: E.PrimExpr, code: Code) -> E.PrimExpr:
         """A stand-in for a value that is computed already."""
         if isinstance(item, E.StringImm):
             return item
@@ -215,7 +212,7 @@ class VectorEmitter(Emitter):
         self.values[var] = self.named(code)
         return var
 
-    def _with_operands(self, item: PrimExpr, operands: list[Code]) -> PrimExpr:
+    def _with_operands(self, item: E.PrimExpr, operands: list[Code]) -> E.PrimExpr:
         codes = iter(operands)
         return map_children(item, lambda part: self.held(part, next(codes)))
 
@@ -226,7 +223,7 @@ class VectorEmitter(Emitter):
         with self.braces(self.loop_header(lane, self.zero(INT32), self.integer(count, INT32))):
             self.line(*lines)
 
-    def _lane_by_lane(self, item: PrimExpr) -> Steps[Code]:
+    def _lane_by_lane(self, item: E.PrimExpr) -> Steps[Code]:
         result = self.variable("t", item.dtype, self.zero(item.dtype))
 
         def compute(lane: E.Var) -> Steps[None]:
@@ -236,15 +233,15 @@ class VectorEmitter(Emitter):
         yield from self._for_lanes(item.dtype.lanes, compute)
         return result
 
-    def ready_lane(self, vector: PrimExpr, lane: Lane) -> PrimExpr | None:
+    def ready_lane(self, vector: E.PrimExpr, lane: Lane) -> E.PrimExpr | None:
         is_local = isinstance(vector, E.BufferLoad) and not vector.indices
         is_foreign = isinstance(vector, E.Call) and vector.op.startswith("call_")
         if vector.dtype.lanes > 1 and (vector in self.values or is_local or is_foreign):
             return E.Call(vector.dtype.scalar, _LANE, (vector, ops.index(lane)))
         return None
 
-    def from_vectors(self, item: PrimExpr) -> Steps[Code]:
-        operands = yield from self.each([part for part in children(item) if isinstance(part, PrimExpr)])
+    def from_vectors(self, item: E.PrimExpr) -> Steps[Code]:
+        operands = yield from self.each([part for part in children(item) if isinstance(part, E.PrimExpr)])
         if isinstance(item, E.Call) and item.dtype.is_int and not operands[0].dtype.is_bool:
             return self.convert(operands[0], item.dtype)
         return (yield self.lane(self._with_operands(item, operands), 0))

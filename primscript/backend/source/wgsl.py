@@ -14,13 +14,8 @@ from primscript.backend.source import wgsl_library
 from primscript.backend.source.code import Code, Level, apply, infix
 from primscript.backend.source.gpu import UINT32, GpuEmitter
 from primscript.backend.source.scalars import unsigned_of
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find
 from primscript.ir.core.dtype import BOOL, FLOAT32, INT32, INT64, DType
-from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find
 
 _TYPES = {
     **dict.fromkeys(("int8", "int16", "int32"), "i32"),
@@ -195,7 +190,7 @@ class WebGpuEmitter(GpuEmitter):
         size = "" if self.space(buffer) == "global" else f", {max(E.int_value(buffer.size) or 0, 1)}"
         return f"array<{f'atomic<{word}>' if buffer in self.atomics else word}{size}>"
 
-    def view(self, buffer: Buffer, data: PrimExpr) -> None:
+    def view(self, buffer: Buffer, data: E.PrimExpr) -> None:
         assert isinstance(data, E.Address)
         source = data.buffer
         if buffer.dtype.itemsize != source.dtype.scalar.itemsize or source.is_scalar:
@@ -293,7 +288,7 @@ class WebGpuEmitter(GpuEmitter):
         self.line("")
 
     def _declare_scalars(self, func: PrimFunc) -> None:
-        scalars = [param for param in func.params if isinstance(param, Var)]
+        scalars = [param for param in func.params if isinstance(param, E.Var)]
         if not scalars:
             return
         struct, args = self.names.fresh("Args"), self.names.fresh("args")

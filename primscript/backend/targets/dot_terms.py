@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from primscript.backend.targets.instructions import Instruction, Match, match
 from primscript.ir.arith.ranges import fits, unwrapped_range, value_range
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, find, ops
 from primscript.ir.core.dtype import INT32
-from primscript.ir.core.node import find, post_order
+from primscript.ir.core.node import post_order
 
 _MOST_NODES = 200  # of a term, which bounds the recursion here
 _MOST_PRODUCTS = 16

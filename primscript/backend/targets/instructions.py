@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from primscript.backend.targets.cpu import Machine
 from primscript.ir.arith.ranges import Range, fits
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.dtype import dtype_of
 
 _CALL = "call_llvm_pure_intrin"

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from primscript.backend.runtime.shapes import evaluate
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, Node, PrimFunc, S, walk
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import INTRINSICS
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, walk
 
 
 def count_flops(func: PrimFunc, values: Sequence[Any]) -> float | None:

@@ -9,16 +9,14 @@ from dataclasses import dataclass, field, replace
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.poly import leaf
 from primscript.ir.arith.region import Extent, join, merge_ragged_splits, sweep
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, Range
-from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core import Buffer, E, Node, S
+from primscript.ir.core.buffer import Range
 from primscript.ir.core.functions import address_of
 from primscript.ir.core.intrinsics import is_effect
-from primscript.ir.core.node import Node, children
+from primscript.ir.core.node import children
 
 Box = list[Extent]
-Indices = tuple[PrimExpr, ...] | None
+Indices = tuple[E.PrimExpr, ...] | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Context:
     in_init: bool = False
     init_of: S.Block | None = None  # the block whose `Init` that is, if the way passed through it
 
-    def under(self, condition: PrimExpr | None, holds: bool = True) -> Context:
+    def under(self, condition: E.PrimExpr | None, holds: bool = True) -> Context:
         if condition is None:
             return self
         facts, complete = self.known.implied(condition, holds)
@@ -65,17 +63,17 @@ class Access:
     node: Node
     context: Context
     # Variables that change from one visit to the next in ways that no loop describes.
-    locals: Collection[Var] = field(repr=False)
+    locals: Collection[E.Var] = field(repr=False)
 
     @functools.cached_property
-    def _lanes(self) -> tuple[Analyzer, list[Poly] | None, list[Var]]:
+    def _lanes(self) -> tuple[Analyzer, list[Poly] | None, list[E.Var]]:
         """The indices as polynomials, in which the lanes of a ramp are one more loop."""
         known = self.context.known
         if self.indices is None:
             return known, None, []
         indices, lanes = list(self.indices), []
         if indices and isinstance(last := indices[-1], E.Ramp):
-            lanes.append(Var("lane", last.base.dtype))
+            lanes.append(E.Var("lane", last.base.dtype))
             known = known.with_range(leaf(lanes[0]), Poly.of(0), Poly.of(last.lanes - 1))
             indices[-1] = last.base + lanes[0] * last.stride
         if any(index.dtype.lanes > 1 for index in indices):
@@ -91,14 +89,14 @@ class Access:
         return self._lanes[1]
 
     @functools.cached_property
-    def moving(self) -> set[Var]:
+    def moving(self) -> set[E.Var]:
         """The variables that take many values during one run of the statement asked about."""
         loops = {loop.loop_var for loop in self.context.loops}
         bounds = [end for var in loops for end in self.known.ranges.get(leaf(var), ())]
         used = {var for poly in (*(self.polys or ()), *self.context.guards, *bounds) for var in poly.vars}
         return loops | set(self._lanes[2]) | {var for var in used if var in self.locals}
 
-    def box(self, also_moving: Collection[Var] = ()) -> Box:
+    def box(self, also_moving: Collection[E.Var] = ()) -> Box:
         """A box that holds every element touched. It may reach past the buffer's edges."""
         whole = [Extent(Poly.of(0), self.known.poly(extent) - 1) for extent in self.buffer.shape]
         if self.polys is None:
@@ -163,18 +161,18 @@ def matched_dimensions(view: S.MatchBuffer) -> list[int]:
     return sorted(dropped[len(parts) - len(view.buffer.shape) :])
 
 
-def matched_indices(view: S.MatchBuffer, indices: Iterable[PrimExpr]) -> tuple[PrimExpr, ...]:
+def matched_indices(view: S.MatchBuffer, indices: Iterable[E.PrimExpr]) -> tuple[E.PrimExpr, ...]:
     """The indices into a view's source that `indices` into the view stand for."""
     offsets = dict(zip(matched_dimensions(view), indices, strict=True))
     starts = enumerate(address_of(view.source).indices)
     return tuple(_shift(start, offsets[d]) if d in offsets else start for d, start in starts)
 
 
-def _is_wide(part: PrimExpr | Range) -> bool:
+def _is_wide(part: E.PrimExpr | Range) -> bool:
     return isinstance(part, Range) and E.int_value(part.extent) != 1
 
 
-def _shift(start: PrimExpr, index: PrimExpr) -> PrimExpr:
+def _shift(start: E.PrimExpr, index: E.PrimExpr) -> E.PrimExpr:
     if isinstance(index, E.Ramp):
         base = start + index.base
         return E.Ramp(base, index.stride.astype(base.dtype), index.lanes)
@@ -185,7 +183,7 @@ class _Collector:
     def __init__(self) -> None:
         self.found = Footprint()
         self.views: dict[Buffer, S.MatchBuffer | Buffer] = {}
-        self.locals: set[Var] = set()
+        self.locals: set[E.Var] = set()
 
     def declare(self, stmt: S.Stmt) -> None:
         if isinstance(stmt, S.MatchBuffer):
@@ -294,7 +292,7 @@ class _Collector:
         """A pointer into a view stays in the view. Only its block can say that it is not written."""
         view, indices = self.views.get(item.buffer), None
         if isinstance(view, S.MatchBuffer):
-            loops = [S.loop(Var("i", extent.dtype), extent, S.seq()) for extent in item.buffer.shape]
+            loops = [S.loop(E.Var("i", extent.dtype), extent, S.seq()) for extent in item.buffer.shape]
             at = replace(at, known=at.known.enter_all(loops), loops=(*at.loops, *loops))
             indices = tuple(loop.loop_var for loop in loops)
         self.record(item, item.buffer, indices, False, at)

@@ -10,9 +10,7 @@ from primscript.ir.analysis.witness import Condition, Point, find_point, plain, 
 from primscript.ir.arith import Analyzer, Atom, Poly
 from primscript.ir.arith.poly import as_condition
 from primscript.ir.arith.region import merge_ragged_splits, sweep
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, ops
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import BoundsError
 from primscript.ir.core.span import Span

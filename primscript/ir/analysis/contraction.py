@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 
 from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.arith.ranges import fits, unwrapped_range
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, Node, S, find, ops, rewrite, walk
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import Node, children, find, post_order, rewrite, walk
+from primscript.ir.core.node import children, post_order
 
 
 class Side(NamedTuple):

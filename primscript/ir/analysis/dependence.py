@@ -14,9 +14,8 @@ from primscript.ir.analysis.aliasing import determined_loops, shared_loops
 from primscript.ir.arith import Analyzer, Atom, Poly
 from primscript.ir.arith.elimination import contradict
 from primscript.ir.arith.poly import compound, leaf
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, replace
 from primscript.ir.core.expr import Atomic, BufferLoad, Var
-from primscript.ir.core.node import replace
 from primscript.ir.core.stmt import Evaluate, For, Stmt, seq
 
 Signs = Mapping[Var, int]  # for some loops, the sign of the second access's iteration less the first's

@@ -16,10 +16,9 @@ from primscript.ir.analysis.dependence import Conflict, pairs
 from primscript.ir.analysis.symbols import loaded, shares, symbols
 from primscript.ir.analysis.witness import Condition, Point, Unknown, find_point, plain, unknowns_of
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, find, walk
 from primscript.ir.core.errors import RaceError
 from primscript.ir.core.expr import EQ, NE, Atomic, BufferLoad, FloorMod, Var
-from primscript.ir.core.node import find, walk
 from primscript.ir.core.stmt import Bind, BufferStore, For, ForKind, find_statements
 
 _MOST_PAIRS = 24  # for each buffer and loop

@@ -16,21 +16,18 @@ from typing import Any
 
 from primscript.ir.analysis.selection import MOST_ACCUMULATORS, prove_selection
 from primscript.ir.analysis.symbols import loaded
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, Node, S, find, ops, substitute, walk
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import call, has_effects
-from primscript.ir.core.node import Node, children, find, post_order, substitute, walk
+from primscript.ir.core.node import children, post_order
 
 _MOST_GUARDS = 16  # one inside another
 
 
 # Associative and commutative operations, each with its identity. A float sum is only nearly so, but a float
 # product is not at all: a part of it can overflow where the whole does not.
-_OPERATIONS: dict[object, tuple[Callable[..., PrimExpr], Callable[[DType], PrimExpr]]] = {
+_OPERATIONS: dict[object, tuple[Callable[..., E.PrimExpr], Callable[[DType], E.PrimExpr]]] = {
     E.Add: (E.Add, functools.partial(ops.const, 0)),
     E.Mul: (E.Mul, functools.partial(ops.const, 1)),
     E.Min: (E.Min, functools.partial(ops.extreme, 1)),
@@ -48,18 +45,18 @@ class Reduction:
     """`places = results(left=places, right=values)`, for one accumulator or a tuple of them."""
 
     places: tuple[E.BufferLoad, ...]
-    values: tuple[PrimExpr, ...]
-    left: tuple[Var, ...]
-    right: tuple[Var, ...]
-    results: tuple[PrimExpr, ...]
-    identities: tuple[PrimExpr, ...]
+    values: tuple[E.PrimExpr, ...]
+    left: tuple[E.Var, ...]
+    right: tuple[E.Var, ...]
+    results: tuple[E.PrimExpr, ...]
+    identities: tuple[E.PrimExpr, ...]
     exact: bool = True  # or else the order decides between equal candidates, and what a NaN does
 
     def combines_like(self, other: Reduction) -> bool:
         renamed = dict(zip((*other.left, *other.right), (*self.left, *self.right), strict=True))
         return structural_equal(self.results, tuple(substitute(result, renamed) for result in other.results))
 
-    def update(self, places: Sequence[E.BufferLoad], values: Sequence[PrimExpr]) -> S.Stmt:
+    def update(self, places: Sequence[E.BufferLoad], values: Sequence[E.PrimExpr]) -> S.Stmt:
         """Statements that combine other values into other places."""
         given = dict(zip((*self.left, *self.right), (*places, *values), strict=True))
         results = [substitute(result, given) for result in self.results]
@@ -68,7 +65,7 @@ class Reduction:
 
 def plain_stores(body: S.Stmt | None) -> list[S.BufferStore] | None:
     """A body's stores with its lets substituted, if it has nothing else and all lets come first."""
-    lets: dict[Var, PrimExpr] = {}
+    lets: dict[E.Var, E.PrimExpr] = {}
     stores: list[S.BufferStore] = []
     for stmt in S.statements(body):
         if isinstance(stmt, S.Bind) and not stores:
@@ -84,7 +81,7 @@ def is_accumulation(block: S.Block) -> bool:
     """Whether it is stores alone, to elements that stay while its reduce axes run. A histogram's move."""
     summed = {axis.var for axis in block.axes if axis.kind == "reduce"}
     places = tuple(store.indices for store in plain_stores(block.update) or ())
-    return bool(places) and summed.isdisjoint(find(places, Var))
+    return bool(places) and summed.isdisjoint(find(places, E.Var))
 
 
 def reduction_of(block: S.Block) -> Reduction | None:
@@ -100,12 +97,12 @@ def reduction_in(body: S.Stmt) -> Reduction | None:
     if not stores or len({store.buffer for store in stores}) < len(stores):
         return None
     places = tuple(E.BufferLoad(store.buffer, store.indices) for store in stores)
-    left = tuple(Var("x", place.dtype) for place in places)
+    left = tuple(E.Var("x", place.dtype) for place in places)
     written = [stmt for stmt in update if isinstance(stmt, S.BufferStore)]
     for position, store in enumerate(written):
         if not loaded(store).isdisjoint(earlier.buffer for earlier in written[:position]):
             return None
-    own: dict[Node, Var] = {}
+    own: dict[Node, E.Var] = {}
     for load in find(tuple(stores), E.BufferLoad):
         for place, var in zip(places, left, strict=True):
             if load.buffer is place.buffer:
@@ -117,11 +114,11 @@ def reduction_in(body: S.Stmt) -> Reduction | None:
     return _Recogniser(places, left, tuple(map(starts.get, (store.buffer for store in stores)))).of(results)
 
 
-def _kind(expr: PrimExpr) -> object:
+def _kind(expr: E.PrimExpr) -> object:
     return E.Add if isinstance(expr, E.Sub) else E.operation_of(expr)
 
 
-def _peeled(result: PrimExpr, accumulator: Var) -> PrimExpr | None:
+def _peeled(result: E.PrimExpr, accumulator: E.Var) -> E.PrimExpr | None:
     """`x` from `accumulator op x`, however a chain of that operation is bracketed."""
     kind, terms = _kind(result), []
     holders = _holders(result, {accumulator})
@@ -138,7 +135,7 @@ def _peeled(result: PrimExpr, accumulator: Var) -> PrimExpr | None:
     return functools.reduce(_OPERATIONS[kind][0], reversed(terms)) if is_whole else None
 
 
-def _holders(root: Node, symbols: set[Var]) -> set[Node]:
+def _holders(root: Node, symbols: set[E.Var]) -> set[Node]:
     """The nodes that any of the symbols is under."""
     found: set[Node] = set()
     for item in post_order(root):
@@ -150,32 +147,32 @@ def _holders(root: Node, symbols: set[Var]) -> set[Node]:
 @dataclass(frozen=True)
 class _Recogniser:
     places: tuple[E.BufferLoad, ...]
-    left: tuple[Var, ...]
-    starts: tuple[PrimExpr | None, ...]  # as the block's init has them
+    left: tuple[E.Var, ...]
+    starts: tuple[E.PrimExpr | None, ...]  # as the block's init has them
 
-    def of(self, results: tuple[PrimExpr, ...], guards: int = _MOST_GUARDS) -> Reduction | None:
+    def of(self, results: tuple[E.PrimExpr, ...], guards: int = _MOST_GUARDS) -> Reduction | None:
         found = self.by_operation(results) or (self.guarded(results, guards - 1) if guards else None)
         return found or self.by_selection(results)
 
-    def by_operation(self, results: tuple[PrimExpr, ...]) -> Reduction | None:
+    def by_operation(self, results: tuple[E.PrimExpr, ...]) -> Reduction | None:
         left = self.left
         values = tuple(value for value in map(_peeled, results, left) if value is not None)
-        if len(values) < len(left) or not set(left).isdisjoint(find(values, Var)):
+        if len(values) < len(left) or not set(left).isdisjoint(find(values, E.Var)):
             return None
-        right = tuple(Var("y", var.dtype) for var in left)
+        right = tuple(E.Var("y", var.dtype) for var in left)
         rules = [_OPERATIONS[_kind(result)] for result in results]
         combined = tuple(build(x, y) for (build, _), x, y in zip(rules, left, right, strict=True))
         identities = tuple(identity(var.dtype) for (_, identity), var in zip(rules, left, strict=True))
         return Reduction(self.places, values, left, right, combined, identities)
 
-    def guarded(self, results: tuple[PrimExpr, ...], guards: int) -> Reduction | None:
+    def guarded(self, results: tuple[E.PrimExpr, ...], guards: int) -> Reduction | None:
         """`acc + x if test else acc` is `acc + (x if test else 0)`, and likewise for any combiner."""
         choices = [result for result in results if isinstance(result, E.Select)]
         is_one_test = all(structural_equal(choice.condition, choices[0].condition) for choice in choices)
         if len(choices) < len(results) or not is_one_test:
             return None
         test, *rest = ops.conjuncts(choices[0].condition) or [choices[0].condition]
-        if not set(self.left).isdisjoint(find(test, Var)):
+        if not set(self.left).isdisjoint(find(test, E.Var)):
             return None
         taken = tuple(choice.true_value for choice in choices)
         if rest:
@@ -191,18 +188,18 @@ class _Recogniser:
         values = tuple(ops.if_then_else(test, a, b) for a, b in zip(first, second, strict=True))
         return dataclasses.replace(active[0], values=values)
 
-    def by_selection(self, results: tuple[PrimExpr, ...]) -> Reduction | None:
+    def by_selection(self, results: tuple[E.PrimExpr, ...]) -> Reduction | None:
         """A combiner such as argmax's. Its inputs are the largest parts that hold no accumulator."""
         holders = set().union(*(_holders(result, set(self.left)) for result in results))
         inputs: list[Any] = [item for item in walk(results, holders.__contains__) if item not in holders]
-        values: list[PrimExpr] = []
+        values: list[E.PrimExpr] = []
         for item in sorted(inputs, key=lambda item: len(post_order(item))):
             # One that only tests another, as `y != y` does, is a part of the combiner.
             if not any(structural_equal(item, seen) or _only_tests(item, seen) for seen in values):
                 values.append(item)
         if not len(values) == len(self.left) <= MOST_ACCUMULATORS:
             return None
-        right = tuple(Var("y", var.dtype) for var in self.left)
+        right = tuple(E.Var("y", var.dtype) for var in self.left)
         for order in itertools.permutations(values):
             names = {
                 item: var
@@ -216,7 +213,7 @@ class _Recogniser:
         return None
 
 
-def _only_tests(test: PrimExpr, value: PrimExpr) -> bool:
+def _only_tests(test: E.PrimExpr, value: E.PrimExpr) -> bool:
     parts = walk(test, lambda item: not structural_equal(item, value))
-    sources = [item for item in parts if isinstance(item, Var | E.BufferLoad)]
+    sources = [item for item in parts if isinstance(item, E.Var | E.BufferLoad)]
     return test.dtype.is_bool and all(structural_equal(item, value) for item in sources)

@@ -3,11 +3,10 @@
 from primscript.ir.analysis.access import Access, Footprint, footprint, hull
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import Extent, with_ranges
-from primscript.ir.core import ops
+from primscript.ir.core import find, ops, replace
 from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import find, replace
 from primscript.ir.core.stmt import Block
 
 

@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.expr import PrimExpr, Var, operation_of
+from primscript.ir.core import E, ops
 from primscript.ir.core.node import children, post_order
 
 MOST_ACCUMULATORS = 3
@@ -34,12 +32,12 @@ _TESTS: dict[object, Callable[..., Any]] = {
     "isnan": np.isnan,
 }
 State = Sequence[Any]  # an array for each accumulator
-Vars = Sequence[Var]
+Vars = Sequence[E.Var]
 
 
 def prove_selection(
-    left: Vars, right: Vars, results: Sequence[PrimExpr], starts: Sequence[PrimExpr | None]
-) -> tuple[tuple[PrimExpr, ...], bool] | None:
+    left: Vars, right: Vars, results: Sequence[E.PrimExpr], starts: Sequence[E.PrimExpr | None]
+) -> tuple[tuple[E.PrimExpr, ...], bool] | None:
     """The identities of `results(left, right)`, and whether the proof covers ties and NaN.
 
     TVM's argmax holds only for distinct keys. It passes as inexact, with its declared `starts` as identities.
@@ -64,17 +62,17 @@ def prove_selection(
     return None
 
 
-def _compared(left: Vars, right: Vars, results: Sequence[PrimExpr]) -> set[int] | None:
+def _compared(left: Vars, right: Vars, results: Sequence[E.PrimExpr]) -> set[int] | None:
     """Which accumulators are compared. None if it computes, or mixes one accumulator with another."""
     owner: dict[object, int | None] = {var: at for side in (left, right) for at, var in enumerate(side)}
     compared: set[int] = set()
     for item in (item for result in results for item in post_order(result) if item not in owner):
         owners = {owner[child] for child in children(item)} - {None}
-        if len(owners) > 1 or not (operation_of(item) in _TESTS or operation_of(item) in _CHOICES):
+        if len(owners) > 1 or not (E.operation_of(item) in _TESTS or E.operation_of(item) in _CHOICES):
             return None
         if not isinstance(item, E.Select):
             compared.update(at for at in owners if at is not None)
-        owner[item] = next(iter(owners), None) if operation_of(item) in _CHOICES else None
+        owner[item] = next(iter(owners), None) if E.operation_of(item) in _CHOICES else None
     plain = not any(var.dtype.is_bool or var.dtype.lanes > 1 for var in left)
     return compared if plain and [owner[result] for result in results] == list(range(len(left))) else None
 
@@ -82,7 +80,7 @@ def _compared(left: Vars, right: Vars, results: Sequence[PrimExpr]) -> set[int] 
 class _Laws:
     """Holds every triple of states `a`, `x` and `y`, each along an axis of its own."""
 
-    def __init__(self, left: Vars, right: Vars, results: Sequence[PrimExpr], domains: list[Any]) -> None:
+    def __init__(self, left: Vars, right: Vars, results: Sequence[E.PrimExpr], domains: list[Any]) -> None:
         self.inputs, self.results = (*left, *right), results
         columns = np.array(list(itertools.product(*domains))).T
         shapes = ((-1, 1, 1), (1, -1, 1), (1, 1, -1))
@@ -91,7 +89,7 @@ class _Laws:
     def combine(self, a: State, b: State) -> State:
         values: dict[object, Any] = dict(zip(self.inputs, (*a, *b), strict=True))
         for item in (item for result in self.results for item in post_order(result) if item not in values):
-            meaning = _CHOICES.get(operation_of(item)) or _TESTS[operation_of(item)]
+            meaning = _CHOICES.get(E.operation_of(item)) or _TESTS[E.operation_of(item)]
             values[item] = meaning(*(values[child] for child in children(item)))
         return [values[result] for result in self.results]
 

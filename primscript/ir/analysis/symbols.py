@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.expr import Var
+from primscript.ir.core import Buffer, E, Node, S, find, replace, rewrite, walk
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import Node, children, find, replace, rewrite, walk
+from primscript.ir.core.node import children
 
 Statement = TypeVar("Statement", bound=S.Stmt)
 
@@ -24,23 +21,23 @@ def header(stmt: S.Stmt) -> tuple[Node, ...]:
     return tuple(part for part in children(stmt) if not isinstance(part, S.Stmt))
 
 
-def symbols(root: object) -> dict[Var | Buffer, None]:
+def symbols(root: object) -> dict[E.Var | Buffer, None]:
     """The variables and buffers that are named under `root`, in order."""
     found = (item if item.is_symbol else getattr(item, "buffer", None) for item in walk(root))
-    return dict.fromkeys(item for item in found if isinstance(item, Var | Buffer))
+    return dict.fromkeys(item for item in found if isinstance(item, E.Var | Buffer))
 
 
-def defined(stmt: S.Stmt) -> Var | Buffer | None:
+def defined(stmt: S.Stmt) -> E.Var | Buffer | None:
     """What a statement defines for the rest of its sequence."""
     if isinstance(stmt, S.Allocate | S.DeclBuffer | S.MatchBuffer):
         return stmt.buffer
     return stmt.var if isinstance(stmt, S.Bind) else None
 
 
-def definitions(root: S.Stmt) -> set[Var | Buffer]:
+def definitions(root: S.Stmt) -> set[E.Var | Buffer]:
     """Everything that is defined under `root`."""
     found = (getattr(item, field) for item in walk(root) for field in item.plan.definitions)
-    return {symbol for symbol in found if isinstance(symbol, Var | Buffer)}
+    return {symbol for symbol in found if isinstance(symbol, E.Var | Buffer)}
 
 
 def is_shared(buffer: Buffer) -> bool:

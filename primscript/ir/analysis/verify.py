@@ -1,12 +1,8 @@
 """The rules that a well-formed kernel keeps, beyond the types that its nodes check."""
 
-from primscript.ir.core import errors, limits
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, errors, find, limits, walk
 from primscript.ir.core.errors import Error, ProgramError, TypeMismatchError, UnknownNameError, reported_at
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import Node, find, walk
+from primscript.ir.core.module import IRModule, as_module
 
 THREADS = tuple(f"{kind}.{axis}" for kind in ("blockIdx", "threadIdx", "vthread") for axis in "xyz")
 

@@ -2,10 +2,11 @@
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.arith import Analyzer
+from primscript.ir.core import PrimFunc, find, walk
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.expr import Address, FuncCall, Var
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import children, find, walk
+from primscript.ir.core.module import IRModule
+from primscript.ir.core.node import children
 
 
 def written_params(func: PrimFunc, module: IRModule | None = None) -> frozenset[int]:

@@ -16,14 +16,10 @@ from typing import Any, Self
 
 from primscript.ir.arith.poly import ONE, ZERO, Atom, Op, Poly, compound, leaf, product
 from primscript.ir.arith.prover import Prover
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, find, ops, substitute
 from primscript.ir.core.dtype import BOOL, DType
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, children, find, post_order, substitute
+from primscript.ir.core.node import children, post_order
 from primscript.ir.core.stmt import Block, For
 
 INHERITED = "inherited_analyzer"  # the attribute of a function that is made from a part of a kernel
@@ -36,7 +32,7 @@ _DIVISIONS: dict[type, Op] = {E.FloorDiv: "div", E.Div: "div", E.FloorMod: "mod"
 _OPS: dict[type, Op] = {**_DIVISIONS, E.Min: "min", E.Max: "max"}
 
 
-def is_index(expr: PrimExpr) -> bool:
+def is_index(expr: E.PrimExpr) -> bool:
     return expr.dtype in ("int32", "int64")
 
 
@@ -48,19 +44,19 @@ def _is_arithmetic(item: Node) -> bool:
 class Analyzer(Prover):
     """A `Prover` that reads expressions. `enter` and `assume` give the analyzer further inside."""
 
-    def __init__(self, sizes: Iterable[Var] = ()) -> None:
+    def __init__(self, sizes: Iterable[E.Var] = ()) -> None:
         super().__init__()
-        self._values: dict[Var, Poly] = {}
-        self._lets: dict[Var, PrimExpr] = {}  # those noted here, which what is remembered relies on
+        self._values: dict[E.Var, Poly] = {}
+        self._lets: dict[E.Var, E.PrimExpr] = {}  # those noted here, which what is remembered relies on
         self._everywhere.update({leaf(size): (0, math.inf) for size in sizes})
 
     def _forget(self) -> None:
         super()._forget()
-        self._polys: dict[PrimExpr, Poly] = {}
-        self._exact: dict[PrimExpr, Poly] = {}
-        self._simplified: dict[PrimExpr, PrimExpr] = {}
-        self._loops: dict[tuple[Var, PrimExpr, PrimExpr], Analyzer] = {}
-        self._implied: dict[tuple[PrimExpr, bool], tuple[list[Poly], bool]] = {}
+        self._polys: dict[E.PrimExpr, Poly] = {}
+        self._exact: dict[E.PrimExpr, Poly] = {}
+        self._simplified: dict[E.PrimExpr, E.PrimExpr] = {}
+        self._loops: dict[tuple[E.Var, E.PrimExpr, E.PrimExpr], Analyzer] = {}
+        self._implied: dict[tuple[E.PrimExpr, bool], tuple[list[Poly], bool]] = {}
 
     def _branch(self) -> Self:
         other = super()._branch()
@@ -85,7 +81,7 @@ class Analyzer(Prover):
         inside = self.assume(scope.predicate)
         return inside._with_values({axis.var: inside._named(axis.var, axis.value) for axis in scope.axes})
 
-    def _with_values(self, values: dict[Var, Poly]) -> Self:
+    def _with_values(self, values: dict[E.Var, Poly]) -> Self:
         key = ("values", *values.items())
         if key not in self._inner:
             self._inner[key] = self._branch()
@@ -95,13 +91,13 @@ class Analyzer(Prover):
     def enter_all(self, scopes: Iterable[For | Block]) -> Analyzer:
         return functools.reduce(Analyzer.enter, scopes, self)
 
-    def enter_range(self, var: Var, start: PrimExpr, stop: PrimExpr) -> Analyzer:
+    def enter_range(self, var: E.Var, start: E.PrimExpr, stop: E.PrimExpr) -> Analyzer:
         first, end = self.exact(start), self.exact(stop)
         if end.atom and end.atom.op == "max" and first in (end.atom.a, end.atom.b):
             end = end.atom.b if first == end.atom.a else end.atom.a  # or else the loop would be empty
         return self.with_range(leaf(var), first, end - 1)
 
-    def bind(self, var: Var, value: PrimExpr) -> None:
+    def bind(self, var: E.Var, value: E.PrimExpr) -> None:
         """Note a let, for this analyzer and those further inside."""
         if var.dtype.is_int and var.dtype.lanes == 1:
             self._values[var] = self._named(var, value)
@@ -109,7 +105,7 @@ class Analyzer(Prover):
                 self._lets[var] = value
                 self._forget()
 
-    def _named(self, var: Var, value: PrimExpr) -> Poly:
+    def _named(self, var: E.Var, value: E.PrimExpr) -> Poly:
         poly = self.exact(value)
         if not any(atom.op == "opaque" for atom in poly.atoms) and not poly.volatile:
             return poly
@@ -118,16 +114,16 @@ class Analyzer(Prover):
         self._everywhere[leaf(var)] = var.dtype.int_range if may_wrap else (low, high)
         return Poly.of(var)
 
-    def assume(self, condition: PrimExpr | None, holds: bool = True) -> Analyzer:
+    def assume(self, condition: E.PrimExpr | None, holds: bool = True) -> Analyzer:
         return self if condition is None else self.with_facts(*self.implied(condition, holds)[0])
 
-    def implied(self, condition: PrimExpr, holds: bool = True) -> tuple[list[Poly], bool]:
+    def implied(self, condition: E.PrimExpr, holds: bool = True) -> tuple[list[Poly], bool]:
         """Facts `p >= 0` that follow from the condition, and whether they say all that it does."""
         if (condition, holds) not in self._implied:
             self._implied[condition, holds] = self._read_condition(condition, holds)
         return self._implied[condition, holds]
 
-    def _read_condition(self, condition: PrimExpr, holds: bool) -> tuple[list[Poly], bool]:
+    def _read_condition(self, condition: E.PrimExpr, holds: bool) -> tuple[list[Poly], bool]:
         facts: list[Poly] = []
         complete, stack = True, [(condition, holds)]
         while stack and len(facts) < _MOST_CONDITIONS:
@@ -144,7 +140,7 @@ class Analyzer(Prover):
                 facts += own or []
         return facts, complete and not stack
 
-    def _comparison_facts(self, test: PrimExpr, holds: bool) -> list[Poly] | None:
+    def _comparison_facts(self, test: E.PrimExpr, holds: bool) -> list[Poly] | None:
         if isinstance(test, E.IntImm):
             return [] if bool(test.value) == holds else [-ONE]
         if not (isinstance(test, E.Compare) and test.a.dtype.is_int and test.dtype.lanes == 1):
@@ -167,26 +163,26 @@ class Analyzer(Prover):
                 return high + int(least // unit)
         return fact
 
-    def proves(self, condition: PrimExpr) -> bool:
+    def proves(self, condition: E.PrimExpr) -> bool:
         return E.int_value(self.simplify(condition)) == 1
 
-    def equal(self, a: PrimExpr, b: PrimExpr) -> bool:
+    def equal(self, a: E.PrimExpr, b: E.PrimExpr) -> bool:
         return a is b or self.is_zero(self.poly(a) - self.poly(b))
 
-    def iterations(self, loop: For) -> PrimExpr:
+    def iterations(self, loop: For) -> E.PrimExpr:
         """How often a loop runs. For one that is empty, `stop - start` may wrap."""
         start, stop = loop.start, loop.stop
         if is_index(stop) and self.fits(self.exact(stop) - self.exact(start), stop.dtype):
             return self.simplify(ops.maximum(stop - start, 0))
         return ops.maximum(stop, start) - start
 
-    def extents(self, stops: Iterable[PrimExpr]) -> tuple[PrimExpr, ...]:
+    def extents(self, stops: Iterable[E.PrimExpr]) -> tuple[E.PrimExpr, ...]:
         """A shape for loops with these ends. One such as `n - 2` may be negative, and its loop empty."""
         return tuple(stop if self.nonnegative(self.poly(stop)) else ops.maximum(stop, 0) for stop in stops)
 
     # Expressions to polynomials
 
-    def poly(self, expr: PrimExpr) -> Poly:
+    def poly(self, expr: E.PrimExpr) -> Poly:
         """The value of an integer expression, up to wrapping. Use this for an index."""
         if isinstance(expr, E.IntImm):
             return Poly.of(expr.value)
@@ -194,14 +190,14 @@ class Analyzer(Prover):
         if expr in done:
             return done[expr]
         for item in post_order(expr, lambda item: item not in done and _is_arithmetic(item)):
-            assert isinstance(item, PrimExpr)
+            assert isinstance(item, E.PrimExpr)
             if item not in done and item.dtype.is_int and item.dtype.lanes == 1:
                 result = self._convert(item, done)
                 small = result and len(result.terms) <= _MOST_TERMS and result.height <= _MOST_HEIGHT
                 done[item] = result if result and small else self._opaque(item)
         return done[expr]
 
-    def exact(self, expr: PrimExpr) -> Poly:
+    def exact(self, expr: E.PrimExpr) -> Poly:
         """The value of an integer expression, which stays opaque if it could wrap."""
         if isinstance(expr, E.IntImm):
             return Poly.of(expr.value)
@@ -210,7 +206,7 @@ class Analyzer(Prover):
             self._exact[expr] = poly if self.fits(poly, expr.dtype) else self._opaque(expr)
         return self._exact[expr]
 
-    def _opaque(self, expr: PrimExpr) -> Poly:
+    def _opaque(self, expr: E.PrimExpr) -> Poly:
         atom = leaf(expr)
         if atom.op == "opaque" and (limit := _opaque_interval(expr)):
             self._everywhere[atom] = limit
@@ -237,10 +233,10 @@ class Analyzer(Prover):
         bounded = math.prod(size for size in sizes if size != math.inf)
         return bounded * _NOMINAL_SIZE if math.inf in sizes else bounded
 
-    def _convert(self, item: PrimExpr, done: dict[PrimExpr, Poly]) -> Poly | None:
+    def _convert(self, item: E.PrimExpr, done: dict[E.PrimExpr, Poly]) -> Poly | None:
         if isinstance(item, E.IntImm):
             return Poly.of(item.value)
-        if isinstance(item, Var):
+        if isinstance(item, E.Var):
             return self._values.get(item) or Poly.of(item)
         if not _is_arithmetic(item):
             return None
@@ -382,7 +378,7 @@ class Analyzer(Prover):
             if atom.op == "mod" and atom.a == quotient and self.positive(atom.b):
                 yield Poly.of(atom), self.mod(low.a, low.b * atom.b)
 
-    def substitute(self, poly: Poly, values: Mapping[Var, Poly]) -> Poly:
+    def substitute(self, poly: Poly, values: Mapping[E.Var, Poly]) -> Poly:
         """The polynomial with variables replaced, and simplified again."""
 
         def replaced(atom: Atom) -> Poly:
@@ -390,7 +386,7 @@ class Analyzer(Prover):
                 return Poly.of(atom)
             if atom.height:
                 return self.apply(atom.op, self.substitute(atom.a, values), self.substitute(atom.b, values))
-            if isinstance(atom.expr, Var):
+            if isinstance(atom.expr, E.Var):
                 return values[atom.expr]
             exprs = {var: values[var].to_expr(var.dtype) for var in atom.vars if var in values}
             return self._opaque(substitute(atom.expr, exprs))
@@ -399,7 +395,7 @@ class Analyzer(Prover):
 
     # Back to expressions
 
-    def simplify(self, expr: PrimExpr) -> PrimExpr:
+    def simplify(self, expr: E.PrimExpr) -> E.PrimExpr:
         """A simpler index or condition. Anything else comes back as it is."""
         if isinstance(expr, E.IntImm) or not (is_index(expr) or expr.dtype == BOOL):
             return expr
@@ -407,10 +403,10 @@ class Analyzer(Prover):
             self._simplified[expr] = expr if has_effects(expr) else self._simplest(expr)
         return self._simplified[expr]
 
-    def _simplest(self, expr: PrimExpr) -> PrimExpr:
+    def _simplest(self, expr: E.PrimExpr) -> E.PrimExpr:
         return self.poly(expr).to_expr(expr.dtype) if is_index(expr) else self._condition(expr, _MOST_HEIGHT)
 
-    def _condition(self, test: PrimExpr, depth: int) -> PrimExpr:
+    def _condition(self, test: E.PrimExpr, depth: int) -> E.PrimExpr:
         if isinstance(test, E.Call) and test.op == "likely":
             test = test.args[0]
         if depth and isinstance(test, E.And):
@@ -437,13 +433,13 @@ class Analyzer(Prover):
 def _at_entry(buffers: tuple[Buffer, ...], thread: int) -> Analyzer:
     """Shared by the passes and steps of one thread, so that each finds what the last one worked out."""
     analyzer = Analyzer()
-    for var in find(buffers, Var):
+    for var in find(buffers, E.Var):
         analyzer._everywhere[leaf(var)] = (-math.inf, math.inf)
     extents = dict.fromkeys(analyzer.poly(size) for buffer in buffers for size in buffer.shape)
     return analyzer.with_facts(*extents)
 
 
-def _opaque_interval(expr: PrimExpr) -> tuple[int, int] | None:
+def _opaque_interval(expr: E.PrimExpr) -> tuple[int, int] | None:
     """Bounds that hold whatever the operands are."""
     if isinstance(expr, E.Cast) and not expr.value.dtype.is_float and expr.value.dtype.bits < expr.dtype.bits:
         inner = _opaque_interval(expr.value) or expr.value.dtype.int_range
@@ -456,6 +452,6 @@ def _opaque_interval(expr: PrimExpr) -> tuple[int, int] | None:
     return None
 
 
-def simplify(expr: PrimExpr) -> PrimExpr:
+def simplify(expr: E.PrimExpr) -> E.PrimExpr:
     """Simplify with nothing known about the variables."""
     return Analyzer().simplify(expr)

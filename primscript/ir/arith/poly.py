@@ -13,12 +13,10 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, Node, ops
 from primscript.ir.core.dtype import INT64, DType
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import is_effect
-from primscript.ir.core.node import Node, Role, children, post_order
+from primscript.ir.core.node import Role, children, post_order
 
 Op = Literal["var", "opaque", "div", "mod", "min", "max"]
 Monomial = tuple["Atom", ...]
@@ -32,10 +30,10 @@ class Atom:
 
     __slots__ = ("__weakref__", "a", "b", "expr", "height", "op", "order", "vars", "volatile")
     op: Op
-    expr: PrimExpr  # of a variable or an opaque atom
+    expr: E.PrimExpr  # of a variable or an opaque atom
     a: Poly  # the operands of the others
     b: Poly
-    vars: frozenset[Var]
+    vars: frozenset[E.Var]
     volatile: bool  # it reads memory, so its value may differ from one place to the next
     height: int
     order: tuple[int, int]
@@ -48,17 +46,17 @@ class Atom:
         return f"{self.op}({self.a}, {self.b})" if self.height else repr(self.expr)
 
 
-def leaf(expr: PrimExpr) -> Atom:
+def leaf(expr: E.PrimExpr) -> Atom:
     """The atom for a variable, or for an expression that is not looked into."""
-    if isinstance(expr, Var) and (atom := _interned.get(id(expr))) is not None:
+    if isinstance(expr, E.Var) and (atom := _interned.get(id(expr))) is not None:
         return atom
     nodes = post_order(expr)
-    key = id(expr) if isinstance(expr, Var) else _content(nodes)
+    key = id(expr) if isinstance(expr, E.Var) else _content(nodes)
     if (atom := _interned.get(key)) is not None:
         return atom
     atom = Atom()
-    atom.op, atom.expr, atom.height = "var" if isinstance(expr, Var) else "opaque", expr, 0
-    atom.vars = frozenset(item for item in nodes if isinstance(item, Var))
+    atom.op, atom.expr, atom.height = "var" if isinstance(expr, E.Var) else "opaque", expr, 0
+    atom.vars = frozenset(item for item in nodes if isinstance(item, E.Var))
     atom.volatile = any(isinstance(item, E.BufferLoad) or is_effect(item) for item in nodes)
     return atom._intern(key)
 
@@ -100,10 +98,10 @@ class Poly:
         self.terms = terms
         self._atoms: tuple[Atom, ...] | None = None
         self._hash: int | None = None
-        self._vars: frozenset[Var] | None = None
+        self._vars: frozenset[E.Var] | None = None
 
     @staticmethod
-    def of(value: Poly | Atom | Var | int) -> Poly:
+    def of(value: Poly | Atom | E.Var | int) -> Poly:
         if isinstance(value, Poly):
             return value
         if isinstance(value, int):
@@ -187,7 +185,7 @@ class Poly:
         return self._atoms
 
     @property
-    def vars(self) -> frozenset[Var]:
+    def vars(self) -> frozenset[E.Var]:
         if self._vars is None:
             self._vars = frozenset().union(*[atom.vars for monomial in self.terms for atom in monomial])
         return self._vars
@@ -233,13 +231,13 @@ class Poly:
         rest = self - quotient * divisor
         return (quotient, rest) if len(rest.terms) < len(self.terms) else (ZERO, self)
 
-    def partition(self, variables: Iterable[Var]) -> tuple[Poly, Poly]:
+    def partition(self, variables: Iterable[E.Var]) -> tuple[Poly, Poly]:
         """The terms that involve any of `variables`, and the others."""
         chosen = frozenset(variables)
         inside = {m: c for m, c in self if any(not chosen.isdisjoint(atom.vars) for atom in m)}
         return Poly(inside), Poly({m: c for m, c in self if m not in inside})
 
-    def stride(self, var: Var) -> Poly | None:
+    def stride(self, var: E.Var) -> Poly | None:
         """How much this grows when `var` grows by one, or None if that varies."""
         coefficient, rest = self.factor(leaf(var))
         return None if var in rest.vars or var in coefficient.vars else coefficient
@@ -256,7 +254,7 @@ class Poly:
                 yield operand
                 yield from operand.operands()
 
-    def to_expr(self, dtype: DType) -> PrimExpr:
+    def to_expr(self, dtype: DType) -> E.PrimExpr:
         """An expression, with the largest strides first as people write indices."""
         return _expression(self, dtype)
 
@@ -273,12 +271,12 @@ class Poly:
                 elif atom.expr.dtype.bits == 64 or atom.expr.dtype == "uint32":
                     yield ops.as_expr(1 << 32).dtype
 
-    def _build(self, dtype: DType) -> PrimExpr:
+    def _build(self, dtype: DType) -> E.PrimExpr:
         def position(term: tuple[Monomial, int]) -> tuple[object, ...]:
             monomial, c = term
             return c < 0, not monomial, -len(monomial), -abs(c), [atom.order for atom in monomial]
 
-        total: PrimExpr | None = None
+        total: E.PrimExpr | None = None
         for monomial, coefficient in sorted(self, key=position):
             size = coefficient if total is None else abs(coefficient)
             factors = [*(_atom_expr(atom, dtype) for atom in monomial), ops.const(dtype.wrap(size), dtype)]
@@ -295,12 +293,12 @@ _BUILDERS = {"div": ops.floordiv, "mod": ops.floormod, "min": ops.minimum, "max"
 
 
 @functools.lru_cache(maxsize=1024)
-def _expression(poly: Poly, dtype: DType) -> PrimExpr:
+def _expression(poly: Poly, dtype: DType) -> E.PrimExpr:
     """Each pass then gives an index the same nodes, about which the analyzer remembers what it found."""
     return ops.cast(poly._build(poly.working_dtype(dtype)), dtype)
 
 
-def _atom_expr(atom: Atom, dtype: DType) -> PrimExpr:
+def _atom_expr(atom: Atom, dtype: DType) -> E.PrimExpr:
     if not atom.height:
         return ops.cast(atom.expr, dtype)
     inner = atom.a.atom
@@ -328,7 +326,7 @@ def product(factors: Iterable[Poly]) -> Poly:
     return functools.reduce(Poly.__mul__, factors, ONE)
 
 
-def as_condition(fact: Poly) -> PrimExpr:
+def as_condition(fact: Poly) -> E.PrimExpr:
     """`fact >= 0`, with its negative terms on the other side."""
     return ops.le(*(side.to_expr(INT64) for side in sides(fact)))
 

@@ -6,10 +6,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, Node, ops
 from primscript.ir.core.dtype import dtype_of
-from primscript.ir.core.node import Node, children, post_order
+from primscript.ir.core.node import children, post_order
 
 Range = tuple[int, int]  # both ends included
 Held = Mapping[object, Range]  # by some locals and lets

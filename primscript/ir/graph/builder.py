@@ -9,12 +9,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import limits
+from primscript.ir.core import E, limits, replace
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import LimitError, ProgramError, TypeMismatchError
 from primscript.ir.core.module import BaseFunc, IRModule
-from primscript.ir.core.node import descend, replace, set_field
+from primscript.ir.core.node import descend, set_field
 from primscript.ir.core.span import Comments, Span
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.compare import Fit, erase, fits, join

@@ -4,10 +4,9 @@ import enum
 from collections.abc import Collection, Sequence
 
 from primscript.ir.arith import simplify
-from primscript.ir.core import expr as E
+from primscript.ir.core import E, find, replace, rewrite
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.node import find, replace, rewrite
 from primscript.ir.graph import info as I
 from primscript.ir.graph.info import StructInfo
 from primscript.ir.passes.specialize import refold

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
-from primscript.ir.core import module, ops
+from primscript.ir.core import Node, module, ops
 from primscript.ir.core.arrays import is_torch_tensor, plain_array
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.node import Node, data, definition, ignored, node, set_field
+from primscript.ir.core.node import data, definition, ignored, node, set_field
 from primscript.ir.core.span import Comments, Span
 from primscript.ir.core.stmt import Attrs, make_attrs
 from primscript.ir.graph import info as I

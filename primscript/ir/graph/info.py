@@ -6,15 +6,13 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, Node, find, ops
 from primscript.ir.core.dtype import INT64, SCALARS, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
-from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.node import Node, data, find, node, set_field
+from primscript.ir.core.node import data, node, set_field
 
 
-class Dims(tuple[PrimExpr, ...]):
+class Dims(tuple[E.PrimExpr, ...]):
     """A shape. Every extent is an int64."""
 
     __slots__ = ()
@@ -24,7 +22,7 @@ class Dims(tuple[PrimExpr, ...]):
         return self
 
 
-def scalar(value: Any) -> PrimExpr:
+def scalar(value: Any) -> E.PrimExpr:
     """A number that sizes decide, from a literal, an expression, its text, or a graph value."""
     if arguments := typing.get_args(value):  # Literal[128], or Annotated[int, M * 2]
         value = arguments[-1]
@@ -34,14 +32,14 @@ def scalar(value: Any) -> PrimExpr:
         if not isinstance(info, PrimStructInfo) or info.value is None:
             hint = 'name its value with R.match_cast(..., R.Prim(value="k"))'
             raise TypeMismatchError(f"expected a number that sizes decide, but found {info}; {hint}")
-        known: PrimExpr = info.value
+        known: E.PrimExpr = info.value
         return known
     wide = dtype_of("float64") if isinstance(value, float) else INT64
     return ops.as_expr(value, None if isinstance(value, bool) else wide)
 
 
-def dim(value: Any) -> PrimExpr:
-    extent = ops.index(value if isinstance(value, PrimExpr) else scalar(value))
+def dim(value: Any) -> E.PrimExpr:
+    extent = ops.index(value if isinstance(value, E.PrimExpr) else scalar(value))
     if extent.dtype != INT64 and (narrow := [var for var in find(extent, E.Var) if var.dtype != INT64]):
         raise TypeMismatchError(f"a graph's sizes are int64, but `{narrow[0].name}` is {narrow[0].dtype}")
     return ops.cast(extent, INT64)
@@ -71,7 +69,7 @@ class PrimStructInfo(StructInfo):
     value: Any = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.dtype, PrimExpr):
+        if isinstance(self.dtype, E.PrimExpr):
             set_field(self, "value", self.dtype)
         elif self.dtype is None and self.value is None:
             raise TypeMismatchError("R.Prim needs a dtype or a value")
@@ -172,7 +170,7 @@ def as_info(value: Any) -> StructInfo:
 OBJECT, NOTHING = ObjectStructInfo(), TupleStructInfo()
 
 
-def extents_of(info: StructInfo) -> tuple[PrimExpr, ...] | None:
+def extents_of(info: StructInfo) -> tuple[E.PrimExpr, ...] | None:
     """The numbers that describe a tensor, a shape or a prim value, if they are known."""
     if isinstance(info, PrimStructInfo):
         return None if info.value is None else (info.value,)

@@ -6,14 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, find, ops, replace, rewrite
 from primscript.ir.core.calling import DEFAULTS, RESULTS, inputs_of
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownKeyError, suggest
-from primscript.ir.core.module import BaseFunc, PrimFunc
-from primscript.ir.core.node import find, replace, rewrite
+from primscript.ir.core.module import BaseFunc
 from primscript.ir.core.stmt import BufferStore, find_statements
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from primscript.ir.analysis.symbols import definitions
-from primscript.ir.core import expr as E
+from primscript.ir.core import E, PrimFunc, find, replace
 from primscript.ir.core.equality import fingerprint
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
-from primscript.ir.core.module import BaseFunc, PrimFunc
-from primscript.ir.core.node import find, replace
+from primscript.ir.core.module import BaseFunc
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.calls import call_tir

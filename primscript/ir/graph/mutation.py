@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from primscript.ir.analysis.writes import written_params
-from primscript.ir.core.module import BaseFunc, IRModule, PrimFunc
-from primscript.ir.core.node import find
+from primscript.ir.core import PrimFunc, find
+from primscript.ir.core.module import BaseFunc, IRModule
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.operators.layout import VIEWS
 

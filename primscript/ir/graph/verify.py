@@ -1,9 +1,8 @@
 """The rules that a well-formed graph function keeps, beyond what inference checks."""
 
-from primscript.ir.core import expr as E
+from primscript.ir.core import E, Node, walk
 from primscript.ir.core.errors import Error, ProgramError, UnknownNameError, reported_at
 from primscript.ir.core.module import as_module
-from primscript.ir.core.node import Node, walk
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.info import FuncStructInfo, StructInfo, bound_sizes
 

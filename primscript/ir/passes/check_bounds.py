@@ -19,15 +19,11 @@ from primscript.ir.analysis.races import Survey, find_races
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import leaf
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, ops, replace, rewrite, substitute
 from primscript.ir.core.dtype import FLOAT64, INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import Error
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, children, descend, map_children, replace, rewrite, substitute
+from primscript.ir.core.node import children, descend, map_children
 from primscript.ir.core.span import Span
 from primscript.ir.passes.walker import map_branches
 

@@ -8,11 +8,9 @@ B[i] = 0                  if c: running = False
 from collections.abc import Callable, Mapping, Sequence
 
 from primscript.ir.analysis.symbols import contains
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, S, ops, replace, substitute, walk
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.dtype import BOOL
-from primscript.ir.core.node import replace, substitute, walk
 
 Exits = Mapping[S.Stmt, S.Stmt]  # each statement that leaves, and what it does first
 

@@ -12,14 +12,11 @@ from typing import Any
 
 from primscript.ir.analysis.symbols import is_shared
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, call, reinterpret
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, children, replace, rewrite, substitute, walk
+from primscript.ir.core.node import children
 from primscript.ir.core.stmt import Allocate, Bind, Stmt, seq
 from primscript.ir.passes.walker import Walker
 

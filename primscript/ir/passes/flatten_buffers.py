@@ -7,15 +7,10 @@ A[i, j] = 0    ->    A_flat = T.decl_buffer((T.int64(128),), "float32", data=A.d
 from typing import Any
 
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, ops, replace, rewrite
 from primscript.ir.core.dtype import INT64, DType
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, rewrite
 from primscript.ir.passes.walker import Walker
 
 

@@ -14,11 +14,8 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.analysis.symbols import loaded, symbols
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, S, find, ops, replace, substitute
 from primscript.ir.core.intrinsics import has_effects, is_volatile
-from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.interchange import is_computable
 from primscript.ir.passes.simplify import Simplifier
 

@@ -16,13 +16,9 @@ from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import as_condition
 from primscript.ir.arith.region import sweep
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, PrimFunc, S, find, ops, replace, rewrite
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, rewrite
 from primscript.ir.core.span import Span
 from primscript.ir.passes.walker import Walker
 

@@ -12,10 +12,9 @@ from collections.abc import Iterator, Sequence
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.elimination import eliminate
 from primscript.ir.arith.poly import leaf
-from primscript.ir.core import stmt as S
+from primscript.ir.core import S, find, replace, substitute
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.expr import Var
-from primscript.ir.core.node import find, replace, substitute
 
 
 def interchanged(known: Analyzer, band: Sequence[S.For], order: Sequence[S.For]) -> list[S.For] | None:

@@ -13,10 +13,7 @@ from primscript.ir.arith import Analyzer, Atom, Poly
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import leaf
 from primscript.ir.arith.region import sweep
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.node import Node, find, rewrite, walk
+from primscript.ir.core import E, Node, S, find, ops, rewrite, walk
 from primscript.ir.passes.walker import Walker
 
 _TYPICAL_SIZE, _TYPICAL_RADIUS = 4096, 4

@@ -1,6 +1,6 @@
 """The passes that open every lowering. They leave plain loops, with no views, inits or blocks."""
 
-from primscript.ir.core.module import PrimFunc
+from primscript.ir.core import PrimFunc
 from primscript.ir.passes.gpu.reductions import lower_reductions
 from primscript.ir.passes.lower_init import lower_init
 from primscript.ir.passes.remove_blocks import remove_blocks

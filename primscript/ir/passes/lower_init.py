@@ -15,11 +15,7 @@ from primscript.ir.analysis.coverage import covers
 from primscript.ir.analysis.symbols import symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.injective import Agreement, determined
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute
+from primscript.ir.core import E, PrimFunc, S, find, ops, replace, substitute
 from primscript.ir.passes.walker import Walker
 
 

@@ -10,12 +10,8 @@ One test of `stop` and `index` ahead of the loop then does for every iteration.
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.symbols import definitions, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, replace, substitute, walk
 from primscript.ir.core.intrinsics import has_effects, is_volatile
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.walker import Walker
 
 

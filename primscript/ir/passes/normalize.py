@@ -28,14 +28,11 @@ from primscript.ir.analysis.symbols import (
     symbols,
 )
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute, walk
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
-from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.gather import flattened, gathered
 from primscript.ir.passes.interchange import is_computable
 from primscript.ir.passes.remove_continue import remove_continue

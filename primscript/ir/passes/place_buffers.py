@@ -18,13 +18,8 @@ from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import carried, distinct
 from primscript.ir.analysis.symbols import header, shares
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, replace, rewrite, substitute, walk
 from primscript.ir.passes.remove_blocks import ALIGNMENT_KEY
 from primscript.ir.passes.walker import Walker
 

@@ -10,9 +10,7 @@ from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.symbols import stored
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.node import replace, substitute
+from primscript.ir.core import Buffer, S, replace, substitute
 
 
 def with_private_local(body: S.Stmt, local: Buffer) -> S.Stmt:

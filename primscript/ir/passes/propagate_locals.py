@@ -10,13 +10,9 @@ import math
 from primscript.ir.analysis.symbols import loaded
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.analyzer import is_index
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, rewrite, walk
 from primscript.ir.core.intrinsics import has_effects, is_volatile
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, replace, rewrite, tree_size, walk
+from primscript.ir.core.node import tree_size
 from primscript.ir.passes.walker import Walker
 
 _HUGE = 1 << 28

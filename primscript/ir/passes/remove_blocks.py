@@ -8,12 +8,8 @@ with T.sblock():
 
 from typing import Any
 
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, PrimFunc, S, ops, substitute
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import substitute
 
 ALIGNMENT_KEY = "buffer_dim_align"
 

@@ -8,10 +8,7 @@ Y[i] = X[i]
 from collections.abc import Sequence
 
 from primscript.ir.analysis.symbols import jumps_out
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.node import replace
+from primscript.ir.core import E, S, ops, replace
 
 _MOST_JUMPS = 16  # in one loop, each of which nests the rest deeper
 

@@ -11,17 +11,13 @@ from typing import Any
 
 from primscript.ir.analysis.access import matched_dimensions, matched_indices
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, BufferRegion, Range
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, rewrite, substitute, walk
+from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.functions import address_of
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
 
 
 def resolve_views(func: PrimFunc) -> PrimFunc:

@@ -12,12 +12,9 @@ from typing import Any
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, Node, PrimFunc, S, find, ops, replace, rewrite, substitute
 from primscript.ir.core.intrinsics import has_effects, is_effect
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, children, find, replace, rewrite, substitute
+from primscript.ir.core.node import children
 from primscript.ir.passes.walker import Walker
 
 

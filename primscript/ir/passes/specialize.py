@@ -7,13 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from primscript.ir.arith import simplify
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, ops, replace, rewrite, substitute
 from primscript.ir.core.calling import DEFAULTS
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownNameError
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, replace, rewrite, substitute
 
 
 def specialize(func: PrimFunc, param_map: Mapping[Any, Any]) -> PrimFunc:

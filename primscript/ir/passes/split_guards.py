@@ -19,14 +19,10 @@ from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import as_condition, sides
 from primscript.ir.arith.region import sweep
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, Node, PrimFunc, S, find, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
 from primscript.ir.passes.interchange import is_computable
 from primscript.ir.passes.interior import Interior
 from primscript.ir.passes.simplify import Simplifier

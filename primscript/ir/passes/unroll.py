@@ -4,12 +4,9 @@ for i in T.serial(4, annotations={"pragma_auto_unroll_max_step": 16}):      for 
     for j in range(2): ...                                             ->       for j in T.unroll(2): ...
 """
 
-from primscript.ir.core import limits
-from primscript.ir.core import stmt as S
+from primscript.ir.core import PrimFunc, S, limits, replace
 from primscript.ir.core.errors import LimitError
 from primscript.ir.core.expr import int_value
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace
 
 _STEPS, _EXPLICIT = "pragma_auto_unroll_max_step", "pragma_unroll_explicit"
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import stmt as S
+from primscript.ir.core import Node, PrimFunc, S, replace
 from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, map_children, replace
+from primscript.ir.core.node import map_children
 
 Facts = TypeVar("Facts")
 

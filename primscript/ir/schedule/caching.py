@@ -12,15 +12,11 @@ from primscript.ir.analysis.symbols import defined, loaded, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.ranges import fits, value_range
 from primscript.ir.arith.region import Extent, with_ranges
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, find, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import find, replace, rewrite, substitute, walk
 from primscript.ir.schedule.dataflow import Dataflow, covers_axes, is_axis_of, require_pure, uses
 from primscript.ir.schedule.inline import rewrite_accesses
 from primscript.ir.schedule.legality import still_concurrent

@@ -12,12 +12,10 @@ from primscript.ir.analysis.symbols import defined, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import invert
 from primscript.ir.arith.region import Extent, extent_of, with_ranges
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, BufferRegion
+from primscript.ir.core import Buffer, E, Node, S, find
+from primscript.ir.core.buffer import BufferRegion
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.node import Node, find
 from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.schedule.site import Site, only_loops
 

@@ -5,13 +5,8 @@ from collections.abc import Sequence
 from primscript.ir.analysis.reduction import Reduction, reduction_of
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.analysis.symbols import fresh_copy
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.expr import Var
-from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes import lower_init
 from primscript.ir.passes.lower_init import loop_variables, split_predicate, why_init_must_stay
 from primscript.ir.schedule.caching import Staged, allocate
@@ -55,7 +50,7 @@ def rfactor(loop: Site[S.For], factor_axis: int) -> Staged:
     olds = (place.buffer for place in found.places)
     buffers = [Buffer(f"{b.name}_rf", _inserted(b.shape, at, count), b.dtype, b.storage_scope) for b in olds]
 
-    def parts(index: Var) -> list[E.BufferLoad]:
+    def parts(index: E.Var) -> list[E.BufferLoad]:
         return [b[_inserted(p.indices, at, index)] for b, p in zip(buffers, found.places, strict=True)]
 
     lane = S.axis_over(loop.stmt, "spatial")
@@ -99,7 +94,7 @@ def _factorable(loop: Site[S.For]) -> tuple[Site[S.Block], list[S.For], Reductio
         raise ScheduleError(f"{loop} must run over reduce axes of {block}, and no loop over both kinds")
     if reducing & around - {header.loop_var for header in nest}:
         raise ScheduleError(f"the reduce loops of {block} hold other statements too")
-    if E.int_value(loop.stmt.start) != 0 or not around.isdisjoint(find((loop.stmt.stop, stmt.body), Var)):
+    if E.int_value(loop.stmt.start) != 0 or not around.isdisjoint(find((loop.stmt.stop, stmt.body), E.Var)):
         raise ScheduleError(f"{loop} must start at 0 with a fixed extent, and {block} use only its axes")
     started = stmt if stmt.init is not None else replace(stmt, body=S.seq(S.Init(S.seq()), stmt.body))
     if reason := why_init_must_stay(block.kernel.loop(nest[0]).known, nest, started):
@@ -113,7 +108,7 @@ def _partial_block(
     """The block that reduces into the partial results. Axes that used the factored loop fall apart."""
     axes, by_loop, values = [lane], {lane.value: lane.var}, {}
     for axis in block.axes:
-        used = set(find(axis.value, Var))
+        used = set(find(axis.value, E.Var))
         if lane.value not in used:
             axes.append(axis)
             continue
@@ -124,7 +119,7 @@ def _partial_block(
         values[axis.var] = substitute(axis.value, by_loop)
     ragged, others = split_predicate(block, by_loop)
     inside = substitute(ops.all_of(*ragged), by_loop)
-    if any(header.loop_var in set(find(inside, Var)) for header in nest):
+    if any(header.loop_var in set(find(inside, E.Var)) for header in nest):
         raise ScheduleError(
             f"the predicate of block `{block.name_hint}` mixes the factored loop with other axes"
         )

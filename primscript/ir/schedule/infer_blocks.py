@@ -18,14 +18,10 @@ from primscript.ir.analysis.dependence import accesses_by_part, carried, runs_ba
 from primscript.ir.analysis.reduction import reduction_in
 from primscript.ir.analysis.symbols import fresh_copy, jumps_out, loaded
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, rewrite, substitute
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, replace, rewrite, substitute, tree_size
+from primscript.ir.core.node import tree_size
 from primscript.ir.passes.lower_init import lower_init
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.remove_blocks import remove_blocks

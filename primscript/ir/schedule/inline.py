@@ -9,21 +9,16 @@ from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.region import extent_of, with_ranges
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, S, find, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
 from primscript.ir.schedule import placement
 from primscript.ir.schedule.dataflow import Dataflow, covers_axes, require_pure, uses
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.site import Kernel, Site, common_site, edit, position
 
-Indices = Sequence[PrimExpr]
-Solution = Callable[[PrimExpr, Indices], PrimExpr]
+Indices = Sequence[E.PrimExpr]
+Solution = Callable[[E.PrimExpr, Indices], E.PrimExpr]
 
 
 def rewrite_accesses(stmt: S.Stmt, buffer: Buffer, rule: Callable[[Any], Node]) -> S.Stmt:
@@ -52,26 +47,26 @@ def _only_store(block: Site[S.Block]) -> S.BufferStore:
 
 def _axes_at(block: Site[S.Block], indices: Indices) -> Solution:
     """A function that evaluates an expression of the axes where `indices` name a given element."""
-    element = [Var("element", index.dtype) for index in indices]
+    element = [E.Var("element", index.dtype) for index in indices]
     axes = _solved(block, indices, element)
 
-    def at(expr: PrimExpr, given: Indices) -> PrimExpr:
+    def at(expr: E.PrimExpr, given: Indices) -> E.PrimExpr:
         values = {var: ops.cast(index, var.dtype) for var, index in zip(element, given, strict=True)}
         return substitute(expr, {var: substitute(value, values) for var, value in axes.items()})
 
     return at
 
 
-def _solved(block: Site[S.Block], indices: Indices, element: list[Var]) -> dict[Var, PrimExpr]:
+def _solved(block: Site[S.Block], indices: Indices, element: list[E.Var]) -> dict[E.Var, E.PrimExpr]:
     """The values of the axes at which `indices` equal `element`."""
-    direct = {index: var for index, var in zip(indices, element, strict=True) if isinstance(index, Var)}
+    direct = {index: var for index, var in zip(indices, element, strict=True) if isinstance(index, E.Var)}
     known = block.scope.inside
     spans = {axis.var: extent_of(known, axis) for axis in block.stmt.axes}
     if all(var in direct or span.size == 1 for var, span in spans.items()):
         return {axis.var: direct.get(axis.var, axis.start) for axis in block.stmt.axes}
     inside = with_ranges(known, block.stmt.axes)
     polys = [inside.poly(index) for index in indices]
-    fresh = {var: Var(var.name, var.dtype) for var in spans}
+    fresh = {var: E.Var(var.name, var.dtype) for var in spans}
     renamed = [inside.substitute(poly, {old: Poly.of(new) for old, new in fresh.items()}) for poly in polys]
     unknown = {fresh[var]: span for var, span in spans.items()}
     # Solve for any element, then prove that solving the block's own index gives its own axes back.
@@ -83,7 +78,7 @@ def _solved(block: Site[S.Block], indices: Indices, element: list[Var]) -> dict[
     return {old: values[new].to_expr(old.dtype) for old, new in fresh.items()}
 
 
-def _reaches(block: S.Block, at: Solution, own: Indices, element: Indices) -> list[PrimExpr]:
+def _reaches(block: S.Block, at: Solution, own: Indices, element: Indices) -> list[E.PrimExpr]:
     """The conditions on which some point of the block has the element at its indices `own`."""
     inside = (test for axis in block.axes for test in (axis.start <= axis.var, axis.var < axis.stop))
     same = (ops.eq(at(index, element), wanted) for index, wanted in zip(own, element, strict=True))
@@ -137,8 +132,8 @@ def reverse_compute_inline(block: Site[S.Block]) -> Kernel:
     reached = ops.all_of(*_reaches(block.stmt, at, loads[0].indices, made.indices))
     guard = substitute(known.simplify(reached), producer.stmt.bindings)
 
-    def moved(expr: PrimExpr) -> PrimExpr:
-        marker = Var("made", made.value.dtype)  # keeps the producer's value out of the change of axes
+    def moved(expr: E.PrimExpr) -> E.PrimExpr:
+        marker = E.Var("made", made.value.dtype)  # keeps the producer's value out of the change of axes
         marked = substitute(expr, dict.fromkeys(loads, marker))
         return substitute(at(marked, made.indices), {marker: made.value})
 

@@ -13,15 +13,11 @@ from primscript.ir.arith.injective import Agreement, determined
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import product
 from primscript.ir.arith.region import extent_of, sweep, with_ranges
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import call
-from primscript.ir.core.node import children, post_order, replace, substitute, walk
+from primscript.ir.core.node import children, post_order
 from primscript.ir.passes.remove_blocks import ALIGNMENT_KEY
 from primscript.ir.schedule.caching import new_axes, stage
 from primscript.ir.schedule.dataflow import Dataflow
@@ -34,8 +30,8 @@ from primscript.ir.schedule.site import Kernel, Site, insert, position
 class IndexMap:
     """A function from old indices to new ones, held as expressions so that a trace can store it."""
 
-    initial_indices: tuple[Var, ...]
-    final_indices: tuple[PrimExpr, ...]
+    initial_indices: tuple[E.Var, ...]
+    final_indices: tuple[E.PrimExpr, ...]
 
     AXIS_SEPARATOR = "axis_separator"
 
@@ -51,19 +47,19 @@ class IndexMap:
         for parameter in parameters:
             count = (ndim or 0) - len(parameters) + 1 if parameter.kind is parameter.VAR_POSITIONAL else None
             names += [parameter.name] if count is None else [f"{parameter.name}_{n}" for n in range(count)]
-        variables = tuple(Var(name, index_dtype) for name in names)  # type: ignore[arg-type]
+        variables = tuple(E.Var(name, index_dtype) for name in names)  # type: ignore[arg-type]
         result = mapping_function(*variables)
         parts = result if isinstance(result, list | tuple) else [result]
         return IndexMap(variables, tuple(ops.index(part) for part in parts if not isinstance(part, str)))
 
-    def map_indices(self, indices: Sequence[Any]) -> list[PrimExpr]:
+    def map_indices(self, indices: Sequence[Any]) -> list[E.PrimExpr]:
         if len(indices) != (count := len(self.initial_indices)):
             raise ScheduleError(f"the index map takes {count} indices, but there are {len(indices)}")
         given = dict(zip(self.initial_indices, map(ops.index, indices), strict=True))
         return [_retyped(index, given) for index in self.final_indices]
 
 
-def _retyped(expr: PrimExpr, given: dict[Var, PrimExpr]) -> PrimExpr:
+def _retyped(expr: E.PrimExpr, given: dict[E.Var, E.PrimExpr]) -> E.PrimExpr:
     """Substitute values that may be wider than their variables."""
     values: dict[Any, Any] = dict(given)
     for item in post_order(expr):
@@ -77,7 +73,7 @@ def _retyped(expr: PrimExpr, given: dict[Var, PrimExpr]) -> PrimExpr:
                 raise ScheduleError(f"an index map is integer arithmetic, which `{item}` is not")
             else:
                 values[item] = operands[0] if operands else item
-    result: PrimExpr = values[expr]
+    result: E.PrimExpr = values[expr]
     return result
 
 

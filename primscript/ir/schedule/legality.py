@@ -7,9 +7,7 @@ from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import Conflict, Dependence, carried, pairs, reverses
 from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.analysis.symbols import jumps_out, symbols
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.schedule.dataflow import is_harmless, uses

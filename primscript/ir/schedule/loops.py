@@ -10,13 +10,10 @@ from primscript.ir.analysis.symbols import fresh_copy, jumps_out
 from primscript.ir.analysis.verify import THREADS
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import with_ranges
-from primscript.ir.core import expr as E
-from primscript.ir.core import limits, ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, S, find, limits, ops, replace, substitute
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ScheduleError, suggest
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.interchange import interchanged, skewed
 from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.schedule.legality import require_concurrent, require_reorderable, still_concurrent

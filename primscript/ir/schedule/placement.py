@@ -14,20 +14,15 @@ from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import leaf
 from primscript.ir.arith.region import Extent, extent_of, join, sweep, with_ranges
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, ops, replace
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import replace
 from primscript.ir.passes.lower_init import loop_variables, visits_once, why_init_must_stay
 from primscript.ir.schedule.dataflow import Dataflow, covers_axes, require_pure, uses, why_impure
 from primscript.ir.schedule.legality import still_concurrent
 from primscript.ir.schedule.site import Kernel, Site, common_site, insert, only_loops, position
 
-Spans = dict[Var, Extent]
+Spans = dict[E.Var, Extent]
 Sites = Sequence[Site[S.Stmt]]
 
 
@@ -266,7 +261,7 @@ def _require_whole_reduction(block: Site[S.Block], loop: Site[S.For]) -> None:
             raise ScheduleError(f"the reduction of {block} cannot go on over {nest[0]}: {reason}")
 
 
-def _sharing_threads(loop: Site[S.For], buffer: Buffer) -> list[Var]:
+def _sharing_threads(loop: Site[S.For], buffer: Buffer) -> list[E.Var]:
     return [site.stmt.loop_var for site in (*loop.above(S.For), loop) if shares(site.stmt, buffer)]
 
 
@@ -281,7 +276,7 @@ def _axis_spans(block: Site[S.Block], known: Analyzer, access: Access, box: Box)
     indices, points = [], []
     for own, span in zip(access.box(), box, strict=True):
         if not own.low.vars.isdisjoint(axes) and not own.low.volatile:
-            points.append(Var("point", INT64))
+            points.append(E.Var("point", INT64))
             known = known.with_range(leaf(points[-1]), span.low, span.high)
             indices.append(own.low)
     used = {var: span for var, span in axes.items() if any(var in index.vars for index in indices)}
@@ -299,7 +294,7 @@ def _place(loop: Site[S.For], producers: Sites, consumers: Sites, index: int) ->
 
 
 def nest_over(
-    block: S.Block, known: Analyzer, spans: Spans, unit_loops: bool = True, guards: Sequence[PrimExpr] = ()
+    block: S.Block, known: Analyzer, spans: Spans, unit_loops: bool = True, guards: Sequence[E.PrimExpr] = ()
 ) -> S.Stmt:
     """The block under new loops, which run each axis over its span, or else over its whole range."""
     loops: list[S.For] = []
@@ -312,7 +307,7 @@ def nest_over(
         low, size = (whole.low, whole.size) if known.nonnegative(size - whole.size) else (span.low, size)
         value = low.to_expr(dtype)
         if size != 1 or unit_loops:
-            loops.append(S.loop(Var(f"ax{len(loops)}", dtype), size.to_expr(dtype), S.seq()))
+            loops.append(S.loop(E.Var(f"ax{len(loops)}", dtype), size.to_expr(dtype), S.seq()))
             known = known.enter_range(loops[-1].loop_var, loops[-1].start, loops[-1].stop)
             value = (low + Poly.of(loops[-1].loop_var)).to_expr(dtype)
         axes.append(replace(axis, value=value))
@@ -334,7 +329,7 @@ def require_in_scope(block: Site[S.Block], place: Site[S.Stmt], at: int = 0) -> 
             raise ScheduleError(f"{block} uses `{symbol}`, which is not in scope under {place}")
 
 
-def _defined_before(site: Site[S.Stmt]) -> set[Var | Buffer | None]:
+def _defined_before(site: Site[S.Stmt]) -> set[E.Var | Buffer | None]:
     steps = (step for step in itertools.pairwise(site.path) if isinstance(step[0].stmt, S.SeqStmt))
     earlier = (part for outer, inner in steps for part in outer.children[: outer.children.index(inner)])
     return {defined(part.stmt) for part in earlier} - {None}

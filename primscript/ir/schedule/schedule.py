@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from primscript.ir.core import stmt as S
+from primscript.ir.core import S, substitute
 from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.node import substitute
 from primscript.ir.schedule import caching, factoring, inline, layout, loops, placement, tensorize
 from primscript.ir.schedule.dataflow import Dataflow, uses
 from primscript.ir.schedule.handles import INLINE, ROOT, BlockRV, LoopRV

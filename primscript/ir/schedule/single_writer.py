@@ -11,11 +11,7 @@ from primscript.ir.analysis.reduction import is_accumulation, plain_stores, redu
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.analysis.symbols import fresh_copy, loaded, perfect_nest
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.node import Node, find, replace, rewrite, substitute
+from primscript.ir.core import Buffer, E, Node, S, find, ops, replace, rewrite, substitute
 from primscript.ir.schedule.dataflow import is_axis_of, uses
 
 

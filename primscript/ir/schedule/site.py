@@ -10,8 +10,7 @@ from typing import Generic, TypeVar
 from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import with_ranges
-from primscript.ir.core import stmt as S
-from primscript.ir.core.module import PrimFunc
+from primscript.ir.core import PrimFunc, S
 
 T = TypeVar("T", bound=S.Stmt, covariant=True)
 U = TypeVar("U", bound=S.Stmt)

@@ -14,14 +14,11 @@ import numpy as np
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer, simplify
-from primscript.ir.core import ops, upward
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, PrimFunc, S, ops, replace, substitute, upward
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import Error, ScheduleError, UnknownAttributeError, suggest
 from primscript.ir.core.expr import IntImm, PrimExpr, Var
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import replace, substitute
+from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.schedule import trace
 from primscript.ir.schedule.handles import BlockRV, Handle, LoopRV
 from primscript.ir.schedule.site import Kernel, Site

@@ -10,14 +10,11 @@ from primscript.ir.analysis.regions import with_regions
 from primscript.ir.analysis.symbols import fresh_copy, perfect_nest
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.region import sweep
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, BufferRegion, Range
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, substitute
+from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.errors import ScheduleError, suggest
 from primscript.ir.core.expr import Var
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, Role, children, find, replace, substitute
+from primscript.ir.core.node import Role, children
 from primscript.ir.passes.lower_init import split_predicate, without_init
 from primscript.ir.schedule.caching import Staged
 from primscript.ir.schedule.factoring import separate_init

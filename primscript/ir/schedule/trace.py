@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.errors import Error, ScheduleError
 from primscript.ir.core.intrinsics import INFIX, call
 from primscript.ir.schedule.handles import BlockRV, Handle

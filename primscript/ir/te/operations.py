@@ -10,14 +10,12 @@ from contextvars import ContextVar
 from typing import Any
 
 from primscript.ir.arith import Analyzer, simplify
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer, make_buffer
+from primscript.ir.core import Buffer, PrimFunc, find, ops, substitute
+from primscript.ir.core.buffer import make_buffer
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType, dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, substitute
 from primscript.ir.core.stmt import Evaluate, Stmt, make_attrs
 from primscript.ir.core.tracing import tracing
 from primscript.ir.te.reducers import Reduce

@@ -15,14 +15,11 @@ from primscript.ir.analysis.regions import with_regions
 from primscript.ir.analysis.symbols import fresh_copy
 from primscript.ir.analysis.verify import verify_well_formed
 from primscript.ir.arith import Analyzer, simplify
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, Node, PrimFunc, S, find, ops, replace, rewrite, substitute
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, children, find, replace, rewrite, substitute
+from primscript.ir.core.node import children
 from primscript.ir.te.operations import ComputeOp, ExternOp, ScanOp, check_like, compute
 from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_defined, producers_first
 

@@ -12,14 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer, BufferRegion, Range
+from primscript.ir.core import Buffer, E, find, ops, substitute
+from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import BoundsError, Error, TypeMismatchError
-from primscript.ir.core.expr import PrimExpr
-from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.node import find, substitute
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import buffers, loops, statements
 from primscript.script.ir_builder.tir.function import open_function
@@ -41,7 +37,7 @@ class View(BufferRegion):
 class Computed:
     """An array whose elements are worked out where they are used: arithmetic on arrays, or a `zip`."""
 
-    shape: tuple[PrimExpr, ...]
+    shape: tuple[E.PrimExpr, ...]
     at: Callable[..., Any]
 
 
@@ -59,7 +55,7 @@ def is_vector(value: object) -> bool:
     return True
 
 
-def shape_of(array: Any) -> tuple[PrimExpr, ...]:
+def shape_of(array: Any) -> tuple[E.PrimExpr, ...]:
     """An extent may be negative where NumPy's would be 0."""
     if not isinstance(array, BufferRegion):
         return tuple(array.shape)
@@ -67,7 +63,7 @@ def shape_of(array: Any) -> tuple[PrimExpr, ...]:
     return tuple(part.extent if part.step == 1 else ops.ceildiv(part.extent, part.step) for part in ranges)
 
 
-def sizes_of(array: Any) -> tuple[PrimExpr, ...]:
+def sizes_of(array: Any) -> tuple[E.PrimExpr, ...]:
     return array.shape if isinstance(array, Buffer) else loops.known_here().extents(shape_of(array))
 
 
@@ -82,10 +78,10 @@ def _clipped(region: BufferRegion) -> BufferRegion:
     return View(region.buffer, tuple(parts))
 
 
-def _within(part: Range, size: PrimExpr) -> Range:
+def _within(part: Range, size: E.PrimExpr) -> Range:
     known = loops.known_here()
 
-    def position(end: PrimExpr) -> PrimExpr:
+    def position(end: E.PrimExpr) -> E.PrimExpr:
         # `N - 1` is left as it is: it is negative only for an array that is too short to have that part.
         if known.proves(end >= 0) or (
             not isinstance(end, E.IntImm) and (known.poly(end) - known.poly(size)).constant is not None
@@ -137,7 +133,7 @@ def subscript(array: Any, key: Any) -> Any:
     return _clipped(found) if isinstance(found, BufferRegion) else found
 
 
-def _inside(own: Range, size: PrimExpr, part: Any, length: PrimExpr) -> Any:
+def _inside(own: Range, size: E.PrimExpr, part: Any, length: E.PrimExpr) -> Any:
     """An index or a slice of one dimension of a view, as one of its buffer."""
     if isinstance(part, slice):
         inner = _within(Buffer("", (length,))[part].region[0], length)
@@ -151,7 +147,7 @@ def _inside(own: Range, size: PrimExpr, part: Any, length: PrimExpr) -> Any:
     return ops.select(ops.all_of(*tests), index, size) if tests else index
 
 
-def element(array: Any, indices: Sequence[PrimExpr]) -> Any:
+def element(array: Any, indices: Sequence[E.PrimExpr]) -> Any:
     """At indices that are known to be in range. Leading ones that it has no dimension for are dropped."""
     if not is_array(array):
         return array
@@ -164,7 +160,7 @@ def element(array: Any, indices: Sequence[PrimExpr]) -> Any:
     return E.BufferLoad(view.buffer, tuple(place), None, IRBuilder.current().span)
 
 
-def require_shape(found: Sequence[PrimExpr], wanted: Sequence[PrimExpr], what: str) -> None:
+def require_shape(found: Sequence[E.PrimExpr], wanted: Sequence[E.PrimExpr], what: str) -> None:
     """Refuse shapes that differ: now if that is certain, and otherwise when the kernel runs."""
     known, message = (
         loops.known_here(),
@@ -189,11 +185,11 @@ def mapped(function: Callable[..., Any], operands: Sequence[Any]) -> Computed:
 
 
 def _now(value: Any) -> Any:
-    return statements.snapshot(value) if isinstance(value, PrimExpr) else value
+    return statements.snapshot(value) if isinstance(value, E.PrimExpr) else value
 
 
 @contextlib.contextmanager
-def each_index(shape: Sequence[PrimExpr]) -> Iterator[list[PrimExpr]]:
+def each_index(shape: Sequence[E.PrimExpr]) -> Iterator[list[E.PrimExpr]]:
     with contextlib.ExitStack() as nest:
         frames = [loops.serial(extent) for extent in shape]
         for axis, frame in enumerate(frames):
@@ -227,7 +223,7 @@ def stored(array: Any, name: str) -> Buffer:
     return buffer
 
 
-def reduced(combine: Callable[[Any, Any], PrimExpr], array: Any, start: Any = None) -> PrimExpr:
+def reduced(combine: Callable[[Any, Any], E.PrimExpr], array: Any, start: Any = None) -> E.PrimExpr:
     """`sum`, `min` or `max` of a row. With no `start`, it begins from the first element."""
     row = pinned(array)
     if len(shape := shape_of(row)) != 1:

@@ -7,13 +7,11 @@ from typing import Any, NoReturn
 
 import libcst as cst
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, BufferRegion, region_of
+from primscript.ir.core import Buffer, E, S, ops, substitute
+from primscript.ir.core.buffer import BufferRegion, region_of
 from primscript.ir.core.errors import ScriptError
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import children, set_field, substitute
+from primscript.ir.core.node import children, set_field
 from primscript.ir.core.operators import Operand
 from primscript.ir.passes.exits import with_exits_at_end
 from primscript.script.ir_builder.base import Frame, IRBuilder

@@ -4,8 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, ops
 from primscript.ir.core.dtype import SCALARS, DType, dtype_of
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.tracing import call_as_user

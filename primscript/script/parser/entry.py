@@ -11,8 +11,8 @@ from importlib import import_module
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from primscript.ir.core import PrimFunc
 from primscript.ir.core.errors import Error, TypeMismatchError
-from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.stmt import seq
 from primscript.script.parser import memo
 from primscript.script.parser.source import local_names, locate

@@ -15,9 +15,8 @@ from typing import Any, TypeVar
 import libcst as cst
 import numpy as np
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer, BufferRegion
+from primscript.ir.core import Buffer, E, ops
+from primscript.ir.core.buffer import BufferRegion
 from primscript.ir.core.dtype import COMPLEX_ADVICE, HANDLE
 from primscript.ir.core.errors import ScriptError, TypeMismatchError
 from primscript.ir.core.node import descend, set_field

@@ -7,11 +7,9 @@ from typing import Any
 
 import libcst as cst
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, find, ops
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ScriptError, reported_at
-from primscript.ir.core.node import find
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.compare import erase

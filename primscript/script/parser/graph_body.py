@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 
 import libcst as cst
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ScriptError, TypeMismatchError, UnknownAttributeError, UnknownNameError
 from primscript.ir.graph import expr as G

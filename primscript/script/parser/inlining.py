@@ -3,10 +3,8 @@
 from typing import Any
 
 from primscript.ir.analysis.symbols import fresh_copy
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, BufferRegion, Range
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops, replace, rewrite
+from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.calling import (
     DEFAULTS,
     RESULTS,
@@ -18,8 +16,6 @@ from primscript.ir.core.calling import (
 )
 from primscript.ir.core.errors import ScriptError, TypeMismatchError
 from primscript.ir.core.generic import GenericKernel, arguments_of, variant_for
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, rewrite
 from primscript.ir.passes.exits import with_exits_at_end
 from primscript.ir.passes.specialize import refold
 from primscript.script.ir_builder.base import IRBuilder

@@ -12,16 +12,12 @@ from typing import Any
 import libcst as cst
 
 from primscript.ir.analysis.symbols import definitions, stored
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, PrimFunc, S, find, ops, substitute
 from primscript.ir.core.calling import DEFAULTS
 from primscript.ir.core.dtype import VOID
 from primscript.ir.core.errors import Error, LimitError, ScriptError
 from primscript.ir.core.expr import Var
 from primscript.ir.core.generic import PARAMETERS, VARIANTS, GenericKernel
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, substitute
 from primscript.ir.passes.private_locals import with_private_local
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import function

@@ -14,13 +14,10 @@ from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.symbols import loaded
 from primscript.ir.analysis.verify import always_returns
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, S, ops, substitute
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import ScriptError, TypeMismatchError
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import substitute
 from primscript.ir.core.operators import Operand
 from primscript.ir.passes.exits import with_exits_at_end
 from primscript.script.ir_builder.base import IRBuilder

@@ -16,12 +16,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from primscript import _store
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, PrimFunc, find, ops, substitute
 from primscript.ir.core.equality import fingerprint
 from primscript.ir.core.expr import Var
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, substitute
 from primscript.script.ir_builder.tir.annotations import Dim, ScalarType
 from primscript.script.parser.lookahead import Lookahead
 

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from primscript.ir.core import PrimFunc
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownAttributeError, suggest
 from primscript.ir.core.generic import VARIANTS, GenericKernel
-from primscript.ir.core.module import BaseFunc, IRModule, PrimFunc
+from primscript.ir.core.module import BaseFunc, IRModule
 from primscript.script.ir_builder.tir.function import KernelSignature
 from primscript.script.parser.entry import Definition
 

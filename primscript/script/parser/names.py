@@ -11,13 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer, BufferRegion
+from primscript.ir.core import Buffer, E, S, ops, substitute
+from primscript.ir.core.buffer import SCALAR, BufferRegion
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import ScriptError, UnknownNameError, suggest
-from primscript.ir.core.node import substitute
 from primscript.ir.core.operators import Operand
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import statements

@@ -10,14 +10,11 @@ from typing import Any
 
 import libcst as cst
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, PrimFunc, S, ops
 from primscript.ir.core.calling import DEFAULTS, RESULTS
 from primscript.ir.core.errors import Error, ScriptError
 from primscript.ir.core.functions import CONSTRUCTORS
 from primscript.ir.core.generic import GenericKernel
-from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.node import children, post_order
 from primscript.ir.core.span import Span
 from primscript.script.ir_builder.base import IRBuilder

@@ -7,14 +7,10 @@ import typing
 from typing import Any
 
 from primscript.ir.analysis.verify import always_returns
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
 from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.errors import ScriptError, TypeMismatchError
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.node import find, replace, substitute
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import statements
 from primscript.script.ir_builder.tir.annotations import annotated_dtype, chosen

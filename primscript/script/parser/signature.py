@@ -5,9 +5,9 @@ from typing import Any
 
 import libcst as cst
 
+from primscript.ir.core import find
 from primscript.ir.core.errors import ScriptError
 from primscript.ir.core.expr import Var
-from primscript.ir.core.node import find
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.parser import syntax
 from primscript.script.parser.entry import Definition

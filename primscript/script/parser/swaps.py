@@ -12,11 +12,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from primscript.ir.analysis.symbols import fresh_copy, header, symbols
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, S, ops, replace, substitute
 from primscript.ir.core.errors import LimitError, TypeMismatchError
-from primscript.ir.core.node import replace, substitute
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import statements
 from primscript.script.ir_builder.tir.frames import append

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import expr as E
-from primscript.ir.core.node import walk
+from primscript.ir.core import E, walk
 
 # Modules, classes and functions that draw, tell the time, or take from a sequence.
 _STATEFUL = re.compile(

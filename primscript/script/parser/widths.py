@@ -12,12 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, S, find, ops, substitute, walk
 from primscript.ir.core.dtype import FLOAT32, INT32, INT64, DType
-from primscript.ir.core.node import Node, children, find, post_order, substitute, walk
+from primscript.ir.core.node import children, post_order
 
 _RING = (E.Add, E.Sub, E.Mul)
 

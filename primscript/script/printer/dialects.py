@@ -3,15 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import limits, ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, limits, ops, replace, walk
 from primscript.ir.core.calling import RESULTS, inputs_of, result_kinds, results_of
 from primscript.ir.core.dtype import INT32, INT64, DType
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import children, find, replace, walk
+from primscript.ir.core.node import children
 from primscript.ir.core.span import Span
 from primscript.script.printer.expressions import ExpressionPrinter, Steps
 from primscript.script.printer.kernel import KernelPrinter, listed_results

@@ -5,13 +5,12 @@ from collections.abc import Generator, Iterable
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer, BufferRegion, Range
+from primscript.ir.core import Buffer, E, Node, ops
+from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import INT32, DType
 from primscript.ir.core.intrinsics import INFIX, INTRINSICS, SPECIAL
 from primscript.ir.core.lambdas import IndexMapNote, Lambda, ReducerNote
-from primscript.ir.core.node import Node, descend
+from primscript.ir.core.node import descend
 from primscript.ir.core.target import Target
 from primscript.script.ir_builder.tir import foreign
 from primscript.script.printer.page import Page, identifier, quote

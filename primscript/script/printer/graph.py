@@ -2,10 +2,9 @@
 
 from typing import Any, ClassVar
 
-from primscript.ir.core import expr as E
+from primscript.ir.core import E, Node, find, walk
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.node import Node, find, walk
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.verify import has_effects

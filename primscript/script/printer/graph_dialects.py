@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, find, ops
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.node import find
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.script.printer.dialects import typed_extent

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops, walk
 from primscript.ir.core.dtype import INT64, dtype_of
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.node import walk
 from primscript.ir.core.stmt import attr_value
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I

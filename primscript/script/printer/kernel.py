@@ -7,14 +7,10 @@ from typing import Any
 
 from primscript.ir.analysis.symbols import symbols
 from primscript.ir.analysis.verify import always_returns
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, walk
 from primscript.ir.core.calling import DEFAULTS, RESULTS, result_kinds, results_of, returned
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import is_effect
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, walk
 from primscript.script.ir_builder.tir.loops import LOOP_CALLS
 from primscript.script.printer.expressions import ExpressionPrinter
 from primscript.script.printer.page import Page, identifier, quote

@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
+from primscript.ir.core import PrimFunc
 from primscript.ir.core.errors import ProgramError, suggest
-from primscript.ir.core.module import IRModule, PrimFunc
+from primscript.ir.core.module import IRModule
 from primscript.ir.core.stmt import Stmt
 from primscript.script.printer.dialects import DIALECTS
 from primscript.script.printer.expressions import ExpressionPrinter

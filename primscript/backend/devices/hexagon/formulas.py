@@ -1,10 +1,10 @@
 """The part of the emulated DSP's math library that is generated from the compiler's own formulas."""
 
 from primscript.backend.source.hexagon import HexagonEmitter
+from primscript.ir.core import PrimFunc
 from primscript.ir.core.dtype import FLOAT64
 from primscript.ir.core.expr import Var
 from primscript.ir.core.intrinsics import INTRINSICS, call
-from primscript.ir.core.module import PrimFunc
 from primscript.ir.core.stmt import Return
 from primscript.ir.passes.fast_math import EXPANSIONS, expand_missing
 

@@ -23,9 +23,9 @@ from primscript.backend.runtime.device import CPU
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
 from primscript.backend.source.cuda import CudaEmitter
 from primscript.backend.system.toolchain import cxx_compiler, make_file, stamp
+from primscript.ir.core import find
 from primscript.ir.core.errors import BoundsError, RaceError, TargetError
 from primscript.ir.core.expr import Atomic, Var
-from primscript.ir.core.node import find
 from primscript.ir.passes.gpu.threads import BARRIER, SHUFFLE
 
 HEADERS = Path(__file__).parent

@@ -9,8 +9,7 @@ from primscript.backend.llvm.codegen.writer import Value, constant, overload, va
 from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.printing import FLOAT_FORMATS
 from primscript.backend.targets.instructions import cpu_instructions
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, INT64, dtype_of
 from primscript.ir.core.errors import BoundsError, TargetError
 from primscript.ir.core.intrinsics import reinterpret

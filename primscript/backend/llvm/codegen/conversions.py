@@ -6,8 +6,7 @@ are small, so there a branch takes them to a single instruction.
 
 from primscript.backend.llvm.codegen.expressions import ExpressionWriter, Steps
 from primscript.backend.llvm.codegen.writer import ModuleWriter, Value, overload, value_type
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.dtype import INT32, INT64, DType
 from primscript.ir.passes.expand_arithmetic import saturate
 

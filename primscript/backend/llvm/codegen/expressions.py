@@ -13,11 +13,9 @@ from primscript.backend.llvm.codegen.writer import (
     value_type,
 )
 from primscript.backend.runtime.failure import Failure
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, ops
 from primscript.ir.core.dtype import INT32, INT64, DType
-from primscript.ir.core.node import Node, descend
+from primscript.ir.core.node import descend
 
 Steps = Generator[E.PrimExpr, Value, Value]
 

@@ -14,14 +14,9 @@ from primscript.backend.lower.prefetch import PREFETCH
 from primscript.backend.lower.streams import STREAM
 from primscript.backend.runtime.failure import Failure
 from primscript.ir.analysis.symbols import definitions, jumps_out
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, walk
 from primscript.ir.core.dtype import HANDLE, INT64, DType
 from primscript.ir.core.errors import AllocationError, KernelAssertionError
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, replace, walk
 from primscript.ir.passes.insert_polls import Poll, insert_polls
 
 STACK_BYTES = 64 << 10  # of arrays, for each function; the rest go on the heap

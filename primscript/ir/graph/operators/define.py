@@ -14,11 +14,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, find, ops
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import Error, TypeMismatchError
-from primscript.ir.core.node import find
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.calls import OPERATORS

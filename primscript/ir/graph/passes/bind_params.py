@@ -6,9 +6,9 @@ def main(x, w): ...   ->   def main(x): w = R.const([1, 2]); ...
 from collections.abc import Mapping
 from typing import Any
 
+from primscript.ir.core import replace, rewrite
 from primscript.ir.core.errors import TypeMismatchError, UnknownNameError, suggest
 from primscript.ir.core.module import IRModule, as_module
-from primscript.ir.core.node import replace, rewrite
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.compare import Fit, find_sizes, fits
 from primscript.ir.passes.specialize import refold

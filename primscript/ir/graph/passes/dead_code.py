@@ -5,9 +5,9 @@ a = R.exp(x); b = R.tanh(x); return b   ->   b = R.tanh(x); return b
 
 from collections.abc import Iterable
 
+from primscript.ir.core import replace, walk
 from primscript.ir.core.expr import FuncCall
 from primscript.ir.core.module import GlobalVar, IRModule
-from primscript.ir.core.node import replace, walk
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.passes.rewriting import map_branches, map_graphs
 from primscript.ir.graph.verify import has_effects, uses

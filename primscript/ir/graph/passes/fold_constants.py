@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import upward
+from primscript.ir.core import E, PrimFunc, find, replace, upward, walk
 from primscript.ir.core.errors import Error
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import find, replace, walk
+from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.info import TupleStructInfo
 from primscript.ir.graph.kernel_call import KernelCall

@@ -14,14 +14,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from primscript.ir.analysis.symbols import fresh_copy
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, replace, rewrite, walk
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import reported_at
 from primscript.ir.core.intrinsics import has_effects as calls_out
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import find, replace, rewrite, walk
+from primscript.ir.core.module import IRModule
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.calls import call_tir
 from primscript.ir.graph.info import TensorStructInfo

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+from primscript.ir.core import replace
 from primscript.ir.core.module import IRModule, as_module
-from primscript.ir.core.node import replace
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.kernels import Functions
 

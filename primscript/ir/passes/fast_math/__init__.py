@@ -10,13 +10,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
+from primscript.ir.core import E, Node, PrimFunc, find, ops, rewrite
 from primscript.ir.core.dtype import FLOAT32, DType
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, call, threefry
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, rewrite
 from primscript.ir.passes.expand_arithmetic import let as bind_once
 from primscript.ir.passes.fast_math import exponential, logarithm, power, special, trigonometric
 from primscript.ir.passes.fast_math.builder import Builder, copysign

@@ -13,16 +13,10 @@ first. A loop that cannot be made of threads without changing the result becomes
 from primscript.ir.analysis.access import Access
 from primscript.ir.analysis.symbols import definitions, header, is_shared, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import Var, int_value
 from primscript.ir.core.intrinsics import is_effect
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, substitute, walk
 from primscript.ir.passes.gpu.divergence import Varying
 from primscript.ir.passes.gpu.ownership import owned
 from primscript.ir.passes.gpu.threads import (
@@ -101,13 +95,13 @@ def _is_shared_work(loop: S.For, outer: S.For, path: tuple[S.Stmt, ...]) -> bool
     return given.isdisjoint(varies.symbols | own) and not any(map(varies.diverges, path))
 
 
-def _variable(loops: list[S.For]) -> Var:
+def _variable(loops: list[S.For]) -> E.Var:
     extents = (loop.extent for loop in loops)
-    wide = any(extent.dtype.bits > 32 and not 0 < (int_value(extent) or 0) < 1 << 31 for extent in extents)
-    return Var(loops[0].thread[0] + loops[0].thread[-1], INT64 if wide else INT32)
+    wide = any(extent.dtype.bits > 32 and not 0 < (E.int_value(extent) or 0) < 1 << 31 for extent in extents)
+    return E.Var(loops[0].thread[0] + loops[0].thread[-1], INT64 if wide else INT32)
 
 
-def _renamed(loop: S.For, var: Var) -> S.For:
+def _renamed(loop: S.For, var: E.Var) -> S.For:
     body = substitute(loop.body, {loop.loop_var: ops.cast(var, loop.loop_var.dtype) + loop.start})
     return replace(loop, loop_var=var, start=ops.const(0), stop=loop.extent, body=body)
 
@@ -132,8 +126,8 @@ def _promote(root: S.Stmt, host: Host) -> S.Stmt:
     return visit(root, ())
 
 
-def _is_passed(buffer: Buffer, uses: list[Access], outer: set[Var]) -> bool:
-    def threads(access: Access) -> set[Var]:
+def _is_passed(buffer: Buffer, uses: list[Access], outer: set[E.Var]) -> bool:
+    def threads(access: Access) -> set[E.Var]:
         return {loop.loop_var for loop in access.context.loops if loop.thread in THREADS} - outer
 
     writes = [access for access in uses if access.is_write and threads(access)]
@@ -141,7 +135,7 @@ def _is_passed(buffer: Buffer, uses: list[Access], outer: set[Var]) -> bool:
     if buffer.storage_scope == "local":
         # As in TVM, `local` gives each thread a copy, unless the indices that write it tell the
         # threads apart, or one thread does the writing for all.
-        alone = {loop.loop_var for a in writes for loop in a.context.loops if int_value(loop.stop) == 1}
+        alone = {loop.loop_var for a in writes for loop in a.context.loops if E.int_value(loop.stop) == 1}
         writers &= alone.union(*(poly.vars for access in writes for poly in access.polys or ()))
     # All threads repeat a write that is outside their loops, so it passes nothing on.
     others = [access for access in uses if threads(access) or not access.is_write]
@@ -150,13 +144,13 @@ def _is_passed(buffer: Buffer, uses: list[Access], outer: set[Var]) -> bool:
     return not (all(writers <= threads(access) for access in others) and owned(others, writers, outer))
 
 
-def _assign_lone_statements(root: S.Stmt, variables: dict[str, Var]) -> S.Stmt:
+def _assign_lone_statements(root: S.Stmt, variables: dict[str, E.Var]) -> S.Stmt:
     roots = {allocation.buffer: allocation.buffer for allocation in S.find_statements(root, S.Allocate)}
     for view in S.find_statements(root, S.DeclBuffer):
         if isinstance(view.data, E.Address) and view.data.buffer in roots:
             roots[view.buffer] = roots[view.data.buffer]
 
-    def visit(stmt: S.Stmt, missing: dict[str, Var]) -> S.Stmt:
+    def visit(stmt: S.Stmt, missing: dict[str, E.Var]) -> S.Stmt:
         if is_thread_loop(stmt):
             missing = {thread: var for thread, var in missing.items() if thread != stmt.thread}
         if not missing or is_barrier(stmt):

@@ -11,14 +11,9 @@ Every thread must reach a barrier, so an `if` that only some threads enter is sp
 
 from primscript.ir.analysis.access import Access, Footprint
 from primscript.ir.analysis.symbols import contains, definitions, header, is_shared, jumps_out
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, PrimFunc, S, ops, replace, walk
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import Var, int_value
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, walk
 from primscript.ir.passes.exits import without_jumps
 from primscript.ir.passes.gpu.divergence import Varying, guarded
 from primscript.ir.passes.gpu.ownership import owned
@@ -35,7 +30,7 @@ from primscript.ir.passes.gpu.threads import (
 )
 
 # The accesses since the last barrier, each with the loop that has gone round since it, if any.
-Pending = dict[tuple[Access, Var | None], None]
+Pending = dict[tuple[Access, E.Var | None], None]
 _DIVERGENT_LOOP = (
     "threads must wait for each other inside this loop, but they go round it different "
     "numbers of times; give it the same bounds in all threads of a block"
@@ -57,12 +52,12 @@ def _thread_nest(access: Access) -> list[S.For]:
 class _Inserter:
     def __init__(self, root: S.For, host: Host) -> None:
         found = host.footprint(root)
-        self.threads = {loop.loop_var for loop in thread_loops(root, THREADS) if int_value(loop.stop) != 1}
+        self.threads = {loop.loop_var for loop in thread_loops(root, THREADS) if E.int_value(loop.stop) != 1}
         self.blocks = {loop.loop_var for loop in thread_loops(root, BLOCKS)}
         self.varies = Varying(root, self.threads)
         self.inserted = 0
-        self.verdicts: dict[tuple[Access, Access, Var | None], bool] = {}
-        self.turn = Var("turn")  # stands for the counter of any `while`
+        self.verdicts: dict[tuple[Access, Access, E.Var | None], bool] = {}
+        self.turn = E.Var("turn")  # stands for the counter of any `while`
         loops = [stmt for stmt in S.walk_statements(root) if isinstance(stmt, S.For | S.While)]
         # The counters of the loops that run a thread loop again and again.
         self.rounds = {self._counter(loop) for loop in loops if thread_loops(loop, THREADS)}
@@ -72,7 +67,7 @@ class _Inserter:
         for access in watched:
             self.accesses.setdefault(id(access.node), []).append(access)
 
-    def _counter(self, loop: S.For | S.While) -> Var:
+    def _counter(self, loop: S.For | S.While) -> E.Var:
         return loop.loop_var if isinstance(loop, S.For) else self.turn
 
     def _watched(self, found: Footprint) -> list[Access]:
@@ -91,14 +86,14 @@ class _Inserter:
     def under(self, root: object) -> list[Access]:
         return [access for item in walk(root) for access in self.accesses.get(id(item), ())]
 
-    def conflicts(self, earlier: Access, later: Access, loop: Var | None) -> bool:
+    def conflicts(self, earlier: Access, later: Access, loop: E.Var | None) -> bool:
         if earlier.buffer is not later.buffer or not (earlier.is_write or later.is_write):
             return False
         if (earlier, later, loop) not in self.verdicts:
             self.verdicts[earlier, later, loop] = not self._are_apart(earlier, later, loop)
         return self.verdicts[earlier, later, loop]
 
-    def _are_apart(self, earlier: Access, later: Access, loop: Var | None) -> bool:
+    def _are_apart(self, earlier: Access, later: Access, loop: E.Var | None) -> bool:
         if isinstance(earlier.node, E.Atomic) and isinstance(later.node, E.Atomic):
             return True
         same_run = loop not in self.rounds and _thread_nest(earlier) == _thread_nest(later)
@@ -168,12 +163,12 @@ class _Inserter:
         if isinstance(loop, S.While):
             wait, after = self._step(self.under(loop.condition), after)
             body, own = S.seq(body, wait), self.under(loop)
-        if isinstance(loop, S.While) or int_value(loop.extent) != 1:
+        if isinstance(loop, S.While) or E.int_value(loop.extent) != 1:
             carried: Pending = dict.fromkeys((access, counter) for access, _ in after if access in own)
             body, _ = self.visit(body, carried)
         if isinstance(loop, S.For) and loop.kind is S.ForKind.VECTORIZED and contains(body, is_barrier):
             loop = unbound(loop)  # a later pass may copy a vector loop under a test that threads differ on
-        runs = isinstance(loop, S.For) and (int_value(loop.extent) or 0) > 0 and not jumps_out(body)
+        runs = isinstance(loop, S.For) and (E.int_value(loop.extent) or 0) > 0 and not jumps_out(body)
         return replace(loop, body=body), after if runs else pending | after
 
     def _made_uniform(self, loop: S.For | S.While, pairs: list[tuple[Access, Access]]) -> S.Stmt | None:
@@ -207,7 +202,7 @@ class _Inserter:
         for test, body in zip((*header(stmt), ops.const(True)), S.bodies(stmt), strict=False):
             taken = ops.logical_and(undecided, test)
             if is_volatile(test):
-                parts.append(S.Bind(name := Var("taken", taken.dtype), taken))
+                parts.append(S.Bind(name := E.Var("taken", taken.dtype), taken))
                 self.varies.symbols.add(name)
                 taken = name
             parts.append(S.when(taken, body))

@@ -4,13 +4,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from primscript.ir.analysis.symbols import contains, defined, header, jumps_out, symbols
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core import Buffer, E, S, find, ops, replace, rewrite, walk
 from primscript.ir.core.intrinsics import is_effect, is_volatile
-from primscript.ir.core.node import find, replace, rewrite, walk
 from primscript.ir.passes.exits import jumps_of
 from primscript.ir.passes.gpu.threads import BARRIER, is_thread_loop, private_buffers
 
@@ -18,8 +13,8 @@ from primscript.ir.passes.gpu.threads import BARRIER, is_thread_loop, private_bu
 class Varying:
     """Which values under `root` may differ when some variables do. Shared memory is one for all."""
 
-    def __init__(self, root: S.Stmt, variables: Iterable[Var | Buffer]) -> None:
-        self.symbols: set[Var | Buffer] = set(variables)
+    def __init__(self, root: S.Stmt, variables: Iterable[E.Var | Buffer]) -> None:
+        self.symbols: set[E.Var | Buffer] = set(variables)
         self._private = private_buffers(root)
         # A store through a pointer cannot be followed.
         self.symbols |= self._private & {address.buffer for address in find(root, E.Address)}
@@ -62,7 +57,7 @@ class Varying:
             self._visit(body, apart)
 
 
-def guarded(condition: PrimExpr, stmt: S.Stmt, exempt: Callable[[S.Stmt], bool], varies: Varying) -> S.Stmt:
+def guarded(condition: E.PrimExpr, stmt: S.Stmt, exempt: Callable[[S.Stmt], bool], varies: Varying) -> S.Stmt:
     """`if condition: stmt`, except that every thread still reaches the `exempt` statements."""
     if not contains(stmt, exempt):
         return S.when(condition, stmt)
@@ -72,7 +67,7 @@ def guarded(condition: PrimExpr, stmt: S.Stmt, exempt: Callable[[S.Stmt], bool],
         return _guarded_sequence(condition, stmt.seq, exempt, varies)
     # All threads go round this loop, so all must leave it together.
     jumps = jumps_of(stmt) if isinstance(stmt, S.For | S.While) else []
-    outside = {part: _safe(condition, part, varies) for part in header(stmt) if isinstance(part, PrimExpr)}
+    outside = {part: _safe(condition, part, varies) for part in header(stmt) if isinstance(part, E.PrimExpr)}
     stmt = rewrite(stmt, mapping=outside, enter=lambda item: item is stmt or isinstance(item, S.Branch))
     return S.map_bodies(
         stmt, lambda body: guarded(condition, body, lambda part: exempt(part) or part in jumps, varies)
@@ -80,7 +75,7 @@ def guarded(condition: PrimExpr, stmt: S.Stmt, exempt: Callable[[S.Stmt], bool],
 
 
 def _guarded_sequence(
-    condition: PrimExpr, parts: Sequence[S.Stmt], exempt: Callable[[S.Stmt], bool], varies: Varying
+    condition: E.PrimExpr, parts: Sequence[S.Stmt], exempt: Callable[[S.Stmt], bool], varies: Varying
 ) -> S.Stmt:
     """Definitions stay outside the guards, so that they last past the exempt statements."""
     end = 1 + max(index for index, part in enumerate(parts) if contains(part, exempt))
@@ -95,7 +90,7 @@ def _guarded_sequence(
     return S.seq(*done, S.when(condition, S.seq(*parts[end:])) if parts[end:] else None)
 
 
-def _safe(condition: PrimExpr, value: PrimExpr, varies: Varying) -> PrimExpr:
+def _safe(condition: E.PrimExpr, value: E.PrimExpr, varies: Varying) -> E.PrimExpr:
     """`value`, in a form that threads for which `condition` fails can evaluate."""
     if is_volatile(value) and varies(value):
         return ops.if_then_else(condition, value, ops.const(0, value.dtype))

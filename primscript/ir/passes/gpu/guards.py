@@ -12,15 +12,10 @@ from typing import Any
 
 from primscript.ir.analysis.access import Footprint
 from primscript.ir.analysis.bounds import axis_limit, unproved
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, ops, replace
 from primscript.ir.core.dtype import INT32, INT64
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, map_children, post_order, replace
+from primscript.ir.core.node import map_children, post_order
 from primscript.ir.passes.gpu.threads import Host, map_launches
 
 _Access = E.BufferLoad | E.Atomic | S.BufferStore
@@ -34,7 +29,7 @@ def _guard_launch(root: S.For, host: Host) -> S.Stmt:
     doubtful = _doubtful_axes(host.footprint(root))
     if not doubtful:
         return root
-    stray, seen = Buffer("stray", (), INT32), Var("stray")
+    stray, seen = Buffer("stray", (), INT32), E.Var("stray")
     raises: list[S.Stmt] = []
     done: dict[int, Any] = {}
     for item in post_order(root):
@@ -56,19 +51,19 @@ def _doubtful_axes(found: Footprint) -> dict[Node, set[int]]:
     return doubtful
 
 
-def _guarded(access: _Access, axes: list[int], report: PrimExpr) -> Node:
-    lets = {i: Var("index", i.dtype) for i in access.indices if i.dtype.lanes == 1 and is_volatile(i)}
+def _guarded(access: _Access, axes: list[int], report: E.PrimExpr) -> Node:
+    lets = {i: E.Var("index", i.dtype) for i in access.indices if i.dtype.lanes == 1 and is_volatile(i)}
     access = replace(access, indices=tuple(lets.get(index, index) for index in access.indices))
     inside = ops.all_of(*(_is_inside(access, axis) for axis in axes))
     if isinstance(access, S.BufferStore):
         return S.seq(*map(S.Bind, lets.values(), lets), S.when(inside, access, S.Evaluate(report)))
-    result = ops.if_then_else(inside, access, E.Let(Var("old"), report, ops.const(0, access.dtype)))
+    result = ops.if_then_else(inside, access, E.Let(E.Var("old"), report, ops.const(0, access.dtype)))
     for index, var in reversed(lets.items()):
         result = E.Let(var, index, result)
     return result
 
 
-def _is_inside(access: _Access, axis: int) -> PrimExpr:
+def _is_inside(access: _Access, axis: int) -> E.PrimExpr:
     index = ops.cast(access.indices[axis], INT64)
     inside = ops.logical_and(index >= 0, index < ops.cast(access.buffer.shape[axis], INT64))
     if (mask := getattr(access, "predicate", None)) is not None:
@@ -77,7 +72,7 @@ def _is_inside(access: _Access, axis: int) -> PrimExpr:
     return inside if lanes == 1 else ops.all_of(*(E.Shuffle((inside,), (lane,)) for lane in range(lanes)))
 
 
-def _raise_if(condition: PrimExpr, access: _Access) -> S.Stmt:
+def _raise_if(condition: E.PrimExpr, access: _Access) -> S.Stmt:
     message = f"index out of bounds in `{access.buffer.name}`; `primscript.interpret` gives the index"
     failing = (ops.const(0), ops.const(0), E.StringImm(message))
     return S.when(condition, S.Evaluate(E.Call(INT32, "check_index", failing, access.span)))

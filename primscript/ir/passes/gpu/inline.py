@@ -6,17 +6,14 @@ B[i] = Module.twice(A[i])    ->    x = A[i]; result = x * 2; B[i] = result
 from collections.abc import Generator
 
 from primscript.ir.analysis.symbols import fresh_copy, header
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
-from primscript.ir.core.expr import PrimExpr, Var
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, substitute
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import IRModule, PrimFunc
-from primscript.ir.core.node import Node, children, descend, find, map_children, replace, substitute
+from primscript.ir.core.module import IRModule
+from primscript.ir.core.node import children, descend, map_children
 from primscript.ir.passes.exits import without_exits
 
-_Task = tuple[PrimExpr, PrimExpr]  # an expression, and the condition under which it is evaluated
+_Task = tuple[E.PrimExpr, E.PrimExpr]  # an expression, and the condition under which it is evaluated
 
 
 def inline_calls(func: PrimFunc, module: IRModule) -> PrimFunc:
@@ -35,7 +32,7 @@ def inline_calls(func: PrimFunc, module: IRModule) -> PrimFunc:
             rest = S.IfThenElse(tuple(others), stmt.else_case) if others else S.seq(stmt.else_case)
             test = inliner.value(first.condition)
             return S.seq(*inliner.steps, S.when(test, first.body, (rule(rest) or rest) if others else rest))
-        stmt = map_children(stmt, lambda part: inliner.value(part) if isinstance(part, PrimExpr) else part)
+        stmt = map_children(stmt, lambda part: inliner.value(part) if isinstance(part, E.PrimExpr) else part)
         is_done = isinstance(stmt, S.Evaluate) and stmt.value.dtype == "void"
         return S.seq(*inliner.steps, None if is_done else stmt)
 
@@ -49,16 +46,16 @@ class _Inliner:
         self.module = module
         self.steps: list[S.Stmt] = []
 
-    def value(self, expr: PrimExpr) -> PrimExpr:
-        result: PrimExpr = descend(self._step, (expr, ops.const(True)))
+    def value(self, expr: E.PrimExpr) -> E.PrimExpr:
+        result: E.PrimExpr = descend(self._step, (expr, ops.const(True)))
         return result
 
-    def _step(self, task: _Task) -> Generator[_Task, PrimExpr, PrimExpr]:
+    def _step(self, task: _Task) -> Generator[_Task, E.PrimExpr, E.PrimExpr]:
         expr, reached = task
-        done: dict[Node, PrimExpr] = {}
-        tests: tuple[PrimExpr, ...] = ()
+        done: dict[Node, E.PrimExpr] = {}
+        tests: tuple[E.PrimExpr, ...] = ()
         for index, part in enumerate(children(expr)):
-            assert isinstance(part, PrimExpr)
+            assert isinstance(part, E.PrimExpr)
             done[part] = yield part, ops.logical_and(reached, tests[index - 1]) if tests else reached
             if index == 0 and isinstance(expr, E.Select | E.And | E.Or) and part.dtype.lanes == 1:
                 tests = (done[part], ops.logical_not(done[part]))[isinstance(expr, E.Or) :]
@@ -76,11 +73,11 @@ class _Inliner:
             return value
         return self._call(expr, reached) if isinstance(expr, E.FuncCall) else expr
 
-    def _call(self, call: E.FuncCall, reached: PrimExpr) -> PrimExpr:
+    def _call(self, call: E.FuncCall, reached: E.PrimExpr) -> E.PrimExpr:
         callee = inline_calls(self.module[call.callee], self.module)
         given = list(zip((*callee.params, *callee.sizes), call.args, strict=True))
         same = {param: alias for param, value in given if (alias := _alias(param, value)) is not None}
-        lets = [S.Bind(p, value) for p, value in given if isinstance(p, Var) and p not in same]
+        lets = [S.Bind(p, value) for p, value in given if isinstance(p, E.Var) and p not in same]
         views = [S.DeclBuffer(p, value) for p, value in given if isinstance(p, Buffer) and p not in same]
         result = Buffer(f"{callee.name}_result", (), call.dtype, SCALAR)
 
@@ -97,9 +94,9 @@ class _Inliner:
         return E.BufferLoad(result, ())
 
 
-def _alias(param: Var | Buffer, value: PrimExpr) -> Node | None:
+def _alias(param: E.Var | Buffer, value: E.PrimExpr) -> Node | None:
     """What can stand for a parameter as it is, which leaves more for analyses to see."""
-    if isinstance(param, Var):
+    if isinstance(param, E.Var):
         return None if find(value, E.BufferLoad) or has_effects(value) else value
     whole = isinstance(value, E.Address) and not value.indices and len(value.buffer.shape) == len(param.shape)
     return value.buffer if isinstance(value, E.Address) and whole else None

@@ -9,16 +9,10 @@ A launch cannot raise or return, so it leaves a code in device memory for the ho
 """
 
 from primscript.ir.analysis.symbols import contains, defined, header, jumps_out, symbols
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import Var
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.exits import without_exits
 from primscript.ir.passes.gpu.threads import (
     BLOCKS,
@@ -44,7 +38,7 @@ def _bind_parallel(stmt: S.Stmt) -> S.Stmt:
     if not (isinstance(stmt, S.For) and stmt.kind is S.ForKind.PARALLEL) or contains(stmt, is_thread_loop):
         return S.map_bodies(stmt, _bind_parallel)
     dtype = stmt.loop_var.dtype
-    start, count, block, thread = (Var(name, dtype) for name in ("start", "count", "block", "thread"))
+    start, count, block, thread = (E.Var(name, dtype) for name in ("start", "count", "block", "thread"))
     lets = {start: stmt.start, count: stmt.extent}
     rank = block * _BLOCK + thread
     body = S.when(rank < count, substitute(stmt.body, {stmt.loop_var: start + rank}))
@@ -74,7 +68,7 @@ def _host(body: S.Stmt) -> S.Stmt:
     """Gather each run of statements between launches into a launch of one thread."""
     done: list[S.Stmt] = []
     run: list[S.Stmt] = []
-    needed: set[Var | Buffer] = set()
+    needed: set[E.Var | Buffer] = set()
     for stmt in reversed(S.statements(body)):
         if contains(stmt, is_thread_loop) or jumps_out(stmt) or defined(stmt) in needed:
             needed.update(symbols((stmt, *run)))
@@ -101,7 +95,7 @@ def _in_one_thread(run: list[S.Stmt]) -> S.Stmt:
         return simple and not has_effects(stmt) and not find(stmt, E.BufferLoad)
 
     first = next((index for index, stmt in enumerate(run) if not suits_host(stmt)), len(run))
-    rest = _launch(bound_loop(BLOCKS[0], Var("block"), 1, S.seq(*run[first:]))) if run[first:] else None
+    rest = _launch(bound_loop(BLOCKS[0], E.Var("block"), 1, S.seq(*run[first:]))) if run[first:] else None
     return S.seq(*run[:first], rest)
 
 
@@ -113,18 +107,18 @@ def _launch(root: S.For) -> S.Stmt:
             break
         nest.append(inner)
     ends = [end for loop in nest for end in (loop.start, loop.stop)]
-    extents = {end: Var("extent", end.dtype) for end in ends if find(end, E.BufferLoad)}
+    extents = {end: E.Var("extent", end.dtype) for end in ends if find(end, E.BufferLoad)}
     ordered = sorted(nest, key=lambda loop: loop.thread not in BLOCKS)
     body = S.nest((substitute(replace(loop, body=S.seq()), extents) for loop in ordered), nest[-1].body)
     unused = [thread for thread in BLOCKS if not thread_loops(body, [thread])]
     if ordered[0].thread not in BLOCKS and unused:
-        body = bound_loop(unused[0], Var("block"), 1, body)
+        body = bound_loop(unused[0], E.Var("block"), 1, body)
     return S.seq(*(S.Bind(var, end) for end, var in extents.items()), _reporting(body))
 
 
 def _reporting(launch: S.Stmt) -> S.Stmt:
     """Replace each `assert`, `return` and `continue` that leaves a thread."""
-    status, seen = Buffer("status", (), INT32), Var("status")
+    status, seen = Buffer("status", (), INT32), E.Var("status")
     before: list[S.Stmt] = []
     after: list[S.Stmt] = []
 

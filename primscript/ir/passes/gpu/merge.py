@@ -14,13 +14,9 @@ from typing import NamedTuple
 
 from primscript.ir.analysis.symbols import contains, definitions, is_shared, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, PrimFunc, S, ops, replace, substitute
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, substitute
 from primscript.ir.passes.gpu.divergence import Varying, guarded
 from primscript.ir.passes.gpu.threads import (
     BLOCKS,

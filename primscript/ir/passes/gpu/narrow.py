@@ -7,22 +7,17 @@ import math
 from typing import Any
 
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, Node, PrimFunc, S, find, ops, replace, rewrite, substitute
 from primscript.ir.core.dtype import INT32, INT64
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, replace, rewrite, substitute
 from primscript.ir.passes.walker import Walker
 
 
 def narrow_indices(kernel: PrimFunc, small_buffers: bool) -> PrimFunc:
     """`small_buffers` says that the target has no buffer, and so no size, of 2**31 elements."""
     if small_buffers:
-        sizes = {var: Var(var.name) for var in find(tuple(kernel.buffers), Var) if var.dtype == INT64}
-        params = tuple(sizes.get(p, p) if isinstance(p, Var) else p for p in kernel.params)
+        sizes = {var: E.Var(var.name) for var in find(tuple(kernel.buffers), E.Var) if var.dtype == INT64}
+        params = tuple(sizes.get(p, p) if isinstance(p, E.Var) else p for p in kernel.params)
         widened = {old: ops.cast(new, INT64) for old, new in sizes.items()}
         kernel = substitute(replace(kernel, params=params), widened)
     return _Narrower(small_buffers).run(kernel)
@@ -43,7 +38,7 @@ class _Narrower(Walker):
         operands = [operand for atom in poly.atoms if atom.height for operand in (atom.a, atom.b)]
         return all(self.fits(operand, known) and self.operands_fit(operand, known) for operand in operands)
 
-    def narrowed(self, value: PrimExpr, known: Analyzer, is_small: bool = False) -> PrimExpr | None:
+    def narrowed(self, value: E.PrimExpr, known: Analyzer, is_small: bool = False) -> E.PrimExpr | None:
         if value.dtype != INT64 or has_effects(value):
             return None
         poly = known.poly(value)
@@ -60,7 +55,7 @@ class _Narrower(Walker):
             narrow = ops.ramp(narrow, ops.cast(index.stride, INT32), index.lanes)
         return item if narrow is None else replace(item, indices=(narrow,))
 
-    def expression(self, expr: PrimExpr, known: Analyzer) -> PrimExpr:
+    def expression(self, expr: E.PrimExpr, known: Analyzer) -> E.PrimExpr:
         def rule(item: Node) -> Any:
             if isinstance(item, E.BufferLoad | E.Address | E.Atomic):
                 return self.access(item, known)
@@ -77,7 +72,7 @@ class _Narrower(Walker):
         if isinstance(stmt, S.For):
             start, stop = self.narrowed(stmt.start, known), self.narrowed(stmt.stop, known)
             if start is not None and stop is not None:
-                var = Var(stmt.loop_var.name)
+                var = E.Var(stmt.loop_var.name)
                 body = substitute(stmt.body, {stmt.loop_var: ops.cast(var, INT64)})
                 stmt = replace(stmt, loop_var=var, start=start, stop=stop, body=body)
         result = super().statement(stmt, known)

@@ -11,13 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 from primscript.ir.analysis.symbols import header
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, E, S, ops, replace, substitute
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.dtype import BOOL, DType
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.node import replace, substitute
 from primscript.ir.passes.exits import jumps_of, without_exits, without_jumps
 from primscript.ir.passes.gpu.divergence import Varying
 from primscript.ir.passes.gpu.threads import is_thread_loop, private_buffers

@@ -21,12 +21,8 @@ from primscript.ir.analysis.symbols import (
     stored,
     symbols,
 )
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, replace, substitute
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.gpu.threads import is_barrier
 
 PREFETCH = "prefetch"

@@ -20,14 +20,9 @@ from dataclasses import dataclass
 from primscript.ir.analysis.reduction import Reduction, plain_stores, reduction_of
 from primscript.ir.analysis.symbols import definitions, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, ops, replace, rewrite, substitute
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import replace, rewrite, substitute
 from primscript.ir.passes.gpu.threads import BLOCKS, SHUFFLE, THREADS, is_thread_loop, thread_loops, unbound
 
 # One thread adds up this many values sooner than a tree with its barriers would.
@@ -50,7 +45,7 @@ def lower_reductions(func: PrimFunc, warp_size: int = 1) -> PrimFunc:
 
 
 def _is_spread(loop: S.For) -> bool:
-    return is_thread_loop(loop) and int_value(loop.extent) != 1
+    return is_thread_loop(loop) and E.int_value(loop.extent) != 1
 
 
 def _spread_reductions(stmt: S.Stmt, path: Path) -> Iterator[tuple[Path, S.Block, list[S.For]]]:
@@ -66,7 +61,7 @@ def _spread_reductions(stmt: S.Stmt, path: Path) -> Iterator[tuple[Path, S.Block
 def _in_warps(path: Path, warp_size: int) -> bool:
     """Whether each run of `warp_size` indices of threadIdx.x is a warp, with all its lanes here."""
     around = list(filter(is_thread_loop, path))
-    extents = [int_value(loop.extent) for loop in thread_loops(around[0], THREADS[:1])]
+    extents = [E.int_value(loop.extent) for loop in thread_loops(around[0], THREADS[:1])]
     rebound = sum(loop.thread == THREADS[0] for loop in around) > 1
     return not rebound and None not in extents and max(filter(None, extents), default=1) % warp_size == 0
 
@@ -75,11 +70,11 @@ def _in_warps(path: Path, warp_size: int) -> bool:
 class _Reduction:
     block: S.Block
     reducer: Reduction
-    initial: list[PrimExpr]  # empty if the block has no `T.init()`
+    initial: list[E.PrimExpr]  # empty if the block has no `T.init()`
     top: S.For  # the outermost loop of the reduction
     reducing: list[S.For]  # all its loops
     spatial: list[S.For]  # the other loops between `top` and the block
-    wanted: PrimExpr  # whether an iteration of the spatial loops has a result
+    wanted: E.PrimExpr  # whether an iteration of the spatial loops has a result
 
     @staticmethod
     def of(path: Path, block: S.Block, loops: list[S.For]) -> _Reduction | None:
@@ -131,20 +126,20 @@ class _Reduction:
             S.nest(in_turn, combination.build(partials, warp_size)),
         )
 
-    def _starts(self) -> list[PrimExpr]:
+    def _starts(self) -> list[E.PrimExpr]:
         """What each result holds before the reduction's loops run."""
         at_start = {loop.loop_var: loop.start for loop in self.reducing}
         begins = [ops.eq(substitute(a.value, at_start), a.start) for a in self.block.axes_of("reduce")]
         fresh = Analyzer().simplify(ops.all_of(*begins))
-        values: Sequence[PrimExpr] = self.initial or self.reducer.places
-        if self.initial and int_value(fresh) != 1:
+        values: Sequence[E.PrimExpr] = self.initial or self.reducer.places
+        if self.initial and E.int_value(fresh) != 1:
             values = [ops.if_then_else(fresh, a, b) for a, b in zip(values, self.reducer.places, strict=True)]
         return [substitute(value, self.block.bindings) for value in values]
 
     def _redirect(self, partials: list[E.BufferLoad]) -> S.Stmt:
         targets = {place.buffer: own for place, own in zip(self.reducer.places, partials, strict=True)}
 
-        def rule(item: object) -> S.Stmt | PrimExpr | None:
+        def rule(item: object) -> S.Stmt | E.PrimExpr | None:
             if not isinstance(item, E.BufferLoad | S.BufferStore) or item.buffer not in targets:
                 return None
             return replace(item, buffer=targets[item.buffer].buffer, indices=targets[item.buffer].indices)
@@ -152,7 +147,7 @@ class _Reduction:
         return rewrite(self.block.update, rule, self.block.bindings)
 
 
-def _initial(block: S.Block, reducer: Reduction) -> list[PrimExpr] | None:
+def _initial(block: S.Block, reducer: Reduction) -> list[E.PrimExpr] | None:
     """The value that `T.init()` gives each result, or None if it does anything else."""
     if block.init is None:
         return []
@@ -181,34 +176,34 @@ class _Combination:
 
     def build(self, partials: Sequence[E.BufferLoad], warp_size: int) -> S.Stmt:
         lanes = self.team[-1]
-        shuffles = lanes.thread == THREADS[0] and int_value(lanes.start) == 0
+        shuffles = lanes.thread == THREADS[0] and E.int_value(lanes.start) == 0
         shuffles = shuffles and all(partial.dtype in ("float32", "int32", "uint32") for partial in partials)
-        width = warp_size if shuffles and (int_value(lanes.extent) or 1) % warp_size == 0 else 1
+        width = warp_size if shuffles and (E.int_value(lanes.extent) or 1) % warp_size == 0 else 1
         within: list[S.Stmt] = []
         for step in range(width.bit_length() - 1):
-            others = [Var("other", partial.dtype) for partial in partials]
+            others = [E.Var("other", partial.dtype) for partial in partials]
             shuffled = (E.Call(own.dtype, SHUFFLE, (own, ops.const(1 << step))) for own in partials)
             within += (*map(S.Bind, others, shuffled), self.reducer.update(partials, others))
         count = ops.floordiv(self.count, width)
-        if int_value(count) == 1:
+        if E.int_value(count) == 1:
             return self._each(*within, self._finish(lambda _: list(partials), count))
         pools = _slots(self.results, "pool", "global", self.across, count)
 
-        def pooled(index: PrimExpr | int) -> list[E.BufferLoad]:
+        def pooled(index: E.PrimExpr | int) -> list[E.BufferLoad]:
             return [pool.buffer[(*pool.indices[:-1], index)] for pool in pools]
 
         leads = ops.const(True) if width == 1 else ops.eq(self.rank % width, 0)
         steps = [self._each(*within, S.when(leads, _assign(pooled(self.rank // width), partials)))]
-        while (left := int_value(count) or 0) > _SERIAL_TAIL:
+        while (left := E.int_value(count) or 0) > _SERIAL_TAIL:
             count = ops.const(-(-left // 2))
             fold = self.reducer.update(pooled(self.rank), pooled(self.rank + count))
             steps.append(self._each(S.when(self.rank < left // 2, fold)))
         allocations = (S.Allocate(pool.buffer) for pool in pools)
         return S.seq(*allocations, *steps, self._each(self._finish(pooled, count)))
 
-    def _finish(self, pooled: Callable[[PrimExpr | int], list[E.BufferLoad]], count: PrimExpr) -> S.Stmt:
+    def _finish(self, pooled: Callable[[E.PrimExpr | int], list[E.BufferLoad]], count: E.PrimExpr) -> S.Stmt:
         totals = [Buffer("total", (), result.dtype, SCALAR)[()] for result in self.results]
-        index = Var("k", count.dtype)
+        index = E.Var("k", count.dtype)
         rest = S.For(index, ops.const(1), count, self.reducer.update(totals, pooled(index)))
         allocations = (S.Allocate(total.buffer) for total in totals)
         body = S.seq(*allocations, _assign(totals, pooled(0)), rest, _assign(self.results, totals))
@@ -218,17 +213,17 @@ class _Combination:
         return S.nest([*self.across, *self.team], S.seq(*body))
 
 
-def _position(loop: S.For) -> PrimExpr:
+def _position(loop: S.For) -> E.PrimExpr:
     return loop.loop_var - loop.start
 
 
 def _slots(
-    like: Sequence[E.BufferLoad], role: str, scope: str, loops: Sequence[S.For], *more: PrimExpr
+    like: Sequence[E.BufferLoad], role: str, scope: str, loops: Sequence[S.For], *more: E.PrimExpr
 ) -> list[E.BufferLoad]:
     """For each result, a new buffer's element for the present iteration of `loops`."""
     shape, indices = (*(loop.extent for loop in loops), *more), (*map(_position, loops), *more)
     return [Buffer(f"{place.buffer.name}_{role}", shape, place.dtype, scope)[indices] for place in like]
 
 
-def _assign(places: Sequence[E.BufferLoad], values: Sequence[PrimExpr]) -> S.Stmt:
+def _assign(places: Sequence[E.BufferLoad], values: Sequence[E.PrimExpr]) -> S.Stmt:
     return S.seq(*(S.BufferStore(p.buffer, v, p.indices) for p, v in zip(places, values, strict=True)))

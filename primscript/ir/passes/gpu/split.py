@@ -11,14 +11,9 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from primscript.ir.analysis.symbols import definitions, symbols
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, ops, substitute
 from primscript.ir.core.dtype import FLOAT32, HANDLE, INT32, VOID
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import substitute
 from primscript.ir.passes.gpu.threads import BLOCKS, Host, bound_loop, map_launches, thread_loops
 
 DEVICE_KERNEL = "tir.is_global_func"

@@ -7,14 +7,8 @@ from primscript.ir.analysis.access import Footprint, footprint
 from primscript.ir.analysis.symbols import is_shared, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import sweep
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, ops, replace, rewrite
 from primscript.ir.core.dtype import VOID
-from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, replace, rewrite
 
 BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -39,7 +33,7 @@ def private_buffers(root: S.Stmt) -> set[Buffer]:
     return {stmt.buffer for stmt in S.find_statements(root, S.Allocate) if not is_shared(stmt.buffer)}
 
 
-def bound_loop(thread: str, var: Var, extent: PrimExpr | int, body: S.Stmt) -> S.For:
+def bound_loop(thread: str, var: E.Var, extent: E.PrimExpr | int, body: S.Stmt) -> S.For:
     return replace(S.loop(var, extent, body, S.ForKind.THREAD_BINDING), thread=thread)
 
 
@@ -82,7 +76,7 @@ def map_launches(func: PrimFunc, change: Callable[[S.For, Host], S.Stmt]) -> Pri
     return func.with_body(visit(func.body, Analyzer.of(func)))
 
 
-def widen(root: S.Stmt, buffer: Buffer, slots: Sequence[tuple[PrimExpr, PrimExpr]], scope: str) -> S.Stmt:
+def widen(root: S.Stmt, buffer: Buffer, slots: Sequence[tuple[E.PrimExpr, E.PrimExpr]], scope: str) -> S.Stmt:
     """Give `buffer` another scope, and a leading dimension for each `(index, extent)` in `slots`."""
     leading = tuple(index for index, _ in slots)
     shape = (*(extent for _, extent in slots), *buffer.shape)
@@ -102,7 +96,7 @@ def widen(root: S.Stmt, buffer: Buffer, slots: Sequence[tuple[PrimExpr, PrimExpr
     return rewrite(root, rule, mapping={buffer: buffer})
 
 
-def upper_bound(known: Analyzer, extent: PrimExpr, inner: Collection[Var | Buffer]) -> PrimExpr | None:
+def upper_bound(known: Analyzer, extent: E.PrimExpr, inner: Collection[E.Var | Buffer]) -> E.PrimExpr | None:
     """A bound on `extent` that the host can work out: it names nothing in `inner`, and reads no memory."""
     if not any(symbol in inner or isinstance(symbol, Buffer) for symbol in symbols(extent)):
         return known.simplify(extent)
@@ -110,5 +104,5 @@ def upper_bound(known: Analyzer, extent: PrimExpr, inner: Collection[Var | Buffe
     constant = known.greatest(poly)
     if constant is not None:
         return ops.const(constant, extent.dtype)
-    span = sweep(known, poly, {var for var in inner if isinstance(var, Var)})
+    span = sweep(known, poly, {var for var in inner if isinstance(var, E.Var)})
     return None if span is None or (span.high.constant or 0) >> 24 else span.high.to_expr(extent.dtype)

@@ -16,15 +16,10 @@ from primscript.ir.analysis.access import Access, Footprint
 from primscript.ir.analysis.dependence import carried
 from primscript.ir.analysis.symbols import contains, header, is_shared, jumps_out
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, replace, substitute, walk
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import int_value
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute, walk
 from primscript.ir.passes.gpu.divergence import Varying
 from primscript.ir.passes.gpu.predicate import Predicator
 from primscript.ir.passes.gpu.threads import (
@@ -78,7 +73,7 @@ class _Spreader:
         return self.spread(body)
 
     def why_not_in_step(self) -> str | None:
-        if not int_value(self.loop.extent):
+        if not E.int_value(self.loop.extent):
             return "their number is not a constant"
         if find(self.loop, E.Address):
             return "they use pointers"
@@ -115,7 +110,7 @@ class _Spreader:
                 )
 
     def repeat(self, body: S.Stmt) -> S.Stmt:
-        short = (int_value(self.loop.extent) or _MOST_UNROLLED + 1) <= _MOST_UNROLLED
+        short = (E.int_value(self.loop.extent) or _MOST_UNROLLED + 1) <= _MOST_UNROLLED
         return replace(unbound(self.loop, S.ForKind.UNROLLED if short else S.ForKind.SERIAL), body=body)
 
     def is_whole(self, stmt: S.Stmt) -> bool:

@@ -13,14 +13,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from primscript.ir.analysis.symbols import stored
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, PrimFunc, S
 from primscript.ir.core.calling import DEFAULTS, RESULTS, inputs_of, result_kinds, results_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownNameError, suggest
 from primscript.ir.core.generic import PARAMETERS, VARIANTS, GenericKernel
-from primscript.ir.core.module import IRModule, PrimFunc, as_module
-from primscript.ir.core.node import replace
+from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.gpu.inline import inline_calls
 from primscript.ir.passes.gradient.forward import as_plain_loops, with_result_parameter

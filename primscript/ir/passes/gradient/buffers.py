@@ -5,11 +5,7 @@ from typing import Any
 
 from primscript.ir.analysis.symbols import symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.node import replace, substitute, walk
+from primscript.ir.core import Buffer, E, S, ops, replace, substitute, walk
 
 Indices = tuple[E.PrimExpr, ...]
 

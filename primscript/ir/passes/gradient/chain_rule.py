@@ -5,15 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from primscript.ir.analysis.symbols import loaded
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, S, find, ops, rewrite, substitute
 from primscript.ir.core.dtype import FLOAT32, DType
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, call
-from primscript.ir.core.node import Node, children, find, post_order, rewrite, substitute
+from primscript.ir.core.node import children, post_order
 from primscript.ir.passes.gradient.forward import cannot
 
 

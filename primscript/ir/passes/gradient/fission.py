@@ -18,12 +18,8 @@ from primscript.ir.analysis.symbols import (
     stored,
     symbols,
 )
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.gather import flattened
 from primscript.ir.passes.gradient.chain_rule import summand
 from primscript.ir.passes.gradient.tidy import without_dead_code

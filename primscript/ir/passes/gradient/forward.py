@@ -4,15 +4,12 @@ import functools
 from typing import Any
 
 from primscript.ir.analysis.symbols import header, is_shared
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, replace, rewrite, substitute, walk
 from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.dtype import VOID
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import is_effect
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, map_children, replace, rewrite, substitute, walk
+from primscript.ir.core.node import map_children
 from primscript.ir.core.span import Span
 from primscript.ir.passes.exits import with_exits_at_end
 from primscript.ir.passes.lower_blocks import lower_blocks

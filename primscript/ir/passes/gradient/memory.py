@@ -8,11 +8,8 @@ from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.dependence import Dependence, distinct
 from primscript.ir.analysis.symbols import stored
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
-from primscript.ir.core.node import Node, children, find, replace, substitute
+from primscript.ir.core import Buffer, E, Node, S, find, ops, replace, substitute
+from primscript.ir.core.node import children
 
 LOST = "overwritten"  # the call that stands for a value that nothing has kept
 

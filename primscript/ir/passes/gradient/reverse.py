@@ -6,18 +6,13 @@ from typing import Any
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.coverage import first_unwritten
-from primscript.ir.analysis.dependence import distinct
-from primscript.ir.analysis.symbols import defined, definitions, fresh_copy, header, jumps_out, loaded, stored
+from primscript.ir.analysis.symbols import defined, definitions, fresh_copy, header, jumps_out, stored
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, rewrite, substitute, walk
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.calling import results_of
-from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import reported_at
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, find, map_children, replace, rewrite, set_field, substitute, walk
+from primscript.ir.core.node import set_field
 from primscript.ir.passes.gradient.buffers import allocated_inside, beside_uses, filled
 from primscript.ir.passes.gradient.chain_rule import is_active, propagate, summand, wide
 from primscript.ir.passes.gradient.fission import with_sums_apart

@@ -8,13 +8,9 @@ import dataclasses
 from typing import Any
 
 from primscript.ir.analysis.symbols import loaded, stored, symbols
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, S, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.node import replace, substitute, walk
 from primscript.ir.passes.gradient.buffers import filled
 
 

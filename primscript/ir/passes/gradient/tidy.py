@@ -3,11 +3,8 @@
 from typing import Any
 
 from primscript.ir.analysis.symbols import header, stored, symbols
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, S, replace, rewrite
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.node import Node, replace, rewrite
 
 
 def subject(stmt: S.Stmt) -> Any:

@@ -15,11 +15,8 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.symbols import header, jumps_out, loaded
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.analyzer import is_index
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer
-from primscript.ir.core.node import find, replace, substitute, walk
+from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute, walk
+from primscript.ir.core.buffer import SCALAR
 from primscript.ir.passes.vectorize.values import Mask, NoVectorForm, Values, has_loops
 from primscript.ir.passes.vectorize.variance import is_supported
 from primscript.ir.passes.walker import map_branches

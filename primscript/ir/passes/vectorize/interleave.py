@@ -8,13 +8,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, S, find, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.intrinsics import has_effects
-from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
 
 _MOST_FIELDS = 4
 

@@ -4,10 +4,7 @@ from itertools import takewhile
 
 from primscript.ir.analysis.symbols import fresh_copy, jumps_out, loaded, stored
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, walk
+from primscript.ir.core import E, PrimFunc, S, find, replace, walk
 from primscript.ir.core.vectors import VectorUnit
 from primscript.ir.passes.fast_math import EXPANSIONS
 from primscript.ir.passes.simplify import Simplifier

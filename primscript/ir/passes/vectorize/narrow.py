@@ -9,11 +9,8 @@ LLVM then narrows the arithmetic between the casts.
 
 from primscript.ir.analysis.symbols import stored
 from primscript.ir.arith.ranges import Range, fits, value_range
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import E, Node, S, find, ops, replace, rewrite
 from primscript.ir.core.dtype import DType, dtype_of
-from primscript.ir.core.node import Node, find, replace, rewrite
 from primscript.ir.passes.vectorize.variance import locals_of
 
 _MOST_ROUNDS = 128  # of inner loops, which are followed one round at a time

@@ -6,14 +6,11 @@ from typing import Any
 
 from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import expr as E
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, S, ops, replace, walk
 from primscript.ir.core.dtype import BOOL, INT32, INT64, dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import call
-from primscript.ir.core.node import Node, children, descend, replace, walk
+from primscript.ir.core.node import children, descend
 from primscript.ir.passes.vectorize.variance import Variance, locals_of
 
 Mask = E.PrimExpr | None  # the lanes that are active; None is all of them

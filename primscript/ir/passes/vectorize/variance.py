@@ -2,11 +2,8 @@
 
 from primscript.ir.analysis.symbols import header, loaded
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import expr as E
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, E, Node, S, walk
 from primscript.ir.core.intrinsics import INTRINSICS
-from primscript.ir.core.node import Node, walk
 
 _STATEMENTS = (
     *(S.SeqStmt, S.BufferStore, S.Bind, S.Allocate, S.AssertStmt, S.AttrStmt),

@@ -8,12 +8,9 @@ Intrinsics come last, since they hide what a stage reads.
 from collections.abc import Mapping
 from typing import Any
 
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, Node, PrimFunc, ops, rewrite, substitute
 from primscript.ir.core.errors import ProgramError, ScheduleError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import Node, rewrite, substitute
 from primscript.ir.schedule import Schedule, TensorIntrin
 from primscript.ir.te.legacy.stage import Fuse, Split, Stage
 from primscript.ir.te.operations import ComputeOp, ScanOp

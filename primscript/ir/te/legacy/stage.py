@@ -7,13 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, make_buffer
+from primscript.ir.core import Buffer, PrimFunc, S, find, ops, replace, substitute
+from primscript.ir.core.buffer import make_buffer
 from primscript.ir.core.errors import ScheduleError, TypeMismatchError, UnknownAttributeError, suggest
 from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.module import PrimFunc
-from primscript.ir.core.node import find, replace, substitute
 from primscript.ir.passes.lower_init import without_init
 from primscript.ir.te.operations import ComputeOp, ScanOp, as_statement, check_like
 from primscript.ir.te.prim_func import KernelWriter

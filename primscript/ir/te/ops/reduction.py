@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from primscript.ir.analysis.regions import with_regions
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, S, ops
 from primscript.ir.core.dtype import INT32, DType
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import PrimExpr, Var, int_value

@@ -7,11 +7,10 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import ops
+from primscript.ir.core import find, ops
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.node import find
 from primscript.ir.te.operations import compute
 from primscript.ir.te.tensor import Tensor, as_list
 

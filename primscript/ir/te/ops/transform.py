@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import ops
+from primscript.ir.core import find, ops
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import FloatImm, IntImm, PrimExpr, Var, int_value
-from primscript.ir.core.node import find
 from primscript.ir.te.ops import shapes
 from primscript.ir.te.ops.shapes import agreed, axes_of, axis_of, broadcast_indices, replaced, stage, tidy
 from primscript.ir.te.tensor import Tensor, tensor_list

@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from primscript.ir.core import replace
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.node import replace
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.builder import BlockBuilder
 from primscript.ir.graph.info import as_info

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import ops
+from primscript.ir.core import ops, replace
 from primscript.ir.core.dtype import HANDLE, INT64, SCALARS, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import replace
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.tracing import default_float, user_frame
 from primscript.script.ir_builder.tir import spellings

@@ -4,12 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from primscript.ir.analysis.regions import with_regions
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import S, ops, replace, substitute, walk
 from primscript.ir.core.buffer import BufferRegion, Range, region_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.node import replace, substitute, walk
 from primscript.script.ir_builder.base import IRBuilder, enclosing
 from primscript.script.ir_builder.tir.frames import BodyFrame, SimpleFrame
 from primscript.script.ir_builder.tir.loops import LoopFrame

@@ -8,9 +8,8 @@ import numpy as np
 
 from primscript.ir.analysis.access import matched_indices
 from primscript.ir.analysis.symbols import defined
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer, make_buffer, region_of
+from primscript.ir.core import Buffer, S, ops
+from primscript.ir.core.buffer import make_buffer, region_of
 from primscript.ir.core.dtype import HANDLE, INT32, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, suggest
 from primscript.ir.core.expr import Address, Var, int_value

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from primscript.ir.core import substitute
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.node import N, set_field, substitute
+from primscript.ir.core.node import N, set_field
 from primscript.ir.core.span import Comments
 from primscript.ir.core.stmt import Bind, Stmt, seq
 from primscript.script.ir_builder.base import Frame, IRBuilder

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import ops
-from primscript.ir.core.buffer import Buffer, BufferRegion, Range
+from primscript.ir.core import Buffer, PrimFunc, ops, replace, substitute
+from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, HANDLE, VOID, DType, dtype_of
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import FuncCall, PrimExpr, Var
 from primscript.ir.core.functions import argument
-from primscript.ir.core.module import GlobalVar, PrimFunc
-from primscript.ir.core.node import replace, substitute
+from primscript.ir.core.module import GlobalVar
 from primscript.ir.core.stmt import Allocate, MatchBuffer, attr_value, make_attrs
 from primscript.ir.core.tracing import tracing
 from primscript.script.ir_builder.base import IRBuilder, enclosing

@@ -8,13 +8,11 @@ from typing import Any
 
 from primscript.ir.analysis.verify import THREADS
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import limits, ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import S, find, limits, ops, replace, substitute
 from primscript.ir.core.dtype import INT32, INT64, UINT64, DType, dtype_of
 from primscript.ir.core.errors import LimitError, ProgramError, TypeMismatchError, suggest
 from primscript.ir.core.expr import IntImm, PrimExpr, Var, int_value
 from primscript.ir.core.intrinsics import is_volatile
-from primscript.ir.core.node import find, replace, substitute
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir.frames import BodyFrame
 from primscript.script.ir_builder.tir.function import FunctionFrame

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
+from primscript.ir.core import S, ops
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import Var

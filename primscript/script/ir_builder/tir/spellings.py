@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from primscript.ir.core import buffer, ops
-from primscript.ir.core import expr as E
+from primscript.ir.core import E, buffer, find, ops
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import ProgramError, ScriptError
 from primscript.ir.core.functions import CONSTRUCTORS, call_intrin
-from primscript.ir.core.node import find
 from primscript.script.ir_builder.tir import buffers, statements
 
 __all__ = [

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from primscript.ir.core import ops
-from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import SCALAR, Buffer, BufferRegion
+from primscript.ir.core import Buffer, S, ops
+from primscript.ir.core.buffer import SCALAR, BufferRegion
 from primscript.ir.core.dtype import VOID, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import Call, PrimExpr, Var
