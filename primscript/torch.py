@@ -1,9 +1,6 @@
 """Kernels as PyTorch operators, which train, compile and export."""
 
-from __future__ import annotations
-
 import functools
-import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,46 +9,46 @@ import torch
 
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.results import allocate_results
+from primscript.ir.core import find
 from primscript.ir.core.buffer import Buffer
 from primscript.ir.core.calling import DEFAULTS, RESULTS, inputs_of, results_of, returned
 from primscript.ir.core.equality import fingerprint
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.generic import PARAMETERS, VARIANTS, GenericKernel, parameters_of, variant_for
-from primscript.ir.core.module import PrimFunc, as_module
-from primscript.ir.core.node import replace
-from primscript.ir.passes.gradient import grad, with_result_parameter
+from primscript.ir.core.generic import (
+    PARAMETERS,
+    VARIANTS,
+    GenericKernel,
+    arguments_of,
+    parameters_of,
+    variant_for,
+)
+from primscript.ir.core.module import PrimFunc
+from primscript.ir.passes.exits import with_result_parameter
+from primscript.ir.passes.gradient import grad
 
 __all__ = ["custom_op"]
 
 _LIBRARY = torch.library.Library("primscript", "FRAGMENT")
 _SCALAR_TYPES = {"float": "float", "int": "SymInt", "uint": "SymInt", "bool": "bool"}
 _AUTOCAST = {"AutocastCPU": "cpu", "AutocastCUDA": "cuda"}
-Kernel = PrimFunc | GenericKernel
-_operators: dict[tuple[str, object], _Operator] = {}
+_operators: dict[str, dict[object, Any]] = {}  # by name, and then by what the name leaves out
 
 
-def custom_op(kernel: Kernel, backward: Callable[..., Any] | None = None) -> Any:
-    """Register the kernel as an operator, and return that. A scalar result becomes a tensor with no dimensions.
+def custom_op(kernel: PrimFunc | GenericKernel, backward: Callable[..., Any] | None = None) -> Any:
+    """Register the kernel as an operator, and return that. A scalar result becomes a 0-d tensor.
 
     `backward` is a kernel or a function that takes the arguments and then each float result's gradient, and
     returns one for each float tensor argument. By default it comes from `primscript.grad`.
     """
     if not isinstance(kernel, PrimFunc | GenericKernel):
         raise TypeMismatchError(f"expected a @T.prim_func, but found {type(kernel).__name__}")
-    return _registered(kernel, backward).op
-
-
-def _registered(kernel: Kernel, backward: Callable[..., Any] | None = None) -> _Operator:
-    """Its name is the same in every process, since exported programs and PyTorch's caches hold it."""
-    digest = fingerprint(as_module(kernel).map_kernels(lambda func: replace(func, private=False)))
-    names = [param.name for func in as_module(kernel).kernels().values() for param in func.params]
-    name = f"{re.sub('[^A-Za-z0-9]', '_', kernel.name)}_{digest[:8]}"
-    key = f"{name} {names}", backward
-    if key not in _operators:
-        taken = {operator.name for operator in _operators.values()}
-        spellings = itertools.chain([name], (f"{name}_{count}" for count in itertools.count(2)))
-        _operators[key] = _Operator(kernel, backward, next(each for each in spellings if each not in taken))
-    return _operators[key]
+    # The name is the same in every process, since exported programs and PyTorch's caches hold it.
+    name = f"{re.sub('[^A-Za-z0-9]', '_', kernel.name)}_{fingerprint(kernel, True)[:8]}"
+    others = _operators.setdefault(name, {})
+    key = tuple(item.name for item in find(kernel, Buffer)), backward
+    if key not in others:
+        others[key] = _Operator(kernel, backward, f"{name}_{len(others)}" if others else name).op
+    return others[key]
 
 
 def _with_tensor_results(func: PrimFunc) -> PrimFunc:
@@ -62,34 +59,26 @@ def _with_tensor_results(func: PrimFunc) -> PrimFunc:
 
 
 class _Operator:
-    def __init__(self, kernel: Kernel, backward: Callable[..., Any] | None, name: str) -> None:
+    def __init__(self, kernel: PrimFunc | GenericKernel, backward: Any, name: str) -> None:
         if isinstance(kernel, PrimFunc):
             attrs = {PARAMETERS: [param.name for param in inputs_of(kernel)], VARIANTS: {kernel.name: {}}}
             attrs[DEFAULTS] = kernel.attrs.get(DEFAULTS, {})
             kernel = GenericKernel({kernel.name: kernel}, attrs, name=kernel.name)
         self.kernel: Any = kernel.map_kernels(_with_tensor_results)
-        self.name, self.given_backward = name, backward
+        self.given_backward, self.backwards = backward, dict[object, Any]()
         self.signatures = {key: Signature(func) for key, func in self.kernel.kernels().items()}
-        self.layouts = {key: parameters_of(self.kernel, key) for key in self.kernel}
-        self.names: list[str] = list(kernel.attrs[PARAMETERS])
-        self.defaults = kernel.attrs.get(DEFAULTS, {})
+        self.layouts = {key: parameters_of(kernel, key) for key in self.kernel}
         self.written = {
-            at
-            for key, own in self.layouts.items()
-            for index, at in enumerate(own)
-            if index in self.signatures[key].written
+            list(self.layouts[key])[at] for key, own in self.signatures.items() for at in own.inputs.written
         }
-        counts = {len(results_of(func)) for func in self.kernel.kernels().values()}
-        if len(counts) > 1:
+        count, *others = {len(results_of(func)) for func in self.kernel.kernels().values()}
+        if others:
             raise TypeMismatchError(
-                f"the variants of `{kernel.name}` must all return the same number of arrays"
+                f"the variants of `{kernel.name}` must return as many arrays as each other"
             )
-        (self.count,) = counts
-        self.backwards: dict[tuple[str, tuple[str, ...]], Callable[..., Any]] = {}
-        arguments = ", ".join(map(self.declaration, range(len(self.names))))
-        _LIBRARY.define(
-            f"{name}({arguments}) -> ({', '.join(['Tensor'] * self.count)})", tags=torch.Tag.pt2_compliant_tag
-        )
+        arguments = ", ".join(map(self.declaration, range(len(kernel.attrs[PARAMETERS]))))
+        schema = f"{name}({arguments}) -> ({', '.join(['Tensor'] * count)})"
+        _LIBRARY.define(schema, tags=torch.Tag.pt2_compliant_tag)
         self.op = getattr(torch.ops.primscript, name).default
         _LIBRARY.impl(name, self.run, "CompositeExplicitAutograd")
         torch.library.register_fake(self.op, self.fake, lib=_LIBRARY)
@@ -101,18 +90,19 @@ class _Operator:
             _LIBRARY.impl(name, functools.partial(self.autocast, device), key)
 
     def declaration(self, at: int) -> str:
-        params, name = [own.get(at) for own in self.layouts.values()], self.names[at]
-        param = next(param for param in params if param is not None)
-        kind = "Tensor" if isinstance(param, Buffer) else _SCALAR_TYPES.get(param.dtype.kind)
-        if kind is None or param.dtype.lanes > 1:
-            raise TypeMismatchError(f"an operator takes tensors and numbers, but `{name}` is {param.dtype}")
-        kind += f"(a{at}!)" * (at in self.written) + "?" * any(param is None for param in params)
-        has_default = self.defaults.keys() >= set(self.names[at:])
-        return f"{kind} {name if name.isascii() else f'arg{at}'}{f'={self.defaults[name]}' * has_default if name in self.defaults else ''}"
-
-    def complete(self, args: Sequence[Any]) -> list[Any]:
-        """PyTorch leaves out the arguments that have their defaults."""
-        return [*args, *(self.defaults[name] for name in self.names[len(args) :])]
+        (name, *later), defaults = self.kernel.attrs[PARAMETERS][at:], self.kernel.attrs[DEFAULTS]
+        params = [own[at] for own in self.layouts.values() if at in own]
+        kind = "Tensor" if isinstance(params[0], Buffer) else _SCALAR_TYPES.get(params[0].dtype.kind)
+        if kind is None or params[0].dtype.lanes > 1:
+            raise TypeMismatchError(
+                f"an operator takes tensors and numbers, but `{name}` is {params[0].dtype}"
+            )
+        kind += f"(a{at}!)" * (at in self.written) + "?" * (len(params) < len(self.layouts))
+        # A schema's defaults are finite, and stand last.
+        is_stated = all(
+            str(defaults.get(each, "nan")) not in ("nan", "inf", "-inf") for each in (name, *later)
+        )
+        return f"{kind} {name if name.isascii() else f'arg{at}'}{f'={defaults[name]}' if is_stated else ''}"
 
     def run(self, *args: Any) -> Any:
         with torch.no_grad():
@@ -127,7 +117,7 @@ class _Operator:
         return self.op.redispatch(keyset & torch._C._after_autograd_keyset, *args)
 
     def fake(self, *given: Any) -> Any:
-        args = self.complete(given)
+        args = arguments_of(self.kernel, given, {})  # PyTorch leaves out those that have their defaults
         variant = variant_for(self.kernel, args)
         present = [arg for arg in args if arg is not None]
         like = next(arg for arg in present if isinstance(arg, torch.Tensor))
@@ -135,51 +125,44 @@ class _Operator:
         return returned(variant.attrs[RESULTS], outputs) if outputs else None
 
     def autocast(self, device: str, *args: Any) -> Any:
-        """Give float tensors the dtypes of a variant: their own, or else the narrowest that loses nothing."""
+        """Give float tensors a variant's dtypes: their own, or else the narrowest that loses nothing."""
         floats = {at: arg for at, arg in enumerate(args) if torch.is_tensor(arg) and arg.is_floating_point()}
 
-        def cost(own: dict[int, Any]) -> tuple[int, int]:
-            pairs = [(arg.dtype, getattr(torch, own[at].dtype)) for at, arg in floats.items()]
-            return sum(torch.promote_types(a, b) != b for a, b in pairs), sum(
-                b.itemsize for a, b in pairs if a != b
-            )
+        def dtypes(own: dict[int, Any]) -> dict[int, Any]:
+            return {
+                at: getattr(torch, own[at].dtype) for at in floats if at in own and own[at].dtype.is_float
+            }
 
-        fitting = [
-            own for own in self.layouts.values() if all(at in own and own[at].dtype.is_float for at in floats)
-        ]
-        best = min(fitting, key=cost, default={})
-        cast = {
-            at: arg.to(getattr(torch, best[at].dtype))
-            for at, arg in floats.items()
-            if best and at not in self.written
-        }
+        def cost(wanted: dict[int, Any]) -> tuple[int, int, int]:
+            changes = [(floats[at].dtype, new) for at, new in wanted.items() if new != floats[at].dtype]
+            losses = sum(torch.promote_types(old, new) != new for old, new in changes)
+            return -len(wanted), losses, sum(new.itemsize for _, new in changes)
+
+        best = min(map(dtypes, self.layouts.values()), key=cost)
+        cast = {at: floats[at].to(dtype) for at, dtype in best.items() if at not in self.written}
         with torch.autocast(device, enabled=False):
             return self.op(*(cast.get(at, arg) for at, arg in enumerate(args)))
 
     def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.save_for_backward(*(arg if torch.is_tensor(arg) else None for arg in inputs))
-        ctx.numbers = [None if torch.is_tensor(arg) else arg for arg in inputs]
+        ctx.others = {at: arg for at, arg in enumerate(inputs) if not torch.is_tensor(arg)}
 
     def backward(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        args = [
-            number if saved is None else saved
-            for saved, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)
-        ]
-        variant = variant_for(self.kernel, args)
-        seeds = [g for g, result in zip(gradients, results_of(variant), strict=True) if result.dtype.is_float]
-        if self.given_backward is None:
+        args = [ctx.others.get(at, saved) for at, saved in enumerate(ctx.saved_tensors)]
+        seeds = [gradient for gradient in gradients if gradient is not None and gradient.is_floating_point()]
+        if (own := self.given_backward) is None:
             wanted = [at for at, needed in enumerate(ctx.needs_input_grad) if needed]
-            key = variant.name, tuple(self.layouts[variant.name][at].name for at in wanted)
-            if key not in self.backwards:
-                self.backwards[key] = custom_op(grad(variant, key[1]))
+            variant = variant_for(self.kernel, args)
+            if (key := (variant.name, *wanted)) not in self.backwards:
+                names = [self.layouts[variant.name][at].name for at in wanted]
+                self.backwards[key] = custom_op(grad(variant, names))
             found = self.backwards[key](*(arg for arg in args if arg is not None), *seeds)
         else:
             wanted = [at for at, arg in enumerate(args) if torch.is_tensor(arg) and arg.is_floating_point()]
-            own = self.given_backward
             found = (custom_op(own) if isinstance(own, PrimFunc | GenericKernel) else own)(*args, *seeds)
         found = found if isinstance(found, tuple | list) else (found,)
         if len(found) != len(wanted):
             raise TypeMismatchError(
-                f"the backward of `{self.kernel.name}` must return {len(wanted)} gradients, not {len(found)}"
+                f"expected {len(wanted)} gradients from `backward`, but found {len(found)}"
             )
         return tuple(map(dict(zip(wanted, found, strict=True)).get, range(len(ctx.needs_input_grad))))

@@ -1,5 +1,6 @@
 """`kernel(*arrays)`: autoschedule for the arrays' device, compile once, and run."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -59,7 +60,10 @@ class _Caller:
         self.modules: dict[object, Callable[..., Any]] = {}
         self.chain: dict[Version, NativeKernel] = {}
         self.on_arrays: Callable[..., Any] = self.choose
-        self.strided = StridedCalls(kernel, self.signature)
+
+    @functools.cached_property
+    def strided(self) -> StridedCalls:
+        return StridedCalls(self.kernel, self.signature)
 
     def on_any_device(self, *args: Any) -> Any:
         device = device_of(args)
@@ -98,9 +102,8 @@ class _Caller:
         if is_narrow and built.kernels and not built.compiled.prints:
             self.chain[version] = built.kernels[built.entry_name]
             self.on_arrays = self.linked(self.choose)
-            set_field(
-                self.kernel, "caller", python_function(self.linked, self.on_any_device, self.signature, False)
-            )
+            function = python_function(self.linked, self.on_any_device, self.signature, takes_results=False)
+            set_field(self.kernel, "caller", function)
 
     def linked(self, last: Callable[..., Any], takes: Takes = Takes.ARRAYS) -> Callable[..., Any]:
         """Native entries, each of which passes on a call that it refuses. The general one is last."""
@@ -121,9 +124,8 @@ class _Caller:
         target = _target_for(self.kernel, device)
         if target.is_gpu:  # whose functions are scheduled anyway, and mind overlap themselves
             return compile(self.kernel, target)
-        return build(
-            Request(as_module(self.versions.kernel_of(version)), target, scheduled=version.scheduled)
-        )
+        module = as_module(self.versions.kernel_of(version))
+        return build(Request(module, target, scheduled=version.scheduled))
 
 
 def _target_for(kernel: PrimFunc, device: Device) -> Target:

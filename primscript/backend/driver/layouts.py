@@ -5,18 +5,18 @@ that takes the address of such an array, and any kernel on another device, is gi
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from primscript.backend.runtime.arguments import Signature
-from primscript.ir.core import Buffer, E, PrimFunc, replace, rewrite, walk
+from primscript.backend.runtime.results import Run
+from primscript.ir.core import Buffer, E, PrimFunc, S, replace, rewrite, walk
 from primscript.ir.core.arrays import is_torch_tensor
 from primscript.ir.core.buffer import BufferRegion
 from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.dtype import INT64
-from primscript.ir.core.stmt import Block, MatchBuffer
 
 
 class Layout(NamedTuple):
@@ -30,12 +30,10 @@ class Layout(NamedTuple):
 
 def scattered(signature: Signature, args: Sequence[Any]) -> list[int]:
     """The positions of the arrays that are declared contiguous, and are not."""
-    pairs = enumerate(zip(signature.params, args, strict=False))
-    return [at for at, (param, arg) in pairs if _is_dense(param) and not _is_contiguous(arg)]
-
-
-def _is_dense(param: object) -> bool:
-    return isinstance(param, Buffer) and not param.strides
+    dense = (
+        at for at, param in enumerate(signature.params) if isinstance(param, Buffer) and not param.strides
+    )
+    return [at for at in dense if not _is_contiguous(args[at])]
 
 
 def _is_contiguous(array: Any) -> bool:
@@ -48,19 +46,13 @@ class StridedCalls:
     """Runs one kernel on NumPy arrays of any strides."""
 
     def __init__(self, kernel: PrimFunc, signature: Signature) -> None:
-        self.kernel, self.signature = kernel.without_attr(RESULTS), signature
-        self.callers: dict[tuple[Layout, ...], Callable[..., Any]] = {}
-        pointers = (item for item in walk(kernel.body) if isinstance(item, E.Address | MatchBuffer))
-        vectors = {
-            item.buffer
-            for item in walk(kernel.body)
-            if any(i.dtype.lanes > 1 for i in getattr(item, "indices", ()) if isinstance(i, E.PrimExpr))
-        }
-        self.addressed = vectors | {
-            item.buffer if isinstance(item, E.Address) else item.source.buffer for item in pointers
-        }
+        from primscript.ir.passes.resolve_views import resolve_views  # which contiguous calls do not need
 
-    def __call__(self, args: Sequence[Any], positions: list[int], on_dense: Callable[..., Any]) -> Any:
+        self.kernel, self.signature = resolve_views(kernel.without_attr(RESULTS)), signature
+        self.callers: dict[tuple[Layout, ...], Run] = {}
+        self.addressed = {item.buffer for item in walk(self.kernel.body) if _needs_order(item)}  # type: ignore[attr-defined]
+
+    def __call__(self, args: Sequence[Any], positions: list[int], on_dense: Run) -> Any:
         if not all(self.can_stride(at, args[at]) for at in positions):
             self.signature.assuming_apart().check_apart(args, positions)
             return with_copies(on_dense, self.signature, args, positions)
@@ -81,15 +73,19 @@ class StridedCalls:
         return fits and param not in self.addressed and not any(n % array.itemsize for n in array.strides)
 
 
+def _needs_order(item: Any) -> bool:
+    """Whether it is a pointer or a vector access."""
+    is_access = isinstance(item, E.BufferLoad | S.BufferStore)
+    return isinstance(item, E.Address) or (is_access and any(index.dtype.lanes > 1 for index in item.indices))
+
+
 def _with_layout(kernel: PrimFunc, layout: Layout) -> PrimFunc:
     old: Any = kernel.params[layout.position]
-    strides = (
-        () if layout.is_dense else tuple(E.Var(f"{old.name}_stride{axis}", INT64) for axis in layout.order)
-    )
+    strides = tuple(E.Var(f"{old.name}_stride{axis}", INT64) for axis in layout.order if not layout.is_dense)
     new = replace(old, shape=tuple(old.shape[axis] for axis in layout.order), strides=strides)
 
     def moved(item: Any) -> Any:
-        if isinstance(item, Block):
+        if isinstance(item, S.Block):
             return replace(item, reads=(), writes=())
         if getattr(item, "buffer", None) is not new or isinstance(item, BufferRegion):
             return None
@@ -99,9 +95,7 @@ def _with_layout(kernel: PrimFunc, layout: Layout) -> PrimFunc:
     return rewrite(kernel, moved, {old: new})
 
 
-def with_copies(
-    run: Callable[..., Any], signature: Signature, args: Sequence[Any], positions: list[int]
-) -> Any:
+def with_copies(run: Run, signature: Signature, args: Sequence[Any], positions: list[int]) -> Any:
     copies = list(args)
     for at in positions:
         copies[at] = args[at].contiguous() if is_torch_tensor(args[at]) else args[at].copy()

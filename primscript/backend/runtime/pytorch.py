@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
@@ -13,8 +14,9 @@ from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 
 _NO_MEMORY = "it has no memory of its own, like a fake, functional, batched or freed tensor"
+_FRESH_BYTES = 4 << 20  # from which NumPy asks for huge pages
 _USE_AN_OPERATOR = "make it an operator with primscript.torch.custom_op"
-# What entry.ll needs to read a tensor: DLPack's function that describes one, and the two classes that it takes.
+# For entry.ll: DLPack's function that describes a tensor, and the two classes that it is used for.
 EXCHANGE = (ctypes.c_size_t * 3)()
 
 
@@ -48,6 +50,14 @@ def _plain_classes(torch: Any) -> tuple[type, ...]:
     classes = torch.Tensor, torch.nn.Parameter
     EXCHANGE[:] = [dlpack.describer(torch.Tensor), *map(id, classes)]
     return classes if EXCHANGE[0] else ()
+
+
+def prefer_huge_pages(results: Sequence[Any]) -> None:
+    """As NumPy does. The first write to each small page of new memory costs more than most kernels do."""
+    for result in results:
+        if result.nbytes >= _FRESH_BYTES and result.is_cpu and sys.platform == "linux":
+            start = ctypes.c_void_p(result.data_ptr() & -mmap.PAGESIZE)
+            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(result.nbytes), mmap.MADV_HUGEPAGE)
 
 
 def layout_of(value: Any, written: bool) -> tuple[Any, ...] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from primscript.backend.runtime.arguments import Signature
-from primscript.backend.runtime.device import Device
+from primscript.backend.runtime.pytorch import prefer_huge_pages
 from primscript.backend.runtime.shapes import evaluate, solve
 from primscript.backend.runtime.tensor import Tensor, as_array, device_of, empty
 from primscript.ir.core import Buffer
@@ -16,13 +16,10 @@ from primscript.ir.core.calling import Results, bind_arguments, result_kinds, re
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.expr import Var
 
+Run = Callable[..., Any]
 
-def as_function(
-    run: Callable[..., Any],
-    signature: Signature,
-    takes_results: bool = True,
-    home: Callable[[], Device] | None = None,
-) -> Callable[..., Any]:
+
+def as_function(run: Run, signature: Signature, takes_results: bool = True, home: Run | None = None) -> Run:
     """`run` takes every parameter by position. With `takes_results`, a caller may pass those too.
 
     `home` gives the device of the results of a call that has no array.
@@ -41,6 +38,8 @@ def as_function(
             return run(*args)
         first = args[arrays[0]] if arrays else home and empty((), device=home())
         outputs = allocate_results(signature, args, first)
+        if is_torch_tensor(first):
+            prefer_huge_pages(outputs)
         run(*args, *outputs)
         return packed(results, [_in_library(output, first) for output in outputs])
 
@@ -64,9 +63,7 @@ def allocate_results(signature: Signature, args: Sequence[Any], like: Any) -> li
         elif like is None or isinstance(like, np.ndarray):
             made.append(np.empty(shape, buffer.dtype.numpy()))
         else:
-            made.append(
-                empty(shape, buffer.dtype, like.device if isinstance(like, Tensor) else device_of(args))
-            )
+            made.append(empty(shape, buffer.dtype, device_of([like])))
     return made
 
 
@@ -93,6 +90,8 @@ def _in_library(result: Any, like: Any) -> Any:
 
 def packed(results: Results, arrays: Sequence[Any]) -> Any:
     """What a call returns, from the arrays that it has filled."""
+    if results == "buffer":
+        return arrays[0]
     values = list(arrays)
     for at, kind in enumerate(result_kinds(results)):
         if kind == "scalar":

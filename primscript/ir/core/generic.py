@@ -36,7 +36,7 @@ class GenericKernel(IRModule):
         for key, example in next(iter(variants.values())).items():
             if key in values:
                 value = values.pop(key)
-                wanted = value not in (None, False) if isinstance(example, bool) else dtype_of(value)
+                wanted = value is not None if isinstance(example, bool) else dtype_of(value)
                 offered = ", ".join(dict.fromkeys(str(choice[key]) for choice in variants.values()))
                 variants = {name: choice for name, choice in variants.items() if choice[key] == wanted}
                 if not variants:
@@ -67,20 +67,14 @@ def variant_for(generic: GenericKernel, args: Sequence[Any]) -> PrimFunc:
     left = {name: parameters_of(generic, name) for name in generic.attrs[VARIANTS]}
     for at, (name, arg) in enumerate(zip(generic.attrs[PARAMETERS], args, strict=True)):
         takes = {variant: _accepts(params.get(at)) for variant, params in left.items()}
-        found = (
-            ("None",) if arg is None else ("a number", str(getattr(arg, "dtype", "")).removeprefix("torch."))
-        )
-        fitting = {variant: left[variant] for variant, wanted in takes.items() if wanted in found}
-        if not fitting:
-            raise TypeMismatchError(
-                f"argument {at + 1} of `{generic.name}`, `{name}`: expected "
-                f"{' or '.join(dict.fromkeys(takes.values()))}, but found {getattr(arg, 'dtype', type(arg).__name__)}"
-            )
-        left = fitting
+        dtype = str(getattr(arg, "dtype", type(arg).__name__)).removeprefix("torch.")
+        fits = ("None",) if arg is None else ("a number", dtype)
+        if not (left := {variant: left[variant] for variant in left if takes[variant] in fits}):
+            wanted = " or ".join(dict.fromkeys(takes.values()))
+            about = f"argument {at + 1} of `{generic.name}`, `{name}`"
+            raise TypeMismatchError(f"{about}: expected {wanted}, but found {dtype}")
     if len(left) > 1:
-        raise TypeMismatchError(
-            f"the arrays do not say which dtypes `{generic.name}` has; `specialize` it first"
-        )
+        raise TypeMismatchError(f"no array says which dtypes `{generic.name}` has; `specialize` it first")
     variant: PrimFunc = generic[next(iter(left))]
     return variant
 
@@ -91,9 +85,7 @@ def _accepts(param: object) -> str:
     return "None" if param is None else "a number"
 
 
-def dispatcher(
-    generic: GenericKernel, function_for: Callable[[str], Callable[..., Any]]
-) -> Callable[..., Any]:
+def dispatcher(generic: GenericKernel, function_for: Callable[[str], Any]) -> Callable[..., Any]:
     """A function that passes each call to that of its variant."""
     chosen: dict[tuple[Any, ...], tuple[Callable[..., Any], list[int]]] = {}
 

@@ -6,11 +6,13 @@ B[i] = 0                  if c: running = False
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from primscript.ir.analysis.symbols import contains
-from primscript.ir.core import Buffer, S, ops, replace, substitute, walk
+from primscript.ir.core import Buffer, PrimFunc, S, ops, replace, substitute, walk
 from primscript.ir.core.buffer import SCALAR
-from primscript.ir.core.dtype import BOOL
+from primscript.ir.core.calling import RESULTS
+from primscript.ir.core.dtype import BOOL, VOID
 
 Exits = Mapping[S.Stmt, S.Stmt]  # each statement that leaves, and what it does first
 
@@ -39,6 +41,20 @@ def without_exits(body: S.Stmt, last_step: Callable[[S.Return], S.Stmt] = lambda
     exits: dict[S.Stmt, S.Stmt] = {stmt: last_step(stmt) for stmt in S.find_statements(body, S.Return)}
     inside = walk(body, lambda item: not isinstance(item, S.For | S.While))
     return _with_flag(body, exits | {item: S.seq() for item in inside if isinstance(item, S.Continue)})
+
+
+def without_returns(body: S.Stmt) -> S.Stmt:
+    return with_exits_at_end(body, dict.fromkeys(S.find_statements(body, S.Return), S.seq()))
+
+
+def with_result_parameter(func: PrimFunc) -> PrimFunc:
+    """A kernel that returns one number stores it in a result instead."""
+    if func.ret_type == VOID:
+        return func
+    result, returns = Buffer("result", (), func.ret_type), list[Any](S.find_statements(func.body, S.Return))
+    stores = {stmt: S.BufferStore(result, stmt.value, (), span=stmt.span) for stmt in returns}
+    body = with_exits_at_end(func.body, stores)
+    return replace(func, params=(*func.params, result), body=body, ret_type=VOID).with_attr(RESULTS, "scalar")
 
 
 def with_exits_at_end(body: S.Stmt, exits: Exits) -> S.Stmt:

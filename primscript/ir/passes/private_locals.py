@@ -6,11 +6,22 @@ for i in T.parallel(n):   ->   for i in T.parallel(n):
     Y[i] = t                       Y[i] = t_1
 """
 
+import functools
+
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.coverage import first_unwritten
-from primscript.ir.analysis.symbols import stored
+from primscript.ir.analysis.symbols import definitions, stored
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import Buffer, S, replace, substitute
+
+
+def with_private_scratch(body: S.Stmt) -> S.Stmt:
+    """For each local that is assigned both inside a parallel loop and outside, and would be a race."""
+    loops = [loop for loop in S.find_statements(body, S.For) if loop.is_concurrent]
+    inside = {local for loop in loops for local in stored(loop) - definitions(loop) if local.is_scalar}
+    if inside:
+        inside &= stored(substitute(body, dict.fromkeys(loops, S.seq())))
+    return functools.reduce(with_private_local, inside, body)
 
 
 def with_private_local(body: S.Stmt, local: Buffer) -> S.Stmt:

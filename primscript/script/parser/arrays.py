@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from primscript.ir.core import Buffer, E, find, ops, substitute
+from primscript.ir.core import Buffer, E, find, ops, substitute, walk
 from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import BoundsError, Error, TypeMismatchError
@@ -27,10 +27,7 @@ class View(BufferRegion):
     __slots__ = ()
 
     def as_expr(self) -> E.BufferLoad:
-        name, count = self.buffer.name, len(self.region)
-        raise BoundsError(
-            f"`{name}` has {count} dimensions, so `{self}` is an array and not a number; index it"
-        )
+        raise BoundsError(f"`{self}` is an array and not a number; give it an index for each dimension")
 
 
 @dataclass(frozen=True)
@@ -55,6 +52,10 @@ def is_vector(value: object) -> bool:
     return True
 
 
+def is_elementwise(value: object) -> bool:
+    return is_array(value) and not is_vector(value)
+
+
 def shape_of(array: Any) -> tuple[E.PrimExpr, ...]:
     """An extent may be negative where NumPy's would be 0."""
     if not isinstance(array, BufferRegion):
@@ -71,30 +72,28 @@ def _clipped(region: BufferRegion) -> BufferRegion:
     """With Python's meaning for the ends of slices that are negative or too large."""
     if isinstance(region, View):
         return region
-    parts = [
-        _within(part, size) if isinstance(part, Range) else part
-        for part, size in zip(region.region, region.buffer.shape, strict=True)
-    ]
-    return View(region.buffer, tuple(parts))
+    return View(region.buffer, tuple(map(_within, region.region, region.buffer.shape)))
 
 
-def _within(part: Range, size: E.PrimExpr) -> Range:
+def _within(part: Any, size: E.PrimExpr) -> Any:
+    if not isinstance(part, Range):
+        return part
     known = loops.known_here()
 
     def position(end: E.PrimExpr) -> E.PrimExpr:
         # `N - 1` is left as it is: it is negative only for an array that is too short to have that part.
-        if known.proves(end >= 0) or (
+        is_near_end = (
             not isinstance(end, E.IntImm) and (known.poly(end) - known.poly(size)).constant is not None
-        ):
+        )
+        if is_near_end or known.proves(end >= 0):
             return end
         return known.simplify(size + end) if known.proves(end < 0) else ops.select(end < 0, size + end, end)
 
     start, stop = position(part.start), position(part.stop)
     if start is not part.start:
         start = known.simplify(ops.maximum(start, 0))
-    return Range(
-        *ops.unify(start, stop if known.proves(stop <= size) else ops.minimum(stop, size)), part.step
-    )
+    stop = stop if known.proves(stop <= size) else ops.minimum(stop, size)
+    return Range(*ops.unify(start, stop), part.step)
 
 
 def pinned(array: Any) -> Any:
@@ -102,12 +101,9 @@ def pinned(array: Any) -> Any:
     if not isinstance(array, BufferRegion):
         return array
     view = _clipped(array)
-    ends = [
-        end
-        for part in view.region
-        for end in ((part.start, part.stop) if isinstance(part, Range) else (part,))
-    ]
-    return substitute(view, {end: statements.snapshot(end, "index") for end in dict.fromkeys(ends)})
+    parts = walk(view, lambda part: not isinstance(part, E.PrimExpr))
+    ends = (part for part in parts if isinstance(part, E.PrimExpr))
+    return substitute(view, {end: statements.snapshot(end, "index") for end in ends})
 
 
 def subscript(array: Any, key: Any) -> Any:
@@ -122,9 +118,7 @@ def subscript(array: Any, key: Any) -> Any:
     if len(parts) != len(shape):
         raise BoundsError(f"this array has {len(shape)} dimensions, but is given {len(parts)} indices")
     if isinstance(array, Computed):
-        raise TypeMismatchError(
-            "only a buffer or a part of one can be indexed; assign this to a buffer first"
-        )
+        raise TypeMismatchError("only a buffer or a part of one can be indexed; give this a name first")
     if isinstance(array, BufferRegion):
         view, rest = _clipped(array), zip(parts, shape, strict=True)
         sizes = zip(view.region, view.buffer.shape, strict=True)
@@ -162,10 +156,8 @@ def element(array: Any, indices: Sequence[E.PrimExpr]) -> Any:
 
 def require_shape(found: Sequence[E.PrimExpr], wanted: Sequence[E.PrimExpr], what: str) -> None:
     """Refuse shapes that differ: now if that is certain, and otherwise when the kernel runs."""
-    known, message = (
-        loops.known_here(),
-        f"{what} has shape {tuple(found)}, but must have shape {tuple(wanted)}",
-    )
+    known = loops.known_here()
+    message = f"{what} has shape {tuple(found)}, but must have shape {tuple(wanted)}"
     pairs = [(a, b) for a, b in zip(found, wanted, strict=False) if not known.equal(a, b)]
     pairs = [(a, b) for a, b in map(known.extents, pairs) if not known.equal(a, b)]
     if len(found) != len(wanted) or any(known.proves(a < b) or known.proves(b < a) for a, b in pairs):
@@ -232,10 +224,8 @@ def reduced(combine: Callable[[Any, Any], E.PrimExpr], array: Any, start: Any = 
     if start is None and not isinstance(row, Buffer):
         require_shape([ops.minimum(shape[0], 1)], [ops.index(1)], "an empty array has no such element: it")
     dtype = combine(first, E.Var("x", dtype_of_elements(row))).dtype
-    is_count = start is not None and not dtype.is_float  # which NumPy widens
-    total = IRBuilder.name(
-        "total", statements.local_scalar("int64" if is_count and dtype.bits < 64 else dtype)
-    )
+    widens = start is not None and not dtype.is_float and dtype.bits < 64  # as NumPy's sum does
+    total = IRBuilder.name("total", statements.local_scalar("int64" if widens else dtype))
     statements.buffer_store(total, first, ())
     with each_index(shape) as indices:
         statements.buffer_store(total, combine(total[()], element(row, indices)), ())
@@ -248,10 +238,8 @@ def items(iterable: Any) -> Computed:
         iterable = loops.serial(iterable.start, iterable.stop, iterable.step)
     if isinstance(iterable, loops.LoopFrame):
         (loop,), (index,) = iterable.headers, iterable.indices
-        start = statements.snapshot(loop.start)
-        return Computed(
-            (loop.extent,), lambda at: substitute(index, {loop.loop_var: ops.cast(start + at, start.dtype)})
-        )
+        var, start = loop.loop_var, statements.snapshot(loop.start)
+        return Computed((loop.extent,), lambda at: substitute(index, {var: ops.cast(start + at, var.dtype)}))
     array = pinned(iterable if is_array(iterable) else open_function().table(iterable))
     if not (shape := shape_of(array)):
         raise TypeMismatchError("an array with no dimensions has nothing to loop over")

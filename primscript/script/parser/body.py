@@ -51,10 +51,8 @@ class BodyParser(LineParser):
         # For each enclosing `for` or `while`: how many of the kernel's loops it makes, or else its jumps.
         self.loops: list[int | list[S.Stmt]] = []
 
-    def body(
-        self, suite: cst.BaseSuite, trees: list[ast.stmt], bound: Bound = (), loop: ast.For | None = None
-    ) -> None:
-        """Parse a body in the current scope. `bound` has the targets and values that its header brings."""
+    def body(self, suite: cst.BaseSuite, trees: list[ast.stmt], bound: Bound = (), loop: Any = None) -> None:
+        """Parse a body in the current scope. `bound` has what its header brings, which may be a `loop`."""
         position = Position(trees)
         positions = self.names.scopes[-1].positions
         positions.append(position)
@@ -112,13 +110,9 @@ class BodyParser(LineParser):
             # All values are taken before any is stored, so that a swap swaps.
             taken = {id(part): part for _, part in pairs}
             taken = {key: frozen(part) for key, part in taken.items()}
-            if any(
-                arrays.is_array(taken[id(part)])
-                for place, part in pairs[1:]
-                if isinstance(place, cst.Subscript)
-            ):
-                raise ScriptError("slices are views, so these would not swap; copy one to a buffer first")
             pairs = [(target, taken[id(part)]) for target, part in pairs]
+            if any(isinstance(target, cst.Subscript) and arrays.is_array(part) for target, part in pairs[1:]):
+                raise ScriptError("slices are views, so these would not swap; copy one to a buffer first")
         for target, part in pairs:
             self.assign(target, part)
 
@@ -143,17 +137,11 @@ class BodyParser(LineParser):
 
     def store(self, target: cst.CSTNode, place: Any, value: Any) -> None:
         self.builder.span = self.evaluate.span.narrow(syntax.Text(target))
-        if any(
-            table.buffer is getattr(place, "buffer", place) for _, table in open_function().tables.values()
-        ):
+        if getattr(place, "buffer", place) in (table.buffer for _, table in open_function().tables.values()):
             raise ScriptError(f"a Python sequence cannot change while the kernel runs; {ALLOCATION_ADVICE}")
         if isinstance(value, E.PrimExpr) and value.dtype.lanes > 1 and isinstance(place, BufferRegion):
             place = region_of(place).as_expr()
-        elif (
-            arrays.is_vector(place)
-            and not _is_whole(place)
-            and (arrays.is_vector(value) or not arrays.is_array(value))
-        ):
+        elif arrays.is_vector(place) and not _is_whole(place) and not arrays.is_elementwise(value):
             place = place.as_expr()
         if isinstance(place, E.BufferLoad):
             statements.buffer_store(place.buffer, value, place.indices)
@@ -225,11 +213,8 @@ class BodyParser(LineParser):
                 return loops.serial(*args, **options)
             if function is reversed and len(node.args) == 1:
                 inner = self.iterable(node.args[0].value)
-                return (
-                    inner.reversed()
-                    if isinstance(inner, loops.LoopFrame)
-                    else self.evaluate.call(reversed, [inner], {})
-                )
+                is_loop = isinstance(inner, loops.LoopFrame)
+                return inner.reversed() if is_loop else self.evaluate.call(reversed, [inner], {})
         values = self.evaluate(node)
         self.evaluate.check_can_consume(values)
         return values
@@ -339,9 +324,7 @@ class BodyParser(LineParser):
                 value = self.evaluate(item.item)
                 # `with T.allocate(...) as data:` has already added its statement.
                 if not isinstance(value, Frame | Buffer | E.Address | E.Var | None):
-                    raise ScriptError(
-                        "`with` takes a construct such as T.sblock(...), T.init() or T.attr(...)"
-                    )
+                    raise ScriptError("`with` takes a construct such as T.sblock(...) or T.init()")
                 entered = opened.enter_context(value) if isinstance(value, Frame) else value
                 if item.asname:
                     named.append((item.asname.name, entered))

@@ -83,11 +83,7 @@ _RUNTIME_VERSIONS: dict[Any, Callable[..., Any]] = {
         getattr(np, name): FUNCTIONS[name] for name in FUNCTIONS if isinstance(getattr(np, name, 0), np.ufunc)
     },
     **{getattr(np, f"arc{name}"): FUNCTIONS[f"a{name}"] for name in ("sin", "cos", "tan", "tan2")},
-    **{
-        getattr(np, name): kind
-        for name, kind in SCALAR_TYPES.items()
-        if kind.name.is_number and hasattr(np, name)
-    },
+    **{getattr(np, name): SCALAR_TYPES[name] for name in SCALAR_TYPES.keys() & vars(np).keys() - {"void"}},
     np.minimum: ops.minimum,
     np.maximum: ops.maximum,
     np.clip: FUNCTIONS["clip"],
@@ -97,28 +93,17 @@ _EFFECTS: dict[Any, Callable[..., Any]] = {print: statements.print, breakpoint: 
 
 
 ALLOCATION_ADVICE = "write `Y = T.alloc_buffer(shape, dtype)`, and then `Y[:] = 0`"
-_NO_ALLOCATION = (
-    np.zeros,
-    np.ones,
-    np.empty,
-    np.full,
-    np.zeros_like,
-    np.ones_like,
-    np.empty_like,
-    np.full_like,
-)
+_ALLOCATORS = {
+    getattr(np, name + like) for name in ("zeros", "ones", "empty", "full") for like in ("", "_like")
+}
 _ELEMENTWISE = {*FUNCTIONS.values(), *_RUNTIME_VERSIONS, *SCALAR_TYPES.values(), abs} - {all, any, range}
 _ELEMENTWISE -= {function for name, function in FUNCTIONS.items() if re.match("address|atomic|call_", name)}
-
-
-def _plain(extents: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(extent.value if isinstance(extent, IntImm) else extent for extent in extents)
 
 
 def _length(array: Any) -> Any:
     if not (sizes := arrays.sizes_of(array)):
         raise TypeMismatchError("an array with no dimensions has no length")
-    return _plain(sizes)[0]
+    return sizes[0].value if isinstance(sizes[0], IntImm) else sizes[0]
 
 
 ARRAY_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
@@ -148,27 +133,23 @@ def listed(array: Any, count: int) -> list[Any]:
 
 def elementwise(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function of numbers, or with an array among the arguments map it over that."""
-    if any(arrays.is_array(arg) and not arrays.is_vector(arg) for arg in args):
-        return arrays.mapped(function, args)
-    return function(*args)
+    return arrays.mapped(function, args) if any(map(arrays.is_elementwise, args)) else function(*args)
 
 
 def call(function: Any, args: list[Any], options: dict[str, Any]) -> Any:
     """Call a function, or its counterpart for values of the kernel."""
     if not isinstance(function, _KNOWN_KINDS):
         return function(*args, **options)
-    if function in _NO_ALLOCATION and has_operand([*args, *(getattr(arg, "shape", 0) for arg in args)]):
+    if function in _ALLOCATORS and has_operand([*args, *(getattr(arg, "shape", 0) for arg in args)]):
         raise TypeMismatchError(f"NumPy cannot make an array while the kernel runs; {ALLOCATION_ADVICE}")
     has_array = any(arrays.is_array(arg) or isinstance(arg, loops.LoopFrame) for arg in args)
     if has_array and function in _ON_ARRAYS and (len(args) == 1 or function not in (min, max)):
         return _ON_ARRAYS[function](*args, **options)
     if has_array and function in _ELEMENTWISE:
         return elementwise(lambda *values: _on_numbers(function, values, options), *args)
-    return (
-        function(*args, **options)
-        if isinstance(function, FunctionType | ScalarType)
-        else _on_numbers(function, args, options)
-    )
+    if isinstance(function, FunctionType | ScalarType):
+        return function(*args, **options)
+    return _on_numbers(function, args, options)
 
 
 def _on_numbers(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -186,11 +167,8 @@ def _on_numbers(function: Any, args: Sequence[Any], options: dict[str, Any]) -> 
     except TypeError as error:
         if not operands or isinstance(error, TypeMismatchError):
             raise
-        advice = (
-            COMPLEX_ADVICE
-            if function is complex or getattr(function, "__module__", "") == "cmath"
-            else "use the functions of T, or a loop"
-        )
+        is_complex = function is complex or getattr(function, "__module__", "") == "cmath"
+        advice = COMPLEX_ADVICE if is_complex else "use the functions of T, or a loop"
         raise TypeMismatchError(
             f"`{function.__name__}` cannot be called like this with `{operands[0]}`, which is only known "
             f"when the kernel runs; {advice}"

@@ -54,9 +54,8 @@ def compare(relation: str, left: Any, right: Any) -> Any:
 
 
 def _are_dtypes(ours: Any, other: Any) -> bool:
-    return isinstance(ours, DType | ScalarType) and (
-        names_dtype(other) or (isinstance(other, str) and other in SCALARS)
-    )
+    is_name = isinstance(other, str) and other in SCALARS
+    return isinstance(ours, DType | ScalarType) and (is_name or names_dtype(other))
 
 
 def _lexicographic(relation: str, left: Any, right: Any) -> Any:
@@ -73,13 +72,12 @@ def _lexicographic(relation: str, left: Any, right: Any) -> Any:
 
 
 def _contains(items: Any, wanted: Any) -> Any:
-    if not has_operand((wanted, items)) and not (
-        isinstance(wanted, DType | ScalarType) and type(items) in (tuple, list)
-    ):
+    if isinstance(wanted, DType | ScalarType) and type(items) in (tuple, list):
+        return any(compare("Equal", wanted, item) for item in items)
+    if not has_operand((wanted, items)):
         return call_as_user(operator.contains, items, wanted)
     if isinstance(items, range) and items and ops.is_operand(wanted) and ops.as_expr(wanted).dtype.is_int:
         (low, high), step = sorted((items[0], items[-1])), abs(items.step)
         on_step = step == 1 or ops.eq(wanted % step, low % step)
         return ops.all_of(ops.le(low, wanted), ops.le(wanted, high), on_step)
-    tests = [compare("Equal", wanted, item) for item in items]
-    return any(tests) if isinstance(wanted, DType | ScalarType) else ops.any_of(*tests)
+    return ops.any_of(*(compare("Equal", wanted, item) for item in items))

@@ -206,9 +206,8 @@ class Evaluator:
     def Subscript(self, node: cst.Subscript) -> Steps:
         owner = yield node.value
         key = yield from self.key(node)
-        if isinstance(owner, list | tuple | np.ndarray) and any(
-            map(is_runtime, key if type(key) is tuple else [key])
-        ):
+        parts = key if type(key) is tuple else (key,)
+        if isinstance(owner, list | tuple | np.ndarray) and any(map(is_runtime, parts)):
             owner = open_function().table(owner)
         if isinstance(owner, dict) and has_operand(key):
             return call_as_user(operator.getitem, owner, key)

@@ -41,24 +41,19 @@ def parsed_helper(function: Any, caller: KernelEvaluator) -> Callable[..., Any] 
         return None
     outside = Outside(*free_variables(function))
     try:
-        return (
-            _lambda(function, outside, caller) if function.__name__ == "<lambda>" else _def(function, outside)
-        )
+        if function.__name__ == "<lambda>":
+            return _lambda(function, outside, caller)
+        file, tree = locate(function)
     except ScriptError:
         return None
-
-
-def _def(function: FunctionType, outside: Outside) -> Macro:
-    file, tree = locate(function)
     signature = inspect.signature(function, follow_wrapped=False)
     return Macro(file, tree, syntax.parse_function(file, tree), signature, lambda: outside, is_helper=True)
 
 
 def _lambda(function: FunctionType, outside: Outside, caller: KernelEvaluator) -> Callable[..., Any] | None:
     line, signature = function.__code__.co_firstlineno, inspect.signature(function)
-    found = [
-        n for n in ast.walk(loaded_source(function).tree) if isinstance(n, ast.Lambda) and n.lineno == line
-    ]
+    nodes = ast.walk(loaded_source(function).tree)
+    found = [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == line]
     if len(found) != 1:
         return None
     body = cst.parse_expression(ast.unparse(found[0].body))

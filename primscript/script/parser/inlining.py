@@ -3,20 +3,11 @@
 from typing import Any
 
 from primscript.ir.analysis.symbols import fresh_copy
-from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops, replace, rewrite
-from primscript.ir.core.buffer import BufferRegion, Range
-from primscript.ir.core.calling import (
-    DEFAULTS,
-    RESULTS,
-    bind_arguments,
-    inputs_of,
-    result_kinds,
-    results_of,
-    returned,
-)
+from primscript.ir.core import Buffer, E, PrimFunc, S, calling, find, ops, replace, rewrite
+from primscript.ir.core.buffer import SCALAR, BufferRegion, Range
 from primscript.ir.core.errors import ScriptError, TypeMismatchError
 from primscript.ir.core.generic import GenericKernel, arguments_of, variant_for
-from primscript.ir.passes.exits import with_exits_at_end
+from primscript.ir.passes.exits import with_result_parameter, without_returns
 from primscript.ir.passes.specialize import refold
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import statements
@@ -30,24 +21,21 @@ def inline_kernel(callee: PrimFunc | GenericKernel, args: list[Any], options: di
     if isinstance(callee, GenericKernel):
         given = arguments_of(callee, args, options)
         callee, args, options = variant_for(callee, given), [arg for arg in given if arg is not None], {}
-    names = [param.name for param in inputs_of(callee)]
-    values = _bind(callee, bind_arguments(callee.name, names, callee.attrs.get(DEFAULTS, {}), args, options))
-    for param in results_of(callee):
-        values[param] = replace(rewrite(param, refold, values))
-        emit(S.Allocate, values[param])
-    body = fresh_copy(rewrite(callee.body, refold, values))
-    exits: dict[S.Stmt, S.Stmt] = dict.fromkeys(S.find_statements(body, S.Return), S.seq())
-    if callee.ret_type != "void":
-        result = IRBuilder.name(f"{callee.name}_result", statements.local_scalar(callee.ret_type))
-        exits = {stmt: S.BufferStore(result, stmt.value, (), span=stmt.span) for stmt in exits}  # type: ignore[attr-defined]
-    for stmt in S.statements(with_exits_at_end(body, exits)):
-        append(IRBuilder.current(), stmt)
-    if RESULTS not in callee.attrs:
-        return None if callee.ret_type == "void" else result[()]
-    pairs = zip(results_of(callee), result_kinds(callee.attrs[RESULTS]), strict=True)
-    return returned(
-        callee.attrs[RESULTS], [values[p] if kind == "buffer" else values[p][()] for p, kind in pairs]
+    names, defaults = (
+        [param.name for param in calling.inputs_of(callee)],
+        callee.attrs.get(calling.DEFAULTS, {}),
     )
+    values = _bind(callee, calling.bind_arguments(callee.name, names, defaults, args, options))
+    callee = with_result_parameter(callee)
+    results, kinds = [], callee.attrs.get(calling.RESULTS, "none")
+    for param, kind in zip(calling.results_of(callee), calling.result_kinds(kinds), strict=True):
+        scope = SCALAR if kind == "scalar" else "global"
+        values[param] = own = replace(rewrite(param, refold, values), storage_scope=scope)
+        emit(S.Allocate, own)
+        results.append(own[()] if kind == "scalar" else own)
+    for stmt in S.statements(without_returns(fresh_copy(rewrite(callee.body, refold, values)))):
+        append(IRBuilder.current(), stmt)
+    return calling.returned(kinds, results) if results else None
 
 
 def _as_buffer(value: Any) -> Any:
@@ -57,9 +45,7 @@ def _as_buffer(value: Any) -> Any:
         return value
     part = arrays.pinned(value)
     if any(isinstance(each, Range) and each.step != 1 for each in part.region):
-        raise ScriptError(
-            "a kernel cannot be given a slice with a step; copy it to a buffer, or use a function"
-        )
+        raise ScriptError("a kernel takes no slice with a step; copy it to a buffer, or use a function")
     view = Buffer(f"{part.buffer.name}_part", arrays.sizes_of(part), part.buffer.dtype)
     emit(S.MatchBuffer, BufferRegion(part.buffer, part.region), view)
     return view
@@ -81,17 +67,14 @@ def _bind(callee: PrimFunc, args: list[Any]) -> dict[Any, Any]:
         else:
             values[param] = arg
             passed.append((param, arg, what))
-    pairs = [pair for param, arg, _ in passed for pair in zip(param.shape, arg.shape, strict=False)]
-    pairs += [
-        pair for param, arg, _ in passed for pair in zip(param.strides, arg.element_strides(), strict=False)
-    ]
+    pairs: list[tuple[E.PrimExpr, E.PrimExpr]] = []
+    for param, arg, _ in passed:
+        pairs += zip((*param.shape, *param.strides), (*arg.shape, *arg.element_strides()), strict=False)
     for own, given in sorted(pairs, key=lambda pair: len(find(pair[0], E.PrimExpr))):
         if len(unknown := [var for var in find(own, E.Var) if var not in values]) == 1:
             values[unknown[0]] = _solved(own, unknown[0], given, values)
     for param, arg, what in passed:
-        arrays.require_shape(
-            arg.shape, [rewrite(n, refold, values) for n in param.shape], f"the argument for {what}"
-        )
+        arrays.require_shape(arg.shape, [rewrite(n, refold, values) for n in param.shape], what)
     return values
 
 

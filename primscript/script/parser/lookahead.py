@@ -77,20 +77,16 @@ class Lookahead:
             anywhere: dict[str, int] = {}
             nested: dict[str, int] = {}
             for position, stmt in enumerate(body):
-                names = {
-                    name for inner in _below(stmt) for name in _assigned(inner) | self._kept_indices(inner)
-                }
+                names = {name for inner in _below(stmt) for name in self._changed(inner)}
                 anywhere.update(dict.fromkeys(names, position))
                 nested.update(dict.fromkeys(self._nested(stmt, names) if names else (), position))
             self._last[id(body)] = anywhere, nested
         return self._last[id(body)]
 
-    def _kept_indices(self, stmt: ast.stmt) -> set[str]:
-        return (
-            {name for name in _targets(stmt) if self.index_escapes(stmt, name)}
-            if isinstance(stmt, ast.For)
-            else set()
-        )
+    def _changed(self, stmt: ast.stmt) -> set[str]:
+        if isinstance(stmt, ast.For):
+            return {name for name in _targets(stmt) if self.index_escapes(stmt, name)}
+        return _assigned(stmt)
 
     def index_escapes(self, loop: ast.For, name: str) -> bool:
         return self._is_read_next(name, loop.end_lineno or 0)

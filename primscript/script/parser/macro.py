@@ -41,6 +41,8 @@ class _Returned(BaseException):
 
 
 class _MacroBody(BodyParser):
+    result: Any = None
+
     def Return(self, node: cst.Return, tree: ast.stmt) -> None:
         value = self.evaluate(node.value) if node.value else None
         is_last = len(self.names.scopes) == 1 and self.builder.frames[-1] is self.frame
@@ -55,7 +57,6 @@ class _MacroBody(BodyParser):
 
     def expand(self, node: cst.FunctionDef, tree: ast.FunctionDef, arguments: dict[str, Any]) -> Any:
         self.frame, self.start = self.builder.frames[-1], self.evaluate.emitted()
-        self.result: Any = None
         self.returns: dict[S.Stmt, Any] = {}  # unless there is only one, at the end
         with contextlib.suppress(_Returned), self.unrolling():
             self.body(node.body, tree.body, [(cst.Name(name), v) for name, v in arguments.items()])
@@ -71,18 +72,14 @@ class _MacroBody(BodyParser):
             raise ScriptError(f"`{name}` must return the same number of values, whichever way it ends")
         if not all(ops.is_operand(part) and not isinstance(part, View) for row in rows for part in row):
             raise ScriptError(f"`{name}` returns from a branch or a loop, so it can return only numbers")
-        results = [
-            IRBuilder.name(name, local_scalar(_common_dtype(column))) for column in zip(*rows, strict=True)
-        ]
-        exits = {
-            mark: S.seq(
-                *(
-                    S.BufferStore(r, ops.cast(v, r.dtype), (), span=mark.span)
-                    for r, v in zip(results, row, strict=True)
-                )
+        results = [local_scalar(_common_dtype(column)) for column in zip(*rows, strict=True)]
+        IRBuilder.name_many([name] * len(results), results)
+        exits = {}
+        for mark, row in zip(self.returns, rows, strict=True):
+            pairs = zip(results, row, strict=True)
+            exits[mark] = S.seq(
+                *(S.BufferStore(r, ops.cast(v, r.dtype), (), span=mark.span) for r, v in pairs)
             )
-            for mark, row in zip(self.returns, rows, strict=True)
-        }
         self.frame.statements += S.statements(with_exits_at_end(body, exits))
         loads = tuple(result[()] for result in results)
         return loads if isinstance(values[0], tuple) else loads[0] if loads else None

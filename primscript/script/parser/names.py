@@ -153,9 +153,7 @@ class Names(Mapping[str, Any]):
 
     def _require_whole_swaps(self) -> None:
         if not all(group.is_whole() for group in self.swapping):
-            raise ScriptError(
-                "a loop or a branch can only swap buffers, as in `A, B = B, A`; use another name"
-            )
+            raise ScriptError("a loop or a branch can only swap buffers, as in `A, B = B, A`")
 
     def _swap(self, name: str, owner: Scope, value: Buffer) -> None:
         at = owner.positions[-1]

@@ -68,7 +68,7 @@ class KernelEvaluator(Evaluator):
         return value
 
     def array(self, value: Any, insists: bool = True) -> Any:
-        """A name for a constant slice is a vector, until it is used as an array. Then the parse starts again."""
+        """A name for a constant slice is a vector. Once it is used as an array, the parse starts again."""
         is_vector = isinstance(value, E.Var) and value.dtype.lanes > 1
         if is_vector and insists and value.name not in self.scopes.widths.views:
             self.scopes.widths.views.add(value.name)
@@ -107,7 +107,7 @@ class KernelEvaluator(Evaluator):
         except Exception as error:
             from primscript.script.parser.helpers import parsed_helper  # which is built on this module
 
-            is_ours = isinstance(error, Error) or any(map(_is_of_kernel, inputs))
+            is_ours = isinstance(error, Error) or has_operand(inputs) or any(map(is_array, inputs))
             if not is_ours or (helper := parsed_helper(function, self)) is None:
                 raise
             del self._statements()[before:]
@@ -143,19 +143,13 @@ class KernelEvaluator(Evaluator):
             )
 
 
-def _is_of_kernel(value: Any) -> bool:
-    return has_operand(value) or is_array(value)
-
-
 def _needs_body(callee: KernelSignature, args: list[Any], options: dict[str, Any]) -> bool:
     """Whether a call of a module's kernel uses what only its definition has: results, names or defaults."""
     is_plain = len(args) == len(callee.params) and not options
     if is_plain and callee.ret_type != "void":
         return False
-    whole = callee.whole()
-    return whole is not None and (
-        RESULTS in whole.attrs or bool(options) or (DEFAULTS in whole.attrs and not is_plain)
-    )
+    attrs = getattr(callee.whole(), "attrs", None)
+    return attrs is not None and (RESULTS in attrs or bool(options) or (DEFAULTS in attrs and not is_plain))
 
 
 def _refuse_repeats(root: E.PrimExpr, effects: list[Any]) -> None:

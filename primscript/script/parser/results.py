@@ -6,6 +6,7 @@ A `return` copies into those. A buffer that the kernel allocates just to return 
 import typing
 from typing import Any
 
+from primscript.ir.analysis.symbols import defined
 from primscript.ir.analysis.verify import always_returns
 from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
 from primscript.ir.core.calling import RESULTS
@@ -45,7 +46,7 @@ class Results:
         self.declared = tuple(map(chosen, annotation)) if isinstance(annotation, tuple) else annotation
         self.frame, self.kinds = frame, _kinds(self.declared) if declares_results(self.declared) else None
         self.params: dict[int, Buffer] = {}
-        self.sources: dict[int, set[Buffer | None]] = {}  # of each result, over all the `return`s
+        self.sources: dict[int, set[Any]] = {}  # of each result, over all the `return`s
         self.returns_plainly = False
 
     def give(self, value: Any) -> None:
@@ -108,7 +109,7 @@ class Results:
             return body
         if not always_returns(body):
             raise ScriptError(f"`{self.frame.name}` must end by returning its results")
-        fresh = {stmt.buffer: stmt for stmt in S.statements(body) if _is_plain_allocation(stmt)}
+        fresh: dict[Any, S.Stmt] = {defined(s): s for s in S.statements(body) if _is_plain_allocation(s)}
         renamed: dict[Any, Any] = {}
         for slot, (source, *others) in self.sources.items():
             param = self.params[slot]

@@ -66,17 +66,15 @@ class Swapped:
                 order = _after(order, self.marks[stmt])
                 done.append(S.BufferStore(self.turn, ops.index(self.orders.index(order)), ()))
                 continue
-            real = {
-                name: self.buffers[index]
-                for name, index in zip(self.placeholders.values(), order, strict=True)
-            }
+            real = dict(
+                zip(self.placeholders.values(), (self.buffers[index] for index in order), strict=True)
+            )
             if not self.swaps(stmt):
                 done.append(substitute(stmt, real))
                 continue
             if isinstance(stmt, S.While) and not real.keys().isdisjoint(symbols(stmt.condition)):
-                stmt = S.While(
-                    ops.const(True), S.seq(S.when(ops.logical_not(stmt.condition), S.Break()), stmt.body)
-                )
+                leave = S.when(ops.logical_not(stmt.condition), S.Break())
+                stmt = S.While(ops.const(True), S.seq(leave, stmt.body))
             stmt = S.map_bodies(stmt, lambda body: self.in_any_order(S.statements(body)))
             return S.seq(*done, substitute(stmt, real), self.in_any_order(parts[at + 1 :]))
         return S.seq(*done)
@@ -84,9 +82,8 @@ class Swapped:
     def in_any_order(self, parts: Sequence[S.Stmt]) -> S.Stmt:
         names = set(self.placeholders.values())
         for at, stmt in enumerate(parts):
-            if stmt in self.marks or not names.isdisjoint(
-                symbols(header(stmt) if self.swaps(stmt) else stmt)
-            ):
+            own = header(stmt) if self.swaps(stmt) else stmt
+            if stmt in self.marks or not names.isdisjoint(symbols(own)):
                 *cases, last = (fresh_copy(self.in_order(parts[at:], order)) for order in self.orders)
                 tests = [S.Branch(ops.eq(self.turn[()], turn), case) for turn, case in enumerate(cases)]
                 return S.seq(*parts[:at], S.IfThenElse(tuple(tests), last) if tests else last)
@@ -100,7 +97,7 @@ class Swapped:
         return {self.values[name] for name in self.placeholders} == set(self.placeholders.values())
 
     def settle(self) -> dict[Buffer, Buffer]:
-        """If the names hold the placeholders in a new order, mark that. Gives what each must be renamed to."""
+        """If the names hold the placeholders in a new order, mark that. Gives each one's new name."""
         own, held = list(self.placeholders.values()), [self.values[name] for name in self.placeholders]
         if held == own or not self.is_whole():
             return {}

@@ -85,6 +85,13 @@ class TypedPrinter(KernelPrinter):
             else f" -> tuple[{listed_results(func, types)}]"
         )
 
+    def default(self, param: E.Var, value: float) -> str:
+        return (
+            self.text(value)
+            if param.dtype in ("float32", "int32", "bool")
+            else f"T.{param.dtype}({self.text(value)})"
+        )
+
     def undeclared_sizes(self, func: PrimFunc) -> list[E.Var]:
         wide = {size for size in func.sizes if size.dtype == INT64}
         given = [param for param in inputs_of(func) if isinstance(param, Buffer)]

@@ -127,7 +127,7 @@ class KernelPrinter:
             ):
                 params.append("*")
             if isinstance(param, E.Var):
-                default = f" = {self.text(defaults[param.name])}" if param.name in defaults else ""
+                default = f" = {self.default(param, defaults[param.name])}" if param.name in defaults else ""
                 params.append(f"{name}: T.{param.dtype}{default}")
             elif annotation := self.annotation(param):
                 params.append(f"{name}: {annotation}")
@@ -144,6 +144,9 @@ class KernelPrinter:
                 func, [self.text(result) + "[()]" * (kind == "scalar") for result, kind in kinds]
             )
         return params, declarations
+
+    def default(self, param: E.Var, value: float) -> str:
+        return self.text(value)
 
     def view_layout(self, view: Buffer) -> str:
         return self.layout(view)

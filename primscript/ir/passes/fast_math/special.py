@@ -25,7 +25,7 @@ def erfc(let: Builder, x: Var) -> PrimExpr:
 
 
 def lgamma(let: Builder, x: Var) -> PrimExpr:
-    """Small arguments step to within 1/2 of 2, large ones take Stirling's series, and negative ones reflect."""
+    """Small arguments step to near 2, large ones take Stirling's series, and negative ones reflect."""
     z = let("z", select(x < -0.5, -x, x))
     n = let("n", call("round", z))
     f = let("f", z - n)

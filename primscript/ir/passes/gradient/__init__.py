@@ -20,18 +20,18 @@ from primscript.ir.core.generic import PARAMETERS, VARIANTS, GenericKernel
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.gpu.inline import inline_calls
-from primscript.ir.passes.gradient.forward import as_plain_loops, with_result_parameter
+from primscript.ir.passes.gradient.forward import as_plain_loops
 from primscript.ir.passes.gradient.reverse import differentiate
 from primscript.ir.passes.place_buffers import place_buffers
 
 
 def grad(kernel: PrimFunc | IRModule, wrt: Sequence[str] | str | None = None) -> Any:
-    """A kernel that takes the arguments, then a gradient for each float result, and returns one for each of `wrt`.
+    """A kernel that takes the arguments and each float result's gradient, and returns one for each of `wrt`.
 
     `wrt` names parameters, by default every float buffer that is only read. A kernel that returns nothing has
     the buffers that it writes as its results. Of a module, it takes `main` or the only public kernel.
     """
-    names = [wrt] if isinstance(wrt, str) else None if wrt is None else list(wrt)
+    names = [wrt] if isinstance(wrt, str) else wrt
     if isinstance(kernel, GenericKernel):
         return _of_variants(kernel, names)
     if isinstance(kernel, PrimFunc):
@@ -41,19 +41,17 @@ def grad(kernel: PrimFunc | IRModule, wrt: Sequence[str] | str | None = None) ->
     return _gradient(inline_calls(module[public[0] if len(public) == 1 else "main"], module), names)
 
 
-def differentiable(func: PrimFunc) -> list[str]:
+def _floats_read(func: PrimFunc) -> list[str]:
     """The default for `wrt`."""
-    written = stored(as_plain_loops(func).body)
-    return [
-        p.name for p in inputs_of(func) if isinstance(p, Buffer) and p.dtype.is_float and p not in written
-    ]
+    written = {*stored(func.body), *results_of(func)}
+    return [buffer.name for buffer in func.buffers if buffer.dtype.is_float and buffer not in written]
 
 
-def _of_variants(generic: GenericKernel, wrt: list[str] | None) -> GenericKernel:
+def _of_variants(generic: GenericKernel, wrt: Sequence[str] | None) -> GenericKernel:
     """The gradient of an optional buffer that is left out is None."""
     kernels, names = generic.kernels(), generic.attrs[PARAMETERS]
     if wrt is None:
-        found = {name for func in kernels.values() for name in differentiable(func)}
+        found = {name for func in kernels.values() for name in _floats_read(as_plain_loops(func))}
         wrt = [name for name in names if name in found]
     made = {f"{name}_grad": _gradient(func, wrt, names) for name, func in kernels.items()}
     first, own = next(iter(made.values())), next(iter(kernels.values()))
@@ -63,10 +61,10 @@ def _of_variants(generic: GenericKernel, wrt: list[str] | None) -> GenericKernel
     return GenericKernel(dict(made), attrs, name=f"{generic.name}_grad")
 
 
-def _gradient(kernel: PrimFunc, wrt: list[str] | None, optional: Sequence[str] = ()) -> PrimFunc:
+def _gradient(kernel: PrimFunc, wrt: Sequence[str] | None, optional: Sequence[str] = ()) -> PrimFunc:
     func = as_plain_loops(kernel)
     inputs = {param.name: param for param in inputs_of(func)}
-    wrt = differentiable(func) if wrt is None else wrt
+    wrt = _floats_read(func) if wrt is None else wrt
     for name in wrt:
         if name not in inputs and name not in optional:
             raise UnknownNameError(f"`{func.name}` has no parameter `{name}`{suggest(str(name), inputs)}")
@@ -74,18 +72,15 @@ def _gradient(kernel: PrimFunc, wrt: list[str] | None, optional: Sequence[str] =
             raise TypeMismatchError(f"`{name}` is {inputs[name].dtype}, and only floats have gradients")
     outputs = results_of(func) or [buffer for buffer in func.buffers if buffer in stored(func.body)]
     kinds = result_kinds(func.attrs.get(RESULTS, ("buffer",) * len(outputs)))
-    taken = set(inputs)
-    seeds = {
-        output: _derivative(output, taken, kind == "scalar")
-        for output, kind in zip(outputs, kinds, strict=True)
-        if output.dtype.is_float
-    }
+    taken, seeds = set(inputs), {}
+    for output, kind in zip(outputs, kinds, strict=True):
+        if output.dtype.is_float:
+            name = _name_for(output, taken)
+            seeds[output] = E.Var(name, output.dtype) if kind == "scalar" else _dense(name, output)
     if not seeds or not wrt or len(set(wrt)) < len(wrt):
         raise ProgramError(f"`{func.name}` needs a float result, and `wrt` some float parameters, each once")
-    gradients: dict[Any, Any] = {
-        inputs[name]: _derivative(inputs[name], taken) for name in wrt if name in inputs
-    }
-    gives = ["none" if name not in inputs else _kind(inputs[name]) for name in wrt]
+    gradients = {inputs[n]: _dense(_name_for(inputs[n], taken), inputs[n]) for n in wrt if n in inputs}
+    gives = [{Buffer: "buffer", E.Var: "scalar"}.get(type(inputs.get(name)), "none") for name in wrt]
     attrs = {key: value for key, value in func.attrs.items() if key in (DEFAULTS, "target")}
     attrs[RESULTS] = gives[0] if len(gives) == 1 else tuple(gives)
     params = (*inputs.values(), *seeds.values(), *gradients.values())
@@ -94,18 +89,13 @@ def _gradient(kernel: PrimFunc, wrt: list[str] | None, optional: Sequence[str] =
     return place_buffers(derived)
 
 
-def _kind(param: E.Var | Buffer) -> str:
-    return "buffer" if isinstance(param, Buffer) else "scalar"
-
-
-def _derivative(symbol: E.Var | Buffer, taken: set[str], is_number: bool = False) -> E.Var | Buffer:
+def _name_for(symbol: E.Var | Buffer, taken: set[str]) -> str:
     name = f"d{symbol.name}"
     while name in taken:
         name += "_"
     taken.add(name)
-    return (
-        E.Var(name, symbol.dtype) if is_number else Buffer(name, getattr(symbol, "shape", ()), symbol.dtype)
-    )
+    return name
 
 
-__all__ = ["differentiable", "grad", "with_result_parameter"]
+def _dense(name: str, like: E.Var | Buffer) -> Buffer:
+    return Buffer(name, getattr(like, "shape", ()), like.dtype)

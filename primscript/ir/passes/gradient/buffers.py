@@ -1,34 +1,31 @@
 """Whole-buffer steps of a gradient, placed where the elements are in the cache anyway."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from primscript.ir.analysis.symbols import symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import Buffer, E, S, ops, replace, substitute, walk
 
-Indices = tuple[E.PrimExpr, ...]
+Fixed = dict[int, E.Var]  # the index on some axes
 
 
-def filled(
-    buffer: Buffer, value: Callable[[Indices], Any] = lambda _: 0, fixed: Mapping[int, E.Var] | None = None
-) -> S.Stmt:
-    """Store into every element, or into those with the `fixed` indices on some axes."""
-    own = {
-        axis: E.Var(f"i{axis}", n.dtype) for axis, n in enumerate(buffer.shape) if axis not in (fixed or {})
-    }
-    at = tuple({**own, **(fixed or {})}[axis] for axis in range(buffer.ndim))
-    loops = [S.loop(var, buffer.shape[axis], S.seq()) for axis, var in own.items()]
+def filled(buffer: Buffer, value: Callable[[Any], Any] = lambda at: 0, fixed: Fixed | None = None) -> S.Stmt:
+    """Store into every element, or into those of one slice."""
+    indices = {axis: E.Var(f"i{axis}", extent.dtype) for axis, extent in enumerate(buffer.shape)}
+    loops = [
+        S.loop(var, buffer.shape[axis], S.seq()) for axis, var in indices.items() if axis not in (fixed or ())
+    ]
+    at = tuple((indices | (fixed or {})).values())
     return S.nest(loops, S.BufferStore(buffer, ops.cast(value(at), buffer.dtype), at))
 
 
 def beside_uses(
-    body: S.Stmt, buffer: Buffer, step: Callable[[dict[int, E.Var]], S.Stmt], ahead: bool, fixed: Any = None
+    body: S.Stmt, buffer: Buffer, step: Callable[[Fixed], S.Stmt], ahead: bool, fixed: Fixed
 ) -> S.Stmt:
-    """Put a step ahead of the buffer's first use, or after its last: inside any loop there that covers an axis."""
-    parts, fixed = list(S.statements(body)), fixed or {}
-    users = [at for at, part in enumerate(parts) if buffer in symbols(part)] or [0]
-    at = users[0 if ahead else -1]
+    """Put a step ahead of the buffer's first use, or after its last. It enters a loop that covers an axis."""
+    parts = list(S.statements(body))
+    at = ([at for at, part in enumerate(parts) if buffer in symbols(part)] or [0])[0 if ahead else -1]
     if parts and isinstance(loop := parts[at], S.For) and (axis := _covered_axis(loop, buffer)) is not None:
         inner = beside_uses(loop.body, buffer, step, ahead, fixed | {axis: loop.loop_var})
         parts[at] = replace(loop, body=inner)
@@ -37,14 +34,10 @@ def beside_uses(
     return S.seq(*parts)
 
 
-def allocated_inside(body: S.Stmt, buffer: Buffer, fixed: dict[int, E.Var]) -> S.Stmt:
-    """Declare the buffer in the innermost loop that has all its uses, one slice at a time. Those go into `fixed`."""
-    users = [part for part in S.statements(body) if buffer in symbols(part)]
-    if (
-        len(users) != 1
-        or not isinstance(loop := users[0], S.For)
-        or (axis := _covered_axis(loop, buffer)) is None
-    ):
+def allocated_inside(body: S.Stmt, buffer: Buffer, fixed: Fixed) -> S.Stmt:
+    """Declare the buffer in the innermost loop that has all its uses, slice by slice. This fills `fixed`."""
+    loop, *others = [part for part in S.statements(body) if buffer in symbols(part)]
+    if others or not isinstance(loop, S.For) or (axis := _covered_axis(loop, buffer)) is None:
         return S.seq(S.Allocate(buffer), body)
     fixed[axis] = loop.loop_var
     return substitute(body, {loop: replace(loop, body=allocated_inside(loop.body, buffer, fixed))})

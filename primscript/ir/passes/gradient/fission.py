@@ -9,15 +9,7 @@ for i, j in T.grid(M, N):              for i, j in T.grid(M, N):
 
 from typing import Any
 
-from primscript.ir.analysis.symbols import (
-    definitions,
-    fresh_copy,
-    header,
-    is_invariant,
-    loaded,
-    stored,
-    symbols,
-)
+from primscript.ir.analysis.symbols import definitions, fresh_copy, header, loaded, stored, symbols
 from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.passes.gather import flattened
@@ -35,18 +27,17 @@ def with_sums_apart(whole: S.Stmt) -> S.Stmt:
 
 class _Splitter:
     def __init__(self, whole: S.For) -> None:
-        self.whole, self.own, self.written = whole, definitions(whole), stored(whole)
+        self.own, self.written = definitions(whole), stored(whole)
         self.stores, self.loads = S.find_statements(whole, S.BufferStore), find(whole, E.BufferLoad)
         # These are only added to, so their terms may come in any order.
         self.totals = self.written - self.own - loaded(tuple(map(_terms, S.walk_statements(whole))))
         self.totals -= {store.buffer for store in self.stores if summand(store) is None}
-        self.saved: dict[E.Var, Buffer] = {}
+        self.saved: dict[Any, Buffer] = {}
         self.nests: list[S.Stmt] = []
 
     def loop(self, loop: S.For, outer: list[S.For]) -> S.Stmt:
-        if not (
-            isinstance(loop.start, E.IntImm) and loop.start.value >= 0 and is_invariant(loop.stop, self.whole)
-        ):
+        is_fixed = (self.own | self.written).isdisjoint(symbols(loop.stop))
+        if not (is_fixed and isinstance(loop.start, E.IntImm) and loop.start.value >= 0):
             return loop
         around, parts = [*outer, loop], []
         for part in S.statements(loop.body):
@@ -59,14 +50,14 @@ class _Splitter:
 
     def taken_out(self, part: S.Stmt, store: S.BufferStore, around: list[S.For]) -> list[S.Stmt] | None:
         """Add a nest for the store, and give the statements that save the lets which it reads."""
-        others = {
-            other: S.seq() for other in self.stores if other.buffer in self.totals and other is not store
-        }
-        nest = flattened(without_dead_code(substitute(part, others), {store.buffer}))
+        others = (other for other in self.stores if other.buffer in self.totals and other is not store)
+        nest = flattened(without_dead_code(substitute(part, dict.fromkeys(others, S.seq())), {store.buffer}))
         if nest is None or not self.pays(nest.store, {loop.loop_var for loop in (*around, *nest.loops)}):
             return None
         piece, at = nest.statement(), tuple(loop.loop_var for loop in around)
-        lets = [symbol for symbol in symbols(piece) if symbol in self.own - definitions(piece) - set(at)]
+        lets: list[Any] = [
+            symbol for symbol in symbols(piece) if symbol in self.own - definitions(piece) - set(at)
+        ]
         is_small = any(set(at) <= symbols(load).keys() for load in self.loads)  # no larger than some array
         if not self.written.isdisjoint(loaded(piece) - {store.buffer}) or (lets and not is_small):
             return None
@@ -74,22 +65,20 @@ class _Splitter:
         for let in (let for let in lets if let not in self.saved):
             self.saved[let] = Buffer(let.name, tuple(ops.maximum(loop.stop, 0) for loop in around), let.dtype)
             steps.append(S.BufferStore(self.saved[let], let, at, span=store.span))
-        self.nests.append(
-            fresh_copy(S.nest(around, substitute(piece, {let: self.saved[let][at] for let in lets})))
-        )
+        piece = substitute(piece, {let: self.saved[let][at] for let in lets})
+        self.nests.append(fresh_copy(S.nest(around, piece)))
         return steps
 
     def pays(self, store: S.BufferStore, loops: set[E.Var]) -> bool:
         """For a product, each of whose operands is reused, and for a store whose iterations overlap."""
-        is_product = len(loops) > 2 and not any(
-            loops <= symbols(load).keys() for load in find(store, E.BufferLoad)
-        )
+        is_reused = not any(loops <= symbols(load).keys() for load in find(store, E.BufferLoad))
         is_window = any(len(loops & symbols(index).keys()) > 1 for index in store.indices)
         shifted = (other for other in self.stores if other.buffer is store.buffer and other.indices)
+        is_product = len(loops) > 2 and is_reused
         return is_product or is_window or any(_is_shift(store.indices, other.indices) for other in shifted)
 
 
-def _terms(stmt: S.Stmt) -> Any:
+def _terms(stmt: Any) -> Any:
     """What a statement reads, apart from the sum that it adds to."""
     term = summand(stmt) if isinstance(stmt, S.BufferStore) else None
     return header(stmt) if term is None else (term, stmt.indices)

@@ -1,17 +1,14 @@
 """Bring a kernel to the few statements that can be reversed: lets, stores, serial loops and branches."""
 
 import functools
-from typing import Any
 
 from primscript.ir.analysis.symbols import header, is_shared
-from primscript.ir.core import Buffer, E, Node, PrimFunc, S, replace, rewrite, substitute, walk
-from primscript.ir.core.calling import RESULTS
-from primscript.ir.core.dtype import VOID
+from primscript.ir.core import E, Node, PrimFunc, S, replace, rewrite, substitute, walk
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import is_effect
 from primscript.ir.core.node import map_children
 from primscript.ir.core.span import Span
-from primscript.ir.passes.exits import with_exits_at_end
+from primscript.ir.passes.exits import with_result_parameter, without_returns
 from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.private_locals import with_private_local
@@ -24,24 +21,10 @@ def cannot(what: str, span: Span | None) -> ProgramError:
     return ProgramError(f"`grad` cannot differentiate {what}", span)
 
 
-def with_result_parameter(func: PrimFunc) -> PrimFunc:
-    """A kernel that returns one number stores it in a result instead."""
-    if func.ret_type == VOID:
-        return func
-    result = Buffer("result", (), func.ret_type)
-    returns = S.find_statements(func.body, S.Return)
-    stores: dict[Any, S.Stmt] = {
-        r: S.BufferStore(result, r.value, (), span=r.span) for r in returns if r.value is not None
-    }
-    body = with_exits_at_end(func.body, stores)
-    return replace(func, params=(*func.params, result), body=body, ret_type=VOID).with_attr(RESULTS, "scalar")
-
-
 def as_plain_loops(func: PrimFunc) -> PrimFunc:
     func = with_result_parameter(func)
     func = lower_blocks(func.with_body(S.map_statements(func.body, _in_order)))
-    body = with_exits_at_end(func.body, dict.fromkeys(S.find_statements(func.body, S.Return), S.seq()))
-    body = S.map_statements(remove_continue(body), _plain)
+    body = S.map_statements(remove_continue(without_returns(func.body)), _plain)
     scalars = [stmt.buffer for stmt in S.find_statements(body, S.Allocate) if stmt.buffer.is_scalar]
     return place_buffers(func.with_body(functools.reduce(with_private_local, scalars, body)))
 

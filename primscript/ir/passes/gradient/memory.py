@@ -1,21 +1,22 @@
 """Which loads the reverse pass can repeat, and which stores hide earlier ones."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container
 from typing import Any
 
 from primscript.ir.analysis.access import Access, footprint
 from primscript.ir.analysis.dependence import Dependence, distinct
-from primscript.ir.analysis.symbols import stored
+from primscript.ir.analysis.symbols import definitions, header, stored
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import Buffer, E, Node, S, find, ops, replace, substitute
 from primscript.ir.core.node import children
+from primscript.ir.passes.gradient.forward import cannot
 
-LOST = "overwritten"  # the call that stands for a value that nothing has kept
+_LOST = "overwritten"  # the call that stands for a value that nothing has kept
 
 
 class Memory:
-    """A load whose element is stored to later gets a tape: a buffer of the same shape that keeps what it read.
+    """A load whose element is stored to later gets a tape: a buffer like its own that keeps what it read.
 
     That fails if the load comes back to an element that has changed, as in a recurrence on one state.
     """
@@ -30,7 +31,7 @@ class Memory:
         self.writes: dict[Buffer, list[Access]] = {}
         for access in self.accesses:
             self.writes.setdefault(access.buffer, []).extend([access] * access.is_write)
-        self.tapes: dict[Node, Buffer] = {}
+        self.tapes: dict[E.BufferLoad, Buffer] = {}
         self.recalled: dict[Any, E.PrimExpr] = {}  # what stands for each such load afterwards
         # No dependence sees the iterations of a `while`.
         loops = S.find_statements(body, S.While)
@@ -40,58 +41,85 @@ class Memory:
             if not isinstance(load, E.BufferLoad):
                 continue
             if load in unseen or self.meets_change(read):
-                self.recalled[load] = E.Call(load.dtype, LOST, (E.StringImm(load.buffer.name),), load.span)
+                self.recalled[load] = E.Call(load.dtype, _LOST, (E.Var(load.buffer.name),), load.span)
             elif load not in self.recalled and any(self.precedes(read, w) for w in self.writes[load.buffer]):
                 self.tapes[load] = replace(load.buffer, name=f"{load.buffer.name}_before", strides=())
-                self.recalled[load] = self.tapes[load][
-                    tuple(substitute(i, self.recalled) for i in load.indices)
-                ]
+                indices = tuple(substitute(index, self.recalled) for index in load.indices)
+                self.recalled[load] = self.tapes[load][indices]
 
-    def levels(
-        self, first: Access, second: Access
-    ) -> Iterator[tuple[Dependence, dict[E.Var, int], E.Var | None]]:
-        """Each loop that could carry a dependence during the buffer's life, with those outside it held. Then none."""
-        dependence, held = Dependence(self.known, first, second), {}
+    def meets(self, first: Access, second: Access, later_in: E.Var | None) -> bool:
+        """Whether they may touch one element: in a later iteration of a loop, or else in the same one."""
+        dependence, held = Dependence(self.known, first, second), dict[E.Var, int]()
         for var in dependence.loops:
-            if var not in self.outer.get(first.buffer, ()):
-                yield dependence, dict(held), var
+            if var is later_in:
+                return var not in self.outer.get(first.buffer, ()) and dependence.allows(held | {var: 1})
             held[var] = 0
-        yield dependence, held, None
+        return later_in is None and dependence.allows(held)
 
     def precedes(self, first: Access, second: Access) -> bool:
         """Whether the second access may come to an element after the first."""
-        return any(
-            self.order[first] < self.order[second] and dependence.allows(held)
-            if var is None
-            else dependence.allows(held | {var: 1})
-            for dependence, held, var in self.levels(first, second)
-        )
+        is_ahead = self.order[first] < self.order[second] and self.meets(first, second, None)
+        return is_ahead or any(self.meets(first, second, var) for var in _loops(first))
 
     def meets_change(self, read: Access) -> bool:
         """Whether it may read an element twice, with a store to it in between."""
-        return any(
-            var is not None
-            and dependence.allows(held)
-            and Dependence(self.known, read, read).allows(held | {var: 1})
-            for write in distinct(self.writes[read.buffer])
-            for dependence, held, var in self.levels(read, write)
-        )
+        writes, loops = distinct(self.writes[read.buffer]), _loops(read)
+        for depth, var in enumerate(loops):
+            inside = [Dependence(self.known, read, write) for write in writes if var in set(_loops(write))]
+            held = dict.fromkeys(loops[:depth], 0)
+            if any(dependence.allows(held) for dependence in inside) and self.meets(read, read, var):
+                return True
+        return False
+
+    def carries(self, loop: S.For, buffers: Container[Buffer], but: set[Node]) -> bool:
+        """Whether two iterations meet in one of the buffers, other than by two accesses of `but`."""
+        inside = [a for a in self.accesses if loop in a.context.loops and a.buffer in buffers]
+        for first, second in itertools.product(inside, repeat=2):
+            conflicts = first.buffer is second.buffer and (first.is_write or second.is_write)
+            if (
+                conflicts
+                and not {first.node, second.node} <= but
+                and self.meets(first, second, loop.loop_var)
+            ):
+                return True
+        return False
 
     def is_rewritten_outside(self, buffer: Buffer, loop: S.For) -> bool:
         """Whether two runs of the loop may store to one element."""
         writes = [write for write in self.writes[buffer] if loop in write.context.loops]
-        outside = {each.loop_var for each in writes[0].context.loops[: writes[0].context.loops.index(loop)]}
-        return any(
-            var in outside and dependence.allows(held | {var: 1})
-            for pair in itertools.product(writes, repeat=2)
-            for dependence, held, var in self.levels(*pair)
-        )
+        outside = _loops(writes[0])[: writes[0].context.loops.index(loop)]
+        return any(self.meets(*case) for case in itertools.product(writes, writes, outside))
+
+    def recalling(self, stmt: S.Stmt, live: Container[Any] = ()) -> S.Stmt:
+        """With what each load read at the time, unless its buffer is `live`: being computed again."""
+        loads = (load for load in find(stmt, E.BufferLoad) if load in self.recalled)
+        return substitute(stmt, {load: self.recalled[load] for load in loads if load.buffer not in live})
+
+    def again(self, body: S.Stmt) -> S.Stmt:
+        """Compute the body's own buffers again, with their tapes. Any other is complete already."""
+        live = definitions(body)
+
+        def visit(stmt: S.Stmt) -> S.Stmt:
+            if isinstance(stmt, S.IfThenElse):  # each test's loads happen only if the earlier tests fail
+                first, *others = stmt.branches
+                rest = replace(stmt, branches=tuple(others)) if others else S.seq(stmt.else_case)
+                branch = S.IfThenElse((replace(first, body=visit(first.body)),), visit(rest), span=stmt.span)
+                return S.seq(*self.saving((first.condition,), live), branch)
+            steps = self.saving(header(stmt), live)
+            if isinstance(stmt, S.Allocate):
+                steps += (S.Allocate(tape) for load, tape in self.tapes.items() if load.buffer is stmt.buffer)
+            is_complete = isinstance(stmt, S.BufferStore) and stmt.buffer not in live
+            return S.seq(*steps, None if is_complete else S.map_bodies(stmt, visit))
+
+        return self.recalling(visit(body), live)
 
     def saving(self, exprs: tuple[Node, ...], live: set[Any]) -> list[S.Stmt]:
-        """The stores into the tapes of the `live` buffers, under the conditions on which each load happens."""
+        """The stores into the tapes of the `live` buffers, each under its load's own conditions."""
         steps, stack = [], [(expr, ops.const(True)) for expr in exprs]
         while stack:
             item, test = stack.pop()
+            if self.tapes.keys().isdisjoint(find(item, E.BufferLoad)):
+                continue
             if isinstance(item, E.BufferLoad) and item in self.tapes and item.buffer in live:
                 steps.append(S.when(test, S.BufferStore(self.tapes[item], item, item.indices)))
             parts: list[Any] = children(item)
@@ -99,9 +127,20 @@ class Memory:
             if isinstance(item, E.Select | E.And | E.Or):
                 arms = parts[0], ops.logical_not(parts[0])
                 tests[1:] = (ops.logical_and(test, arm) for arm in arms[isinstance(item, E.Or) :])
-            stack += (
-                pair
-                for pair in zip(parts, tests, strict=False)
-                if self.tapes.keys() & find(pair[0], E.BufferLoad)
-            )
+            stack += zip(parts, tests, strict=False)
         return steps[::-1]
+
+
+def _loops(access: Access) -> list[E.Var]:
+    return [loop.loop_var for loop in access.context.loops]
+
+
+def refuse_lost(body: S.Stmt) -> None:
+    """Raise an error if a gradient still needs a value that nothing has kept."""
+    for stmt in S.walk_statements(body):
+        for lost in (item for item in find(header(stmt), E.Call) if item.op == _LOST):
+            raise cannot(
+                f"this recurrence: the gradient needs each step's `{lost.args[0]}`, which the next "
+                "overwrites; keep every step's state in a buffer, as in H[t + 1] = f(H[t])",
+                lost.span or stmt.span,
+            )

@@ -4,28 +4,28 @@ for j in range(N):               for j in range(N):
     m = max(m, X[j])       ->        if X[j] > m: m = X[j]; winner = 1; winner_j = j
 """
 
-import dataclasses
+import functools
 from typing import Any
 
-from primscript.ir.analysis.symbols import loaded, stored, symbols
+from primscript.ir.analysis.symbols import defined, loaded, stored, symbols
 from primscript.ir.core import Buffer, E, S, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.passes.gradient.buffers import filled
 
 
-@dataclasses.dataclass
 class Selections:
-    tests: dict[S.Stmt, E.PrimExpr] = dataclasses.field(default_factory=dict)  # whether each `if` won here
-    searches: dict[Buffer, E.Var] = dataclasses.field(default_factory=dict)  # each `winner`'s outermost loop
-    records: dict[Buffer, list[Buffer]] = dataclasses.field(default_factory=dict)  # by what is selected
+    def __init__(self) -> None:
+        self.tests: dict[S.Stmt, E.PrimExpr] = {}  # for each `if` that selects, whether it won here
+        self.searches: dict[Buffer, E.Var] = {}  # each `winner`'s outermost loop
+        self.records: dict[Any, list[Buffer]] = {}  # by the buffer that is selected into
 
     def in_body(self, body: S.Stmt) -> S.Stmt:
         """The body with the searches rewritten, and their records declared beside what they select."""
-        parts = [self.in_statement(part) for part in S.statements(body)]
-        for at, stmt in reversed(list(enumerate(parts))):
-            for record in self.records.pop(stmt.buffer, ()) if isinstance(stmt, S.Allocate) else ():
-                parts.insert(at + 1, S.seq(S.Allocate(record), filled(record)))
+        parts: list[S.Stmt] = []
+        for stmt in list(map(self.in_statement, S.statements(body))):
+            records = self.records.pop(defined(stmt), ())
+            parts += stmt, *(S.seq(S.Allocate(record), filled(record)) for record in records)
         return body if parts == list(S.statements(body)) else S.seq(*parts)
 
     def in_statement(self, stmt: S.Stmt) -> S.Stmt:
@@ -47,9 +47,8 @@ class Selections:
         for number, (stmt, site) in enumerate(sites.items(), 1):
             at = S.find_statements(site, S.BufferStore)[0].indices
             around = [each.loop_var for each in S.find_statements(loop, S.For) if stmt in set(walk(each))]
-            place = {
-                replace(winner, name=f"winner_{v.name}", dtype=v.dtype): v for v in around if v not in set(at)
-            }
+            moving = (var for var in around if var not in set(at))
+            place = {replace(winner, name=f"winner_{var.name}", dtype=var.dtype): var for var in moving}
             if not place:  # each element is met once
                 return loop
             records += place
@@ -79,24 +78,17 @@ def _as_selection(stmt: S.Stmt, buffer: Buffer) -> S.IfThenElse | None:
 def _as_branch(store: S.BufferStore) -> S.Stmt | None:
     value: Any = store.value
     own = store.buffer[store.indices]
-    if isinstance(value, E.Select):
-        for kept, other, test in (
-            (value.false_value, value.true_value, value.condition),
-            (value.true_value, value.false_value, E.Not(value.condition)),
-        ):
-            if structural_equal(kept, own):
-                return replace(S.when(test, replace(store, value=other)), span=store.span)
-    if not isinstance(value, E.Max | E.Min):
+    if isinstance(value, E.Select) and structural_equal(value.false_value, own):
+        test, candidate = value.condition, value.true_value
+    elif isinstance(value, E.Select) and structural_equal(value.true_value, own):
+        test, candidate = E.Not(value.condition), value.false_value
+    elif (kind := type(value)) in (E.Max, E.Min):
+        operands = [item for item in walk(value, lambda item: type(item) is kind) if type(item) is not kind]
+        others: list[Any] = [item for item in operands if not structural_equal(item, own)]
+        if len(others) in (0, len(operands)):
+            return None
+        candidate = functools.reduce(kind, others)
+        test = candidate > own if kind is E.Max else candidate < own
+    else:
         return None
-    kind = type(value)
-    operands = [
-        item for item in walk(value, lambda item: isinstance(item, kind)) if not isinstance(item, kind)
-    ]
-    others = [item for item in operands if not structural_equal(item, own)]
-    if len(others) == len(operands) or not others:
-        return None
-    candidate: Any = others[0]
-    for other in others[1:]:
-        candidate = kind(candidate, other)  # type: ignore[arg-type]
-    test = candidate > own if kind is E.Max else candidate < own
     return replace(S.when(test, replace(store, value=candidate)), span=store.span)

@@ -37,14 +37,11 @@ class FunctionFrame(BodyFrame):
         self.names: Any = None  # the parser's, for the macros that the kernel calls
         self.replacements: dict[Var, PrimExpr] = {}  # such as a handle, once it is matched
         self.least_float = FLOAT32
-        self.variant: dict[str, Any] = {}  # of a generic kernel: what is chosen so far,
-        self.choices: dict[str, Sequence[Any]] = {}  # and from what
+        self.choose: Callable[[str, Sequence[Any]], Any] = (
+            _no_variants  # a dtype, or whether an option is given
+        )
         self.tables: dict[int, tuple[object, Allocate]] = {}  # Python's sequences that it indexes, by `id`
         self._tracing = tracing(self.default_float)
-
-    def choose(self, name: str, choices: Sequence[Any]) -> Any:
-        self.choices[name] = choices
-        return self.variant.setdefault(name, choices[0])
 
     def table(self, numbers: Any) -> Buffer:
         """A constant buffer with the elements of a list, a tuple or a NumPy array."""
@@ -82,6 +79,13 @@ class FunctionFrame(BodyFrame):
         if self.check:
             verify_well_formed(func)
         deliver(self.builder, func)
+
+
+def _no_variants(name: str, choices: Sequence[Any]) -> Any:
+    raise TypeMismatchError(
+        f"`{name}` makes this kernel generic, which a module's cannot be; define it outside the class, "
+        "and call it or assign its `specialize(...)` there"
+    )
 
 
 def _table(numbers: Any, default_float: DType) -> Allocate:
