@@ -1,5 +1,7 @@
 """Arguments for the math functions, their values in a wider type, and errors in ulp."""
 
+import ctypes
+import ctypes.util
 import functools
 import math
 
@@ -14,10 +16,11 @@ from primscript.script import from_source
 BOUNDS = {
     name: bound
     for bound, names in {
-        1: "exp exp2 exp10",
+        1: "exp exp2 exp10 cbrt",
         1.5: "log pow hypot acos",
         2.5: "expm1 log2 log10 log1p sinh cosh asinh acosh atanh asin atan atan2",
         3.5: "sin cos tan tanh sigmoid erf",
+        6: "erfc lgamma",
     }.items()
     for name in names.split()
 }
@@ -43,6 +46,8 @@ def apply({params}):
 def arguments(name, dtype, count=4000):
     """Every pair of special values, then random ones."""
     x, y = _pairs(dtype, count)
+    if name == "lgamma":  # whose error is absolute near its negative zeros
+        return np.where(x < -0.5, -x, x), y
     if name != "pow":
         return x, y
     # Exponents that bring the results anywhere from underflow to overflow.
@@ -85,11 +90,26 @@ def _erf(x):
     return total * np.exp(-x * x) / np.sqrt(np.arctan(x.dtype.type(1)))
 
 
+def _long(symbol):
+    """A function of the C library on long doubles. With a subclass, ctypes keeps all of their digits."""
+
+    class Long(ctypes.c_longdouble): ...
+
+    function = ctypes.CFUNCTYPE(Long, ctypes.c_longdouble)(
+        (symbol, ctypes.CDLL(ctypes.util.find_library("m")))
+    )
+    return lambda x: np.frombuffer(b"".join(bytes(function(float(v))) for v in x), np.longdouble).astype(
+        x.dtype
+    )
+
+
 def exact(name, x, y):
     wider = np.longdouble if x.dtype == np.float64 else np.float64
     if np.finfo(wider).eps >= ml_dtypes.finfo(x.dtype).eps:
         pytest.skip("needs a long double that is wider than float64")
-    meaning = _erf if name == "erf" else INTRINSICS[name].meaning
+    meaning = {"erf": _erf, "erfc": _long("erfcl"), "lgamma": _long("lgammal")}.get(
+        name, INTRINSICS[name].meaning
+    )
     with np.errstate(all="ignore"):
         return meaning(*[x.astype(wider), y.astype(wider)][: INTRINSICS[name].arity])
 

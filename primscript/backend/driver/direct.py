@@ -20,6 +20,7 @@ from primscript.backend.runtime.tensor import Tensor, as_arguments, device_of
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets import devices
 from primscript.ir.core import PrimFunc
+from primscript.ir.core.arrays import is_torch_tensor
 from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.errors import Error
 from primscript.ir.core.module import as_module
@@ -80,7 +81,7 @@ class _Caller:
 
     def choose(self, *args: Any) -> Any:
         """For a call that no native entry took."""
-        if positions := scattered(self.signature, args):
+        if positions := [at for at in scattered(self.signature, args) if not is_torch_tensor(args[at])]:
             return self.strided(args, positions, self.on_arrays)
         if self.is_interpreted:
             return self.module(CPU, Version())(*args)

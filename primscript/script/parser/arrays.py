@@ -36,6 +36,7 @@ class Computed:
 
     shape: tuple[E.PrimExpr, ...]
     at: Callable[..., Any]
+    is_symbol, name = True, "..."  # for the error of `ops.as_expr`
 
 
 def is_array(value: object) -> bool:

@@ -142,7 +142,8 @@ def call(function: Any, args: list[Any], options: dict[str, Any]) -> Any:
         return function(*args, **options)
     if function in _ALLOCATORS and has_operand([*args, *(getattr(arg, "shape", 0) for arg in args)]):
         raise TypeMismatchError(f"NumPy cannot make an array while the kernel runs; {ALLOCATION_ADVICE}")
-    has_array = any(arrays.is_array(arg) or isinstance(arg, loops.LoopFrame) for arg in args)
+    has_range = function in (zip, enumerate) and any(isinstance(arg, loops.LoopFrame) for arg in args)
+    has_array = has_range or any(map(arrays.is_array, args))
     if has_array and function in _ON_ARRAYS and (len(args) == 1 or function not in (min, max)):
         return _ON_ARRAYS[function](*args, **options)
     if has_array and function in _ELEMENTWISE:

@@ -214,7 +214,8 @@ def test_every_math_function(dtype, tolerance):
             args = [x, y][: INTRINSICS[name].arity]
             wanted = INTRINSICS[name].meaning(*(args if name in EXACT else np.float64(args))).astype(dtype)
             slack = 0 if name in EXACT else 1
-            np.testing.assert_allclose(got, wanted, slack * tolerance, slack * limits.tiny, err_msg=name)
+            floor = 4 * limits.eps if name == "lgamma" else slack * limits.tiny  # Python's is no closer
+            np.testing.assert_allclose(got, wanted, slack * tolerance, floor, err_msg=name)
 
 
 def test_vectors_wider_than_a_register():

@@ -11,6 +11,7 @@ from primscript.backend.llvm.codegen import calls, emit_module
 from primscript.backend.targets.cpu import machine_for
 from primscript.ir.core.dtype import SCALARS, dtype_of
 from primscript.ir.core.intrinsics import INTRINSICS
+from primscript.ir.passes.fast_math import EXPANSIONS
 from primscript.script import from_source
 
 NUMBERS = [name for name in SCALARS if dtype_of(name).is_number]
@@ -55,6 +56,7 @@ def test_every_intrinsic_has_a_spelling():
         *calls.INSTRUCTIONS,
         *calls.FORMULAS,
         *calls.METHODS,
+        *EXPANSIONS,
     }
 
 

@@ -95,7 +95,7 @@ def test_a_wrong_argument_is_named_before_anything_is_written(built, a, factor, 
 def test_the_count_and_keywords(built):
     with pytest.raises(TypeError, match=r"takes 3 arguments \(A, factor, B\), but is given 1"):
         built["scale"](ones(2, 4))
-    with pytest.raises(ps.Error, match="by position"):
+    with pytest.raises(ps.Error, match="given `B` twice"):
         built["scale"](ones(2, 4), 2, ones(2, 4), B=ones(2, 4))
 
 

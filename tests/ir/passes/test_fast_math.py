@@ -50,6 +50,14 @@ def test_error_without_a_fused_multiply_add(name, dtype):
     assert worst_error(found, exact(name, x, y)) < BOUNDS[name] + 1
 
 
+@each_precision
+def test_lgamma_of_negative_numbers(dtype):
+    x = np.random.default_rng(0).uniform(-40, 0, 4000).astype(dtype)
+    slack = 5 * np.finfo(dtype).eps
+    np.testing.assert_allclose(run("T.lgamma(x)", x), exact("lgamma", x, x), slack, slack)
+    assert run("T.lgamma(x)", np.array([-1, -2, -np.inf], dtype)).tolist() == [np.inf] * 3
+
+
 @each_function
 def test_error_of_single_values(name):
     x, y = arguments(name, "float64", 500)

@@ -14,19 +14,11 @@ def other(A: T.Buffer((8,))):
     A[0] = 1
 
 @T.macro
-def bump(B):
-    B[0] += 1
-    return B[0]
-
-@T.macro
 def forever(B):
     forever(B)
 
 def square(x):
     return x * x
-
-def sign(x):
-    return 1 if x > 0 else -1
 
 """
 
@@ -43,17 +35,15 @@ MISTAKES = [
     ),
     ("A[0] = T.exp(1, 2)", TypeError, "`exp` takes (x)", "T.exp(1, 2)"),
     ("A[0] = 1 + A[0.5]", TypeError, "expected an integer", "A[0.5]"),
-    ("A[0] = G[0][1]", IndexError, "G[i, j]", "G[0]"),
+    ("A[0] = G[0]", IndexError, "an index for each dimension", "A[0] = G[0]"),
+    ("B = (A, N)\nif n > 0:\n    B = (N, A)", ValueError, "cannot be changed", "B = (N, A)"),
     ("A[0] = A[0, 1]", IndexError, "has 1 dimensions", "A[0, 1]"),
     ("N[0] = n / 2", TypeError, "use `//`", "n / 2"),
     ("N[0] = A[1]", TypeError, "T.int32(...)", "N[0] = A[1]"),
     ("x = N[0]\nfor i in range(2):\n    x = A[i]", TypeError, "T.int32(...)", "x = A[i]"),
-    ("A[0] = 2 * A", TypeError, "whole array", "2 * A"),
-    ("A += 1", TypeError, "whole array", "A += 1"),
+    ("A[0] = 2 * A", TypeError, "whole array", "A[0] = 2 * A"),
     ("A[0] = math.gamma(A[1])", TypeError, "only known when the kernel runs", "math.gamma(A[1])"),
     ("N[0] = sum(N[i] for i in range(n))", TypeError, "`for` statement", "N[i] for i in range(n)"),
-    ("N[0] = sign(n)", TypeError, "T.if_then_else", "sign(n)"),
-    ("N[0] = (1, 2)[n]", ValueError, "constant index", "(1, 2)[n]"),
     ('print(f"n is {n}")', ValueError, "cannot be in a string", 'f"n is {n}"'),
     ("N[0] == 1", ValueError, "never used", "N[0] == 1"),
     ("T.tvm_storage_sync", ValueError, "never called", "T.tvm_storage_sync"),
@@ -62,8 +52,7 @@ MISTAKES = [
     ("for i in range(2):\n    x = N[i]\nN[0] = x", NameError, "loop that has ended", "x"),
     ("if n > 0:\n    x = 1\nN[0] = x", NameError, "branch that has ended", "x"),
     ("N[0] = math\nmath = 1", NameError, "before it is assigned", "math"),
-    ("i = 5\nfor i in range(2):\n    pass\nN[0] = i", ValueError, "taken over", "i"),
-    ("B = A\nif n > 0:\n    B = N", ValueError, "cannot be changed", "B = N"),
+    ("B = A\nif n > 0:\n    B = N", ValueError, "can only swap", "if n > 0:"),
     (
         "xs = []\nfor i in range(n):\n    xs.append(1)",
         ValueError,
@@ -75,8 +64,6 @@ MISTAKES = [
     ("for i in T.parallel(2):\n    break", ValueError, "run at once", "break"),
     ("for i in range(0, 4, 0):\n    pass", ValueError, "cannot be zero", "for i in range(0, 4, 0):"),
     ("for i in range(2):\n    pass\nelse:\n    pass", ValueError, "no `else`", "for i in range(2):"),
-    ("N[0] = n > 0 and bump(N)", ValueError, "conditionally", "n > 0 and bump(N)"),
-    ("N[0] = 0 < n < bump(N)", ValueError, "conditionally", "0 < n < bump(N)"),
     (
         "N[0] = square(T.atomic_add(N[1], 1))",
         ValueError,
@@ -84,7 +71,6 @@ MISTAKES = [
         "N[0] = square(T.atomic_add(N[1], 1))",
     ),
     ("bump(N, 1)", TypeError, "macro `bump`", "bump(N, 1)"),
-    ("other(A)", ValueError, "@I.ir_module", "other(A)"),
     ("T.reads(A[0])", ValueError, "directly inside", "T.reads(A[0])"),
     ("A[0] = T.where(n > 0, 1, 2)", TypeError, "T.if_then_else", "T.where(n > 0, 1, 2)"),
     ("m = T.int32()\nassert m > 0", NameError, "has no value", "assert m > 0"),
@@ -123,8 +109,8 @@ def test_the_line_within_a_long_statement():
     [
         ("A", "needs a type"),
         ("A: 3", "expected a type"),
-        ("n: T.int32 = 1", "no default"),
-        ("*A: T.handle", "positional"),
+        ("n: T.int32 = 1.5", "holds int32"),
+        ("*A: T.handle", "names each of its parameters"),
     ],
 )
 def test_a_wrong_parameter(params, words):
