@@ -25,6 +25,11 @@ def add(a: T.handle, b: T.handle, c: T.handle):
 
 
 @T.prim_func
+def added(A: T.Buffer(("n",)), B: T.Buffer(("n",))) -> T.Buffer(("n",)):
+    return A + B
+
+
+@T.prim_func
 def region(A: T.Buffer((threads, 32))):
     """One store for each thread, and each in a cache line of its own."""
     for i in T.parallel(threads):
@@ -35,6 +40,11 @@ def region(A: T.Buffer((threads, 32))):
 def numba_add(a, b, c):
     for i in range(len(c)):
         c[i] = a[i] + b[i]
+
+
+@numba.njit
+def numba_added(a, b):
+    return a + b
 
 
 @numba.njit(parallel=True)
@@ -57,18 +67,19 @@ def main() -> None:
     }
     if importlib.util.find_spec("torch"):
         x, y, z = map(importlib.import_module("torch").from_numpy, (a, b, c))
-        calls["`built(a, b, c)` on PyTorch tensors"] = partial(built, x, y, z)
+        calls["`kernel(a, b, c)` on PyTorch tensors"] = partial(add, x, y, z)
+    returning = {"`c = kernel(a, b)`": partial(added, a, b), "Numba": partial(numba_added, a, b)}
     regions = {
         f"A parallel region on {threads} threads": partial(built_region, marks),
         "Numba": partial(numba_region, marks),
     }
 
     rows = []
-    for contenders, out, expected in ((calls, c, a + b), (regions, marks[:, 0], 1)):
+    for contenders, out, expected in ((calls, c, a + b), (returning, c, a + b), (regions, marks[:, 0], 1)):
         for call in contenders.values():
             out[...] = 0
-            call()
-            np.testing.assert_array_equal(out, expected)
+            returned = call()
+            np.testing.assert_array_equal(out if returned is None else returned, expected)
         seconds = timing.compare(contenders)
         peer = seconds.pop("Numba")
         rows += [

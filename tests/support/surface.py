@@ -4,6 +4,7 @@ Annotations are left out, since each version of Python prints them in its own wa
 """
 
 import argparse
+import ast
 import enum
 import inspect
 import re
@@ -91,7 +92,7 @@ def surface():
         "Under `import tvm`, as well as all of the above",
         *textwrap.wrap(" ".join(sorted([*ALIASES, *RENAMED_MODULES])), 110),
     ]
-    sections = [*_modules(), results, aliases, _commands(), ["Environment variables", *variables()]]
+    sections = [*_modules(), _torch(), results, aliases, _commands(), ["Environment variables", *variables()]]
     return "\n\n".join([HEADING, *("\n    ".join(lines) for lines in sections)]) + "\n"
 
 
@@ -123,6 +124,16 @@ def _modules():
         for home, names in shared.items():
             lines += textwrap.wrap(f"as in {home}: {' '.join(names)}", **_INDENTED | {"initial_indent": ""})
         yield lines
+
+
+def _torch():
+    """Read from the source, since PyTorch may not be installed."""
+    body = ast.parse((ROOT / "primscript" / "torch.py").read_text(encoding="utf-8")).body
+    names = next(ast.literal_eval(line.value) for line in body if ast.unparse(line).startswith("__all__"))
+    functions = [line for line in body if isinstance(line, ast.FunctionDef) and line.name in names]
+    for parameter in (parameter for function in functions for parameter in function.args.args):
+        parameter.annotation = None
+    return ["primscript.torch", *(f"{function.name}({ast.unparse(function.args)})" for function in functions)]
 
 
 def _entry(name, value):

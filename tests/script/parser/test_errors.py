@@ -70,7 +70,7 @@ MISTAKES = [
         "more than once",
         "N[0] = square(T.atomic_add(N[1], 1))",
     ),
-    ("bump(N, 1)", TypeError, "macro `bump`", "bump(N, 1)"),
+    ("forever(N, 1)", TypeError, "macro `forever`", "forever(N, 1)"),
     ("T.reads(A[0])", ValueError, "directly inside", "T.reads(A[0])"),
     ("A[0] = T.where(n > 0, 1, 2)", TypeError, "T.if_then_else", "T.where(n > 0, 1, 2)"),
     ("m = T.int32()\nassert m > 0", NameError, "has no value", "assert m > 0"),
