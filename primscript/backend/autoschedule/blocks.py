@@ -10,8 +10,7 @@ from primscript.backend.autoschedule.product_tiling import ProductTiler
 from primscript.backend.autoschedule.steps import Unsuitable, attempt, kernel_of, succeeds
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Group, Unit, group_by_rows, plain_axes
-from primscript.ir.core import ops
-from primscript.ir.core.expr import Var
+from primscript.ir.core import E, ops
 from primscript.ir.schedule import BlockRV, LoopRV
 
 _FEW_OUTPUTS = 8192  # below this, threads do better to share a long reduction than its outputs
@@ -86,7 +85,7 @@ def _register_unit(tiler: Tiler, nest: Nest, taken: dict[object, Unit]) -> Unit 
     if not tile and (products.turn_small_factor(nest) or layout or nest.vector_axis not in set(nest.spatial)):
         return None
     result = nest.stores[0]
-    if not all(isinstance(index, Var) and index in nest.extents for index in result.indices or ()):
+    if not all(isinstance(index, E.Var) and index in nest.extents for index in result.indices or ()):
         sch.reindex(nest.handle, ("write", 0))  # so that the accumulators are indexed by axes alone
     packs = [] if tile is None else products.prepare(nest, tile)
     for source in (source for pack in packs for source in Nest(sch, pack).producers()):

@@ -8,21 +8,13 @@ estimate of cycles decides, and its body is then scheduled in the same way, with
 import dataclasses
 from collections.abc import Sequence
 
-from primscript.backend.autoschedule import costs, notes
+from primscript.backend.autoschedule import costs, notes, restructure
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.lengths import confined, suppose_lengths
 from primscript.backend.autoschedule.masks import Unmasked, unmasked
 from primscript.backend.autoschedule.privatize import accumulators, in_lanes
 from primscript.backend.autoschedule.recurrences import in_wavefront, staged
 from primscript.backend.autoschedule.regular import as_regular, schedule_regular
-from primscript.backend.autoschedule.restructure import (
-    along_rows,
-    best_order,
-    collapsed,
-    distributed,
-    split_at_pivot,
-    written_out,
-)
 from primscript.backend.autoschedule.row_tiles import in_row_tiles
 from primscript.backend.autoschedule.scope import Scope
 from primscript.backend.autoschedule.tables import with_tables
@@ -52,22 +44,17 @@ def schedule_cpu(func: PrimFunc, record: Record, choices: Choices) -> PrimFunc:
         return func
     plain = resolve_views(func) if S.find_statements(func.body, S.MatchBuffer) else func
     if (view := _aliased_view(plain.body)) is not None:
-        notes.refused(
-            func.body,
-            f"the kernel runs as written: `{view.name}` is a second name for memory that is written",
-        )
+        reason = f"`{view.name}` is a second name for memory that is written"
+        notes.refused(func.body, f"the kernel runs as written: {reason}")
         return func
-    parts = [
-        part if standard_nest(part) or _is_scheduled(part) else without_blocks(plain, part)
-        for part in S.statements(plain.body)
-    ]
+    written = S.statements(plain.body)
+    parts = [p if standard_nest(p) or _is_scheduled(p) else without_blocks(plain, p) for p in written]
     plain = plain.with_body(S.seq(*parts))
     if not S.find_statements(plain.body, S.Block):
         plain = place_buffers(propagate_locals(plain))  # so that scratch does not tie iterations together
     scope = Scope(Analyzer.of(func), record, choices, record.cpu.threads)
-    counts = {param for param in func.params if isinstance(param, E.Var)} - set(
-        find(tuple(func.buffers), E.Var)
-    )
+    scalars = {param for param in func.params if isinstance(param, E.Var)}
+    counts = scalars.difference(find(tuple(func.buffers), E.Var))
     tests, body = confined(remove_continue(rewrite(plain.body, unrounded_product)), counts, scope.known)
     body = normalize(body, scope.known)
     suppose_lengths(body)
@@ -98,7 +85,7 @@ def _with_windows_along_rows(loop: S.For, scope: Scope) -> S.For | None:
     """A filter that is written column by column, as one that goes row by row and shares its columns."""
     if not (isinstance(loop.body, S.For) and S.find_statements(loop.body.body, S.For)):
         return None
-    if (turned := along_rows(loop, scope)) is None or not isinstance(turned.body, S.For):
+    if (turned := restructure.along_rows(loop, scope)) is None or not isinstance(turned.body, S.For):
         return None
     if (shared := with_shared_columns(turned.body, scope.enter(turned))) is None:
         return None
@@ -194,9 +181,8 @@ def _statement(stmt: S.Stmt, scope: Scope) -> S.Stmt:
         for branch in stmt.branches:
             branches.append(replace(branch, body=_body(branch.body, scope.under(branch.condition))))
             scope = scope.under(branch.condition, False)
-        return replace(
-            stmt, branches=tuple(branches), else_case=stmt.else_case and _body(stmt.else_case, scope)
-        )
+        otherwise = stmt.else_case and _body(stmt.else_case, scope)
+        return replace(stmt, branches=tuple(branches), else_case=otherwise)
     if isinstance(stmt, S.While):
         return replace(stmt, body=_body(stmt.body, dataclasses.replace(scope, depth=scope.depth + 1)))
     if not isinstance(stmt, S.For):
@@ -214,19 +200,20 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
         return _inside(tiles, dataclasses.replace(scope, is_tile=True))
     if loop.kind == S.ForKind.PARALLEL:
         return _inside(loop, scope)
-    joined = S.map_statements(loop, collapsed)
+    joined = S.map_statements(loop, restructure.collapsed)
     assert isinstance(joined, S.For)
-    loop = best_order(replace(joined, body=written_out(joined.body)), scope)
-    if isinstance(loop.body, S.For) and (pieces := split_at_pivot(loop.body, scope.enter(loop))):
+    loop = restructure.best_order(replace(joined, body=restructure.written_out(joined.body)), scope)
+    if isinstance(loop.body, S.For) and (pieces := restructure.split_at_pivot(loop.body, scope.enter(loop))):
         loop = replace(loop, body=pieces)  # first, so that the estimate sees its vectors
     found, name = scope.iterations(loop), loop.loop_var.name
-    if accumulators(found) is None and (pieces := distributed(loop, scope) or split_at_pivot(loop, scope)):
+    if accumulators(found) is None and (
+        pieces := restructure.distributed(loop, scope) or restructure.split_at_pivot(loop, scope)
+    ):
         return _body(pieces, scope)
     if is_worth_threads(loop, scope) and not _has_better_inside(loop, scope):
         if (tasks := threaded(loop, scope)) is not None:
-            return S.seq(
-                *(_inside(p, scope) if isinstance(p, S.For) and p.kind else p for p in S.statements(tasks))
-            )
+            parts = S.statements(tasks)
+            return S.seq(*(_inside(p, scope) if isinstance(p, S.For) and p.kind else p for p in parts))
         if accumulators(found) is None:
             notes.refused(loop, f"loop `{name}` stays serial: {found.why_ordered()}")
     if costs.plan(loop, scope).vectorizes:
@@ -236,10 +223,8 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
     if (wavefront := in_wavefront(loop, scope)) is not None:
         return wavefront
     if notes.is_listening() and not S.find_statements(loop.body, S.For):
-        reason = (
-            costs.why_scalar(loop, scope)
-            or "it is too short, or its elements are too far apart, for vectors to pay"
-        )
+        no_gain = "it is too short, or its elements are too far apart, for vectors to pay"
+        reason = costs.why_scalar(loop, scope) or no_gain
         notes.refused(loop, f"loop `{name}` stays scalar: {reason}")
     if is_better_alone(loop, scope):
         notes.refused(loop, f"the steps of loop `{name}` run on one thread: each is too short to share")
@@ -262,12 +247,8 @@ def _has_better_inside(loop: S.For, scope: Scope) -> bool:
     if trips >= 4 * scope.threads or (trips % scope.threads == 0 and E.int_value(loop.extent) is not None):
         return False
     inside = scope.enter(loop)
-    return any(
-        isinstance(part, S.For)
-        and is_worth_threads(part, inside)
-        and accumulators(inside.iterations(part)) is not None
-        for part in S.statements(inner)
-    )
+    long = (p for p in S.statements(inner) if isinstance(p, S.For) and is_worth_threads(p, inside))
+    return any(accumulators(inside.iterations(part)) is not None for part in long)
 
 
 def _with_accumulators(stmt: S.Stmt, known: Analyzer) -> S.Stmt:
@@ -289,16 +270,11 @@ def _vectorized(loop: S.For, scope: Scope) -> S.Stmt:
         return None
 
     every, lanes = accumulators(scope.iterations(loop)), costs.lanes(loop, scope)
-    notes.chose(
-        loop,
-        f"loop `{loop.loop_var.name}` runs in vectors"
-        + ", each lane with its own accumulators" * bool(every),
-    )
+    private = ", each lane with its own accumulators" * bool(every)
+    notes.chose(loop, f"loop `{loop.loop_var.name}` runs in vectors{private}")
     if not every:
         body = S.map_statements(_with_accumulators(loop.body, scope.known.enter(loop)), unrolled)
         return replace(loop, kind=S.ForKind.VECTORIZED, body=body)
     # Several registers of partial results hide the latency of each, if the loop is long enough to fill them.
-    chains = next(
-        n for n in (4, 2, 1) if n == 1 or (n * len(every) <= 4 and scope.trips(loop) >= 8 * n * lanes)
-    )
+    chains = next((n for n in (4, 2) if n * len(every) <= 4 and scope.trips(loop) >= 8 * n * lanes), 1)
     return in_lanes(loop, every, lanes * chains, scope.known)

@@ -65,10 +65,9 @@ def _spread(sch: Schedule, nest: Nest) -> None:
 
 def _is_dense(nest: Nest) -> bool:
     """Whether each access runs on from the end of one row into the next."""
+    steps = itertools.product(itertools.pairwise(nest.spatial), nest.accesses)
     return all(
-        nest.stride(access, outer) == nest.stride(access, inner) * nest.size(inner)
-        for outer, inner in itertools.pairwise(nest.spatial)
-        for access in nest.accesses
+        nest.stride(x, outer) == nest.stride(x, inner) * nest.size(inner) for (outer, inner), x in steps
     )
 
 

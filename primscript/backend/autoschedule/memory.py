@@ -6,8 +6,7 @@ shrinks it again. Where nothing fuses, as in a sum over all pairs of points, it 
 
 from primscript.backend.autoschedule.sizes import estimate
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, PrimFunc
-from primscript.ir.core.expr import int_value
+from primscript.ir.core import Buffer, E, PrimFunc
 from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.vectorize.variance import locals_of
@@ -24,7 +23,7 @@ def scratch_excess(written: PrimFunc, scheduled: PrimFunc) -> Buffer | None:
 
     def excess(func: PrimFunc) -> Buffer | None:
         for buffer in locals_of(func.body):
-            if _bytes(buffer) > max(allowed, _HARMLESS_BYTES if int_value(buffer.size) else 0):
+            if _bytes(buffer) > max(allowed, _HARMLESS_BYTES if E.int_value(buffer.size) else 0):
                 return buffer
         return None
 

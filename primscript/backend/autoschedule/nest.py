@@ -42,11 +42,8 @@ class Nest:
         handles, bound = sch.get_loops(handle), {axis.value: axis.var for axis in axes}
         self.headers: list[S.For] = [sch.get(loop) for loop in handles]
         # Outermost first, the loops that are exactly one axis.
-        self.own_loops = {
-            bound[header.loop_var]: loop
-            for header, loop in zip(self.headers, handles, strict=True)
-            if header.loop_var in bound
-        }
+        loops = zip(self.headers, handles, strict=True)
+        self.own_loops = {bound[h.loop_var]: loop for h, loop in loops if h.loop_var in bound}
 
     def axes(self, *kinds: str) -> list[E.Var]:
         """The axes of these kinds that have loops of their own, in the order of the loops."""

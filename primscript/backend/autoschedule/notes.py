@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from primscript.ir.core import find, walk
-from primscript.ir.core.expr import Var
+from primscript.ir.core import E, S, find, walk
 from primscript.ir.core.span import Span
-from primscript.ir.core.stmt import Block
 
 
 class Note(NamedTuple):
@@ -50,8 +48,8 @@ def refused(subject: object, text: str) -> None:
 
 def _add(subject: object, text: str, is_refusal: bool) -> None:
     if (taken := _notes.get()) is not None:
-        for axis in (axis for block in find(subject, Block) for axis in block.axes):
-            if isinstance(axis.value, Var):
+        for axis in (axis for block in find(subject, S.Block) for axis in block.axes):
+            if isinstance(axis.value, E.Var):
                 text = re.sub(rf"\b{re.escape(axis.var.name)}\b", in_user_names(axis.value.name), text)
         taken.append(Note(next(spans(subject), None), text, is_refusal))
 

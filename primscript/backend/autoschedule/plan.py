@@ -7,9 +7,8 @@ from primscript.backend.autoschedule import notes, records
 from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.sizes import TYPICAL_SIZES, assuming
 from primscript.backend.targets import describe
-from primscript.ir.core import PrimFunc, find, replace
+from primscript.ir.core import E, PrimFunc, find, replace
 from primscript.ir.core.errors import AutoscheduleWarning
-from primscript.ir.core.expr import Var
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.target import Target
 
@@ -32,13 +31,12 @@ def plan(func: PrimFunc, target: Target | str = "llvm", choices: Choices | None 
     choices = Choices(records.lookup(func, target) or {}) if choices is None else choices
     apart, typical = func.with_attr("tir.noalias", True), func.attrs.get(TYPICAL_SIZES, {})
     try:
-        with assuming({var: typical[var.name] for var in find(func.params, Var) if var.name in typical}):
+        with assuming({var: typical[var.name] for var in find(func.params, E.Var) if var.name in typical}):
             scheduled: PrimFunc = record.part("rules")(apart, record, choices)
     except Exception as error:
         warnings.warn(AutoscheduleWarning.about(func.name, error), stacklevel=1)
         return apart
     if stale := [name for name in choices.values if name not in choices.taken]:
-        notes.refused(
-            func, f"the tuning record's {', '.join(stale)} no longer applies; run `primscript tune` again"
-        )
+        problem = f"the tuning record's {', '.join(stale)} no longer applies"
+        notes.refused(func, f"{problem}; run `primscript tune` again")
     return replace(scheduled, name=func.name)

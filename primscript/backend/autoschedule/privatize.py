@@ -224,13 +224,10 @@ def in_lanes(loop: S.For, every: Sequence[Accumulator], width: int, known: Analy
         return substitute(copies.redirected(loop, lane), {loop.loop_var: loop.start + strip * width + lane})
 
     strip = E.Var(f"{loop.loop_var.name}_0", dtype)
-    vectors = S.seq(
-        copies.allocations,
-        lanes(width, copies.starts),
-        S.loop(strip, length // width, lanes(width, step)),
-        *(fold(width >> shift) for shift in range(1, width.bit_length())),
-        _results(every, copies.merges(0)),
-    )
+    start = S.seq(copies.allocations, lanes(width, copies.starts))
+    work = S.loop(strip, length // width, lanes(width, step))
+    folds = [fold(width >> shift) for shift in range(1, width.bit_length())]
+    vectors = S.seq(start, work, *folds, _results(every, copies.merges(0)))
     rest = fresh_copy(replace(loop, start=loop.start + count // width * width))
     return S.seq(S.when(length >= width, vectors), None if E.int_value(count % width) == 0 else rest)
 
@@ -246,8 +243,6 @@ def in_parts(
         return fresh_copy(S.nest(each.axes, copy))
 
     work = S.nest(share, own.redirected(loop))
-    return S.seq(
-        kept.allocations,
-        replace(parts, body=S.seq(own.allocations, own.starts(), work, *map(keep, every))),
-        _results(every, fresh_copy(S.loop(part, parts.stop, kept.merges(part)))),
-    )
+    shares = replace(parts, body=S.seq(own.allocations, own.starts(), work, *map(keep, every)))
+    merges = fresh_copy(S.loop(part, parts.stop, kept.merges(part)))
+    return S.seq(kept.allocations, shares, _results(every, merges))

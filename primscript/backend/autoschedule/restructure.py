@@ -111,10 +111,8 @@ def _jumps(band: list[S.For], scope: Scope) -> dict[E.Var, int]:
     found = scope.iterations(band[0])
     if len(band) < 2 or found.obstacle or any(jumps_out(each.body) or each.kind for each in band):
         return {}
-    return {
-        each.loop_var: sum(abs(stride(access, each.loop_var)) > 1 for access in found.footprint.accesses)
-        for each in band
-    }
+    accesses = found.footprint.accesses
+    return {each.loop_var: sum(abs(stride(x, each.loop_var)) > 1 for x in accesses) for each in band}
 
 
 def _reordered(band: list[S.For], order: list[S.For], scope: Scope) -> S.For | None:

@@ -361,10 +361,8 @@ class _Tiler:
         def nest(loops: Sequence[S.For], value: E.PrimExpr) -> S.Stmt:
             return S.nest(loops, reduction.update(reduction.places, [value]))
 
-        chain = [
-            replace(h, start=product.bounds[h.loop_var][0], stop=product.bounds[h.loop_var][1])
-            for h in product.chain
-        ]
+        bounds = product.bounds
+        chain = [replace(h, start=bounds[h.loop_var][0], stop=bounds[h.loop_var][1]) for h in product.chain]
         summed = {loop.loop_var for loop in product.summed}
         parts = [nest([loop for loop in chain if loop.loop_var not in summed], total)]
         if not all(is_inside(known.enter_all([*product.outer, *chain]), place) for place in reduction.places):

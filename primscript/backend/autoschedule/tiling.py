@@ -300,7 +300,5 @@ class Tiler:
     def streams_rows(self, nest: Nest) -> bool:
         """Whether each step of a reduction across the vectors reads a new row of some array."""
         axis = nest.vector_axis
-        return axis is not None and any(
-            nest.stride(load, axis) and any(abs(nest.stride(load, step)) > 1 for step in nest.reduce)
-            for load in nest.loads
-        )
+        moving = (load for load in nest.loads if axis is not None and nest.stride(load, axis))
+        return any(abs(nest.stride(load, step)) > 1 for load in moving for step in nest.reduce)

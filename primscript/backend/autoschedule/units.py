@@ -143,11 +143,8 @@ class Group:
 
     def heights(self, row: Var) -> list[int]:
         """Of the register tiles whose rows run along it."""
-        return [
-            unit.tile.rows
-            for unit in self.units
-            if unit.tile and unit.summed and self.maps[unit.summed.block.token][1].get(row) is unit.tile.m
-        ]
+        tiled = [(unit.tile, unit.summed.block) for unit in self.units if unit.tile and unit.summed]
+        return [tile.rows for tile, block in tiled if self.maps[block.token][1].get(row) is tile.m]
 
     def choose_tile(self) -> None:
         # Only the last of the rows is tiled, so a register tile's own axis must be that one.

@@ -75,10 +75,8 @@ def _by_columns(row: S.For, window: list[S.For], scope: Scope) -> tuple[S.Stmt, 
     ahead = fresh_copy(replace(S.loop(at, length, S.seq(down, kept)), span=row.span))
     place = row.loop_var - row.start + slide.loop_var - slide.start
     across, totals = _reduced(reductions, [slide], [column[place] for column in columns])
-    ends = (
-        each.update(each.places, [ops.cast(total, each.values[0].dtype)])
-        for each, total in zip(reductions, totals, strict=True)
-    )
+    pairs = zip(reductions, totals, strict=True)
+    ends = (each.update(each.places, [ops.cast(total, each.values[0].dtype)]) for each, total in pairs)
     return S.seq(*map(S.Allocate, columns), ahead), S.seq(across, *ends)
 
 

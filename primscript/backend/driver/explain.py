@@ -59,21 +59,21 @@ def _kernel(module: IRModule, name: str, target: Target, args: Sequence[Any] | N
     if args is not None and Request(module, target).record.device == "cpu":
         version = versions.choose(as_arguments(args, ()))
     yield f"`{name}` on {target}" + (f", {versions.describe(version)}" if args is not None else "")
-    callees = {
-        key: replace(f, private=True) for key, f in module.kernels().items() if find(written, E.FuncCall)
-    }
+    callable_kernels = module.kernels() if find(written, E.FuncCall) else {}
+    callees = {key: replace(func, private=True) for key, func in callable_kernels.items()}
     kernel = written if target.is_gpu else versions.kernel_of(version)
     with notes.listening() as taken:
         lowered = Request(IRModule(callees | {name: kernel}), target, scheduled=version.scheduled).lowered()
     nests = _nests(written)
-    for func in (func for key, func in lowered.kernels().items() if key == name or key not in module):
+    own = [func for key, func in lowered.kernels().items() if key == name or key not in module]
+    for func in own:
         _observe(func.body, nests, ())
     for note in taken:
         if note.span is None or note.span.line in _lines(written) or not _lines(written):
             _nest_at(note.span, nests).notes.setdefault((_place(note.span), note.text))
     for nest in nests:
         yield from nest.describe()
-    yield f"  scratch memory: {_scratch(lowered, name, module) or 'none'}"
+    yield f"  scratch memory: {_scratch(own) or 'none'}"
 
 
 @dataclass
@@ -155,23 +155,16 @@ def _launch(loops: list[S.For]) -> str:
     return f"{count('blockIdx', 'block')} of {count('threadIdx', 'thread')}"
 
 
-def _scratch(lowered: IRModule, name: str, module: IRModule) -> str:
+def _scratch(kernels: list[PrimFunc]) -> str:
     sizes: dict[str, None] = {}
-    for func in (func for key, func in lowered.kernels().items() if key == name or key not in module):
-        threaded = {
-            inner
-            for loop in S.find_statements(func.body, S.For)
-            if loop.is_concurrent
-            for inner in S.walk_statements(loop)
-        }
+    for func in kernels:
+        concurrent = [loop for loop in S.find_statements(func.body, S.For) if loop.is_concurrent]
+        threaded = {inner for loop in concurrent for inner in S.walk_statements(loop)}
         for stmt in S.find_statements(func.body, S.Allocate):
             size = Analyzer().poly(stmt.buffer.size) * stmt.buffer.dtype.itemsize
             # An allocation of the most elements is how lowered code reports a size that overflows.
             if size.constant is None or _REGISTER_BYTES < size.constant < MOST_ELEMENTS:
-                each = (
-                    " for each block"
-                    if "shared" in stmt.buffer.storage_scope
-                    else " for each thread" * (stmt in threaded)
-                )
+                is_shared = "shared" in stmt.buffer.storage_scope
+                each = " for each block" if is_shared else " for each thread" * (stmt in threaded)
                 sizes[f"{plain(size)} bytes{each} (`{notes.in_user_names(stmt.buffer.name)}`)"] = None
     return ", ".join(sizes)

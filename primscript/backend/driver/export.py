@@ -14,11 +14,9 @@ from primscript.backend.runtime.module import Module
 from primscript.backend.source.names import sanitize
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets import Record, record_of
-from primscript.ir.core import PrimFunc
+from primscript.ir.core import E, PrimFunc, S
 from primscript.ir.core.errors import ProgramError, TargetError, TypeMismatchError
-from primscript.ir.core.expr import int_value
 from primscript.ir.core.module import IRModule
-from primscript.ir.core.stmt import For, ForKind, Stmt, bodies, find_statements
 from primscript.ir.core.target import Target
 
 _FEW_POINTS = 4096  # iterations, below which a schedule gains too little to speak of
@@ -57,11 +55,11 @@ def _warn_if_unscheduled(request: Request) -> None:
     from primscript.backend.autoschedule.plan import plan
 
     def is_scheduled(func: PrimFunc) -> bool:
-        return any(loop.kind != ForKind.SERIAL for loop in find_statements(func.body, For))
+        return any(loop.kind != S.ForKind.SERIAL for loop in S.find_statements(func.body, S.For))
 
-    def is_large(stmt: Stmt, points: int = 1) -> bool:
-        points *= (int_value(stmt.extent) or _FEW_POINTS) if isinstance(stmt, For) else 1
-        return points >= _FEW_POINTS or any(is_large(body, points) for body in bodies(stmt))
+    def is_large(stmt: S.Stmt, points: int = 1) -> bool:
+        points *= (E.int_value(stmt.extent) or _FEW_POINTS) if isinstance(stmt, S.For) else 1
+        return points >= _FEW_POINTS or any(is_large(body, points) for body in S.bodies(stmt))
 
     plain = [f for f in request.program.kernels().values() if not is_scheduled(f) and is_large(f.body)]
     if names := [f"`{func.name}`" for func in plain if is_scheduled(plan(func, request.target))]:
@@ -73,23 +71,19 @@ def _warn_if_unscheduled(request: Request) -> None:
 
 
 def _check_exports(program: IRModule, record: Record, path: Path) -> None:
+    kind = record.kind
     if not record.exports:
-        raise TargetError(
-            f"only llvm, c and hexagon export libraries; for {record.kind}, use `inspect_source`"
-        )
+        raise TargetError(f"only llvm, c and hexagon export libraries; for {kind}, use `inspect_source`")
     if graphs := [name for name in program if name not in program.kernels()]:
-        raise TargetError(
-            f"only kernels can be exported, and `{graphs[0]}` is a graph function; pickle the module"
-        )
+        problem = f"only kernels can be exported, and `{graphs[0]}` is a graph function"
+        raise TargetError(f"{problem}; pickle the module")
     if LOADED in program.attrs:
         raise TargetError("this module was loaded from a library; copy that file instead")
     if not program.functions:
         raise TargetError("the module has no kernel to export")
     if path.suffix not in record.exports:
         choices = ", ".join(record.exports)
-        raise TargetError(
-            f"cannot export {str(path)!r}: for {record.kind}, the name ends in one of {choices}"
-        )
+        raise TargetError(f"cannot export {str(path)!r}: for {kind}, the name ends in one of {choices}")
 
 
 def _check_header(path: Path) -> None:

@@ -15,10 +15,9 @@ from primscript.backend.runtime.results import as_function
 from primscript.backend.runtime.tensor import Tensor, as_arguments
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets.gpu import Limits
-from primscript.ir.core import PrimFunc, replace, substitute
+from primscript.ir.core import E, PrimFunc, replace, substitute
 from primscript.ir.core.dtype import float_bits
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import int_value
 
 _MOST_PLANS = 256  # for each function
 
@@ -79,8 +78,8 @@ class _Code:
     def check(self, limits: Limits) -> None:
         """Refuse each launch that is too large whatever the sizes are."""
         for name, kernel in self.source.kernels.items():
-            extents = [int_value(extent) or 1 for extent in (*kernel.grid, *kernel.block)]
-            dynamic = sum(int_value(nbytes) or 0 for nbytes in kernel.dynamic_bytes)
+            extents = [E.int_value(extent) or 1 for extent in (*kernel.grid, *kernel.block)]
+            dynamic = sum(E.int_value(nbytes) or 0 for nbytes in kernel.dynamic_bytes)
             limits.check(name, extents[:3], extents[3:], kernel.static_bytes, dynamic)
 
     def on(self, place: Device) -> tuple[Gpu, Launcher]:
@@ -131,12 +130,7 @@ class _Function:
 
     def _call_in_place(self, args: list[Any]) -> Any:
         """The default schedule took the arrays to be apart, so make one that knows which are the same."""
-        keys = [
-            (arg.device.address(arg.memory) or id(arg.memory), arg.shape, arg.dtype)
-            if isinstance(arg, Tensor)
-            else at
-            for at, arg in enumerate(args)
-        ]
+        keys = [_array_key(arg) if isinstance(arg, Tensor) else at for at, arg in enumerate(args)]
         firsts = tuple(map(keys.index, keys))
         kept = sorted(set(firsts))
         if firsts not in self.in_place:
@@ -149,6 +143,10 @@ class _Function:
             program = replace(self.program, functions=self.program.functions | {merged.name: merged})
             self.in_place[firsts] = build(Request(program, self.target, False))[merged.name]
         return self.in_place[firsts](*(args[at] for at in kept))
+
+
+def _array_key(array: Tensor) -> object:
+    return array.device.address(array.memory) or id(array.memory), array.shape, array.dtype
 
 
 def _plan_key(arg: Any) -> object:

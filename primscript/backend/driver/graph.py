@@ -11,11 +11,10 @@ from primscript.backend.driver.request import Request
 from primscript.backend.graph.machine import Executable
 from primscript.backend.runtime.arguments import OverlapError
 from primscript.backend.runtime.module import Module
-from primscript.ir.core import PrimFunc, find, replace
+from primscript.ir.core import E, PrimFunc, S, find, replace
 from primscript.ir.core.dtype import HANDLE
-from primscript.ir.core.expr import FuncCall
+from primscript.ir.core.functions import Function
 from primscript.ir.core.module import IRModule
-from primscript.ir.core.stmt import Allocate
 
 
 def planned_graph(module: IRModule) -> IRModule:
@@ -46,16 +45,14 @@ def _build_kernels(request: Request) -> Module:
     # Nothing checks the arguments that one kernel gives another.
     may_alias = any(map(_may_pass_aliases, kernels.kernels().values()))
     for name, kernel in kernels.kernels().items():
-        if may_alias and find(kernel.body, FuncCall):
+        if may_alias and find(kernel.body, E.FuncCall):
             built.functions[name] = as_written().functions[name]
         elif not kernel.noalias:
             built.functions[name] = _unless_overlapping(built.functions[name], as_written, name)
     return built
 
 
-def _unless_overlapping(
-    scheduled: Callable[..., Any], as_written: Callable[[], Module], name: str
-) -> Callable[..., Any]:
+def _unless_overlapping(scheduled: Function, as_written: Callable[[], Module], name: str) -> Function:
     """A schedule takes different buffers to be different memory. Where they are not, keep the loops."""
 
     def call(*args: Any) -> Any:
@@ -70,10 +67,10 @@ def _unless_overlapping(
 
 def _may_pass_aliases(kernel: PrimFunc) -> bool:
     """False if the pointers in each call of another kernel are to different parameters or allocations."""
-    calls = find(kernel.body, FuncCall)
+    calls = find(kernel.body, E.FuncCall)
     if not calls:
         return False
-    separate = {*kernel.buffers, *(stmt.buffer for stmt in find(kernel.body, Allocate))}
+    separate = {*kernel.buffers, *(stmt.buffer for stmt in find(kernel.body, S.Allocate))}
     for call in calls:
         buffers = [getattr(arg, "buffer", None) for arg in call.args if arg.dtype == HANDLE]
         if len(separate.intersection(buffers)) < len(buffers):

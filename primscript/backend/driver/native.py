@@ -20,9 +20,8 @@ from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.module import Module, public_names
 from primscript.backend.targets.cpu import NATIVE, ask_host, host
-from primscript.ir.core import find
+from primscript.ir.core import E, find
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import Call
 
 if TYPE_CHECKING:
     from primscript.backend.export.manifest import Manifest, Output
@@ -66,12 +65,8 @@ class NativeModule(Module):
             emitted = _as_llvm(self.request)
             return jit.listing(emitted.text, self.machine, emitted.imported, assembly)
 
-        return {
-            "ll": lambda: listing(False),
-            "asm": listing,
-            "s": listing,
-            "tir": lambda: self.request.lowered().script(),
-        }
+        lowered = self.request.lowered
+        return {"ll": lambda: listing(False), "asm": listing, "s": listing, "tir": lambda: lowered().script()}
 
 
 load = NativeModule
@@ -90,7 +85,7 @@ def emit(request: Request) -> Compiled:
         written = written_params(module[name], module)
         entries[name] = emitted.symbols[name], Signature(emitted.lowered[name], written=written)
     code = _object_code(request, emitted.text, emitted.imported)
-    prints = any(call.op == "print" for call in find(module, Call))
+    prints = any(call.op == "print" for call in find(module, E.Call))
     return Compiled(code, entries, emitted.failures, _externs(emitted), prints)
 
 
@@ -102,7 +97,7 @@ def _as_llvm(request: Request) -> ModuleWriter:
 
 
 def _object_code(request: Request, text: str, imported: list[str], *own: str) -> bytes:
-    foreign = imported or any("llvm" in call.op for call in find(request.program, Call))
+    foreign = imported or any("llvm" in call.op for call in find(request.program, E.Call))
     make = jit.isolated_object_code if foreign else jit.object_code
     return make(text, request.record.cpu, [*imported, *own])
 

@@ -4,9 +4,8 @@ from primscript.backend.lower.imported import gather_imports
 from primscript.backend.runtime.module import public_names
 from primscript.backend.targets import Record, describe
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import PrimFunc, replace, walk
+from primscript.ir.core import PrimFunc, S, replace, walk
 from primscript.ir.core.module import IRModule
-from primscript.ir.core.stmt import For
 from primscript.ir.core.target import Target
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.gpu.inline import inline_calls
@@ -20,9 +19,8 @@ def prepared(module: IRModule, record: Record) -> IRModule:
     if not record.is_gpu:
         return module
     module = bind_calls(module)
-    return replace(
-        module, functions={name: inline_calls(module[name], module) for name in public_names(module)}
-    )
+    inlined = {name: inline_calls(module[name], module) for name in public_names(module)}
+    return replace(module, functions=inlined)
 
 
 def scheduled(module: IRModule, target: Target) -> IRModule:
@@ -31,7 +29,7 @@ def scheduled(module: IRModule, target: Target) -> IRModule:
     def for_gpu(func: PrimFunc) -> PrimFunc:
         """With threads for the work that has none. The function is `noalias` if that took any step."""
         outside = walk(func.body, lambda item: not is_thread_loop(item))
-        if not any(isinstance(item, For) and not item.thread for item in outside):
+        if not any(isinstance(item, S.For) and not item.thread for item in outside):
             return func
         threaded = autoschedule(func, target)
         return threaded if len(thread_loops(threaded.body)) > len(thread_loops(func.body)) else func

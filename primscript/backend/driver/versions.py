@@ -12,7 +12,7 @@ import numpy as np
 from primscript.backend.autoschedule import records
 from primscript.backend.autoschedule.sizes import TYPICAL_SIZES
 from primscript.backend.runtime.arguments import SAME_ARRAYS, OverlapError, Signature
-from primscript.backend.runtime.shapes import evaluate
+from primscript.backend.runtime.shapes import Condition, evaluate
 from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.equality import structural_equal
@@ -25,7 +25,6 @@ _NARROW_CONSTANT = 64  # arithmetic on a larger int32 size may need the check th
 _SMALL = 4  # a size, a radius or a stride up to this is always a constant
 _LARGEST = 2**63 - 1
 _ARITHMETIC = (E.IntImm, E.Cast, E.Add, E.Sub, E.Mul, E.FloorDiv, E.Min, E.Max)
-Condition = tuple[E.PrimExpr, int, int]  # a value, and the least and greatest that it may be
 
 
 class SizeClass(NamedTuple):
@@ -69,9 +68,7 @@ class Versions:
     def choose(self, args: Sequence[Any]) -> Version:
         """The version for some arguments. Wrong ones raise their error here."""
         values = self.signature.bind(args)
-        known: dict[Any, Any] = dict(
-            zip((*self.signature.params, *self.signature.sizes), values, strict=True)
-        )
+        known: dict[Any, Any] = dict(zip(self.signature.symbols, values, strict=True))
         if self.iterations is not None and 0 <= evaluate(self.iterations, known) <= _FEW_ITERATIONS:
             return Version(scheduled=False, is_tiny=True)
         same = self._same_arrays(values)
@@ -121,9 +118,8 @@ class Versions:
         if not version.scheduled:
             return self.kernel
         params, classes = self.kernel.params, dict(zip(self.sizes, version.sizes, strict=False))
-        func = self.kernel.with_body(
-            substitute(self.kernel.body, {params[a]: params[b] for a, b in version.same})
-        )
+        stand_ins = {params[a]: params[b] for a, b in version.same}
+        func = self.kernel.with_body(substitute(self.kernel.body, stand_ins))
         if fixed := {var: each.least for var, each in classes.items() if each.least == each.most}:
             rest = iter((func := func.specialize(fixed)).params)
             params = tuple(param if param in fixed else next(rest) for param in params)
@@ -136,27 +132,19 @@ class Versions:
     def conditions(self, version: Version, signature: Signature) -> list[Condition]:
         """What a call must meet besides the version's own `signature`, in terms of that one's symbols."""
         if version.is_tiny and self.iterations is not None:
-            theirs = (*signature.params, *signature.sizes)
-            renamed = dict(zip((*self.signature.params, *self.signature.sizes), theirs, strict=True))
+            renamed = dict(zip(self.signature.symbols, signature.symbols, strict=True))
             return [(substitute(self.iterations, renamed), 0, _FEW_ITERATIONS)]
         classes: dict[Any, SizeClass] = dict(zip(self.sizes, version.sizes, strict=False))
-        kept = [
-            var
-            for var in self.signature.sizes
-            if var not in classes or classes[var].least != classes[var].most
-        ]
-        pairs = zip((*self.signature.params, *kept), (*signature.params, *signature.sizes), strict=True)
-        return [
-            (theirs, *classes[ours][:2])
-            for ours, theirs in pairs
-            if ours in classes and isinstance(theirs, E.Var)
-        ]
+        fixed = {var for var, each in classes.items() if each.least == each.most}
+        kept = [var for var in self.signature.sizes if var not in fixed]
+        theirs = dict(zip((*self.signature.params, *kept), signature.symbols, strict=True))
+        classed = [(var, classes[ours]) for ours, var in theirs.items() if ours in classes]
+        return [(var, each.least, each.most) for var, each in classed if isinstance(var, E.Var)]
 
     def describe(self, version: Version) -> str:
         if not version.scheduled:
-            return "as written, since " + (
-                "the call is tiny" if version.is_tiny else "some arguments overlap in part"
-            )
+            reason = "the call is tiny" if version.is_tiny else "some arguments overlap in part"
+            return f"as written, since {reason}"
         params, facts = self.kernel.params, []
         for var, (least, most, _) in zip(self.sizes, version.sizes, strict=False):
             span = f"= {least}" if least == most else f"from {least}" + f" to {most}" * (most < _LARGEST)
@@ -178,11 +166,8 @@ def _layout(buffer: Any) -> tuple[Any, ...]:
 
 
 def _is_same(a: Any, b: Any) -> bool:
-    return isinstance(a, np.ndarray) and (a.ctypes.data, a.shape, a.strides) == (
-        b.ctypes.data,
-        b.shape,
-        b.strides,
-    )
+    is_array = isinstance(a, np.ndarray)
+    return is_array and a.ctypes.data == b.ctypes.data and a.shape == b.shape and a.strides == b.strides
 
 
 def _iterations(stmt: S.Stmt, sizes: set[E.Var], stops: dict[E.Var, E.PrimExpr]) -> E.PrimExpr | None:
@@ -190,11 +175,8 @@ def _iterations(stmt: S.Stmt, sizes: set[E.Var], stops: dict[E.Var, E.PrimExpr])
     count: E.PrimExpr = ops.const(1, INT64)
     if isinstance(stmt, S.For):
         ends = substitute(ops.cast(stmt.stop, INT64), stops)
-        plain = all(
-            isinstance(part, _ARITHMETIC) or part in sizes
-            for part in walk((ends, substitute(stmt.start, stops)))
-        )
-        if not plain:
+        parts = walk((ends, substitute(stmt.start, stops)))
+        if not all(isinstance(part, _ARITHMETIC) or part in sizes for part in parts):
             return None
         count, stops = ops.maximum(ends, 1), stops | {stmt.loop_var: ops.cast(ends // 2, stmt.loop_var.dtype)}
     inner = [_iterations(body, sizes, stops) for body in S.bodies(stmt)]

@@ -1,13 +1,13 @@
 """Giving buffers their memory: allocations, views and the parameters of a kernel that another calls."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
 from primscript.backend.interpreter import values
 from primscript.backend.interpreter.expressions import Code
-from primscript.backend.interpreter.memory import Memory, Pointer, View
+from primscript.backend.interpreter.memory import Ints, Memory, Pointer, View
 from primscript.backend.interpreter.threads import Thread
 from primscript.ir.analysis.access import matched_dimensions
 from primscript.ir.core import Buffer, E, S
@@ -55,9 +55,7 @@ def allocation(stmt: S.Allocate, code: Translate, checked: bool, span: Span | No
     return allocate
 
 
-def bind_layout(
-    thread: Thread, buffer: Buffer, new: Collection[E.Var], shape: Sequence[int], strides: Sequence[int]
-) -> None:
+def bind_layout(thread: Thread, buffer: Buffer, new: Collection[E.Var], shape: Ints, strides: Ints) -> None:
     """Give values to the `new` variables that stand alone in the buffer's shape, strides or offset."""
     pairs = (*zip(buffer.shape, shape, strict=False), *zip(buffer.strides, strides, strict=False))
     for expr, value in (*pairs, (buffer.elem_offset, 0)):

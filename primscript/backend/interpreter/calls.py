@@ -16,12 +16,11 @@ from primscript.backend.interpreter.threads import Thread
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.results import as_function
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import Buffer, E, PrimFunc
+from primscript.ir.core import Buffer, E, PrimFunc, S
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import LimitError, TypeMismatchError
 from primscript.ir.core.generic import GenericKernel, dispatcher
 from primscript.ir.core.module import IRModule, as_module
-from primscript.ir.core.stmt import walk_statements
 
 
 def interpret(program: PrimFunc | IRModule, checked: bool = True) -> Interpreted:
@@ -40,7 +39,7 @@ class Interpreted:
     def __init__(self, module: IRModule, checked: bool) -> None:
         self.module, self.checked = module, checked
         bodies = (kernel.body for kernel in module.kernels().values())
-        stops = any(is_breakpoint(stmt) for body in bodies for stmt in walk_statements(body))
+        stops = any(is_breakpoint(stmt) for body in bodies for stmt in S.walk_statements(body))
         self.debugger = Debugger() if stops else None
         self._kernels: dict[str, _Kernel] = {}
 

@@ -17,17 +17,15 @@ from typing import Any, NamedTuple
 
 from primscript.backend.interpreter.memory import View
 from primscript.backend.interpreter.threads import Thread
-from primscript.ir.core import Buffer
-from primscript.ir.core.expr import Call, Var
+from primscript.ir.core import Buffer, E, S
 from primscript.ir.core.span import Span
-from primscript.ir.core.stmt import Evaluate, Stmt
 
 
 class Scope(NamedTuple):
-    defined: tuple[Var | Buffer, ...]
+    defined: tuple[E.Var | Buffer, ...]
     outer: Scope | None
 
-    def symbols(self) -> Iterator[Var | Buffer]:
+    def symbols(self) -> Iterator[E.Var | Buffer]:
         """Innermost first."""
         scope: Scope | None = self
         while scope is not None:
@@ -35,8 +33,8 @@ class Scope(NamedTuple):
             scope = scope.outer
 
 
-def is_breakpoint(stmt: Stmt) -> bool:
-    return isinstance(stmt, Evaluate) and isinstance(stmt.value, Call) and stmt.value.op == "breakpoint"
+def is_breakpoint(stmt: S.Stmt) -> bool:
+    return isinstance(stmt, S.Evaluate) and isinstance(stmt.value, E.Call) and stmt.value.op == "breakpoint"
 
 
 class _Stepper(pdb.Pdb):
@@ -65,7 +63,7 @@ class Debugger:
     def __init__(self) -> None:
         self.stepper: _Stepper | None = None
 
-    def before(self, stmt: Stmt, span: Span, kernel: str, scope: Scope) -> Callable[[Thread], None]:
+    def before(self, stmt: S.Stmt, span: Span, kernel: str, scope: Scope) -> Callable[[Thread], None]:
         """What to do before each run of a statement."""
         asked = is_breakpoint(stmt)
 

@@ -15,13 +15,12 @@ import numpy as np
 
 from primscript.backend.interpreter import values
 from primscript.backend.interpreter.threads import Thread
-from primscript.ir.core import E
+from primscript.ir.core import E, S
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import BoundsError, TargetError
 from primscript.ir.core.intrinsics import INTRINSICS, is_effect
-from primscript.ir.core.node import children, descend
+from primscript.ir.core.node import children, descend, each
 from primscript.ir.core.span import Span
-from primscript.ir.core.stmt import BufferStore
 
 Code = Callable[[Thread], Any]
 CallKernel = Callable[..., Any]  # (thread, the `FuncCall`, *arguments)
@@ -64,7 +63,7 @@ class Translator:
             self.lines.append(f"scope[{self.name(var)}] = {value}")
         return self._finish("None")
 
-    def storing(self, store: BufferStore) -> Code:
+    def storing(self, store: S.BufferStore) -> Code:
         value, indices = self.value(store.value), list(map(self.value, store.indices))
         mask = "True" if store.predicate is None else self.value(store.predicate)
         if store.value.dtype != store.buffer.dtype or (store.predicate is not None and indices):
@@ -132,10 +131,9 @@ class Translator:
             self.done = outer
             return result
         inner = guard.fitted(1) if isinstance(expr, E.Shuffle) else guard
-        operands = []
-        for child in children(expr):
-            assert isinstance(child, E.PrimExpr)
-            operands.append((yield child, inner))
+        operands = yield from each(
+            (child, inner) for child in children(expr) if isinstance(child, E.PrimExpr)
+        )
         if isinstance(expr, E.BufferLoad):
             return self._load(expr, operands, guard)
         if isinstance(expr, E.Call) and expr.op == "check_index":
@@ -150,7 +148,7 @@ class Translator:
         unused = self.name(values.constant(0, dtype) if dtype.is_number else None)
         return f"{text} if {guard.fitted(1).name} else {unused}"
 
-    def _access(self, method: str, item: E.BufferLoad | E.Atomic | BufferStore, *arguments: str) -> str:
+    def _access(self, method: str, item: E.BufferLoad | E.Atomic | S.BufferStore, *arguments: str) -> str:
         listed = ", ".join(("thread", self.name(item.span or self.span), *arguments))
         return f"scope[{self.name(item.buffer)}].{method}({listed})"
 

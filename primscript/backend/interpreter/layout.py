@@ -34,10 +34,7 @@ class Layout:
         match stmt:
             case S.Allocate(values=None):
                 self._roots[stmt.buffer], self._declared[stmt.buffer] = stmt.buffer, loops
-            case (
-                S.DeclBuffer(data=E.Address(buffer=source))
-                | S.MatchBuffer(source=BufferRegion(buffer=source))
-            ):
+            case S.DeclBuffer(data=E.Address(source)) | S.MatchBuffer(source=BufferRegion(source)):
                 used.remove(source)
                 if source in self._roots:
                     self._roots[stmt.buffer], self._declared[stmt.buffer] = self._roots[source], loops

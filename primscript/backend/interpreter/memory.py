@@ -15,6 +15,7 @@ from primscript.ir.core.errors import BoundsError, ProgramError, RaceError
 from primscript.ir.core.span import Span
 
 Owner = frozenset[tuple[object, int]]
+Ints = Sequence[int]
 
 
 class Memory:
@@ -71,9 +72,7 @@ class Pointer(NamedTuple):
 class View:
     """A buffer while a kernel runs. `strides` and `elem_offset` count elements."""
 
-    def __init__(
-        self, buffer: Buffer, data: Pointer, shape: Sequence[int], strides: Sequence[int], elem_offset: int
-    ) -> None:
+    def __init__(self, buffer: Buffer, data: Pointer, shape: Ints, strides: Ints, elem_offset: int) -> None:
         self.buffer, self.memory, self.base = buffer, data.memory, data.offset
         self.shape, self.elem_offset = tuple(shape), elem_offset
         self.strides = tuple(strides) or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -4,8 +4,7 @@
 ; which is Python and either converts the arguments or explains what is wrong with them.
 
 %array = type { i64, ptr, i64, i32, ptr, ptr, ptr, ptr, i32 } ; NumPy's, up to its flags
-%dtype = type { i64, ptr, ptr, i8, i8, i8 } ; up to its byte order
-%object = type { i64, ptr }
+%dtype = type { i64, ptr, i64, i8, i8, i8 } ; up to its byte order
 %step = type { i64, i64, i64, i64, i64, i64 } ; operation, target register, four operands
 %table = type { i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, i64, i64 }
 %dltensor = type { i64, i32, i32, i32, i32, ptr, ptr, i64 } ; data, device, its index, rank, dtype, shape, strides, offset
@@ -17,32 +16,14 @@ entry:
   %error = alloca [3 x i64]
   %overflow = alloca i32
   %foreign = alloca %dltensor
-  %table.at = getelementptr %array, ptr %self, i64 0, i32 2
-  %table = load ptr, ptr %table.at
-  %size.at = getelementptr %table, ptr %table, i64 0, i32 1
-  %result.at = getelementptr %table, ptr %table, i64 0, i32 2
-  %kernel.at = getelementptr %table, ptr %table, i64 0, i32 3
-  %fallback.at = getelementptr %table, ptr %table, i64 0, i32 4
-  %finish.at = getelementptr %table, ptr %table, i64 0, i32 5
-  %none.at = getelementptr %table, ptr %table, i64 0, i32 6
-  %ndarray.at = getelementptr %table, ptr %table, i64 0, i32 7
-  %tensor.at = getelementptr %table, ptr %table, i64 0, i32 8
-  %host.at = getelementptr %table, ptr %table, i64 0, i32 9
-  %int.at = getelementptr %table, ptr %table, i64 0, i32 10
-  %bool.at = getelementptr %table, ptr %table, i64 0, i32 11
-  %float.at = getelementptr %table, ptr %table, i64 0, i32 12
-  %exchange.at = getelementptr %table, ptr %table, i64 0, i32 13
-  %empty.at = getelementptr %table, ptr %table, i64 0, i32 14
-  %pack.at = getelementptr %table, ptr %table, i64 0, i32 15
-  %fewest.at = getelementptr %table, ptr %table, i64 0, i32 16
-  %outputs.at = getelementptr %table, ptr %table, i64 0, i32 17
+  %table = call ptr @ps_pointer(ptr %self, i64 2)
   %owned = alloca ptr ; the tuple of the results, once there is one
   store ptr null, ptr %owned
   %first = getelementptr %table, ptr %table, i64 1
-  %size = load i64, ptr %size.at
+  %size = call i64 @ps_word(ptr %table, i64 1)
   %registers = alloca i64, i64 %size
   %wanted = load i64, ptr %table
-  %fewest = load i64, ptr %fewest.at
+  %fewest = call i64 @ps_word(ptr %table, i64 16)
   %optional = sub i64 %wanted, %fewest
   %omitted = sub i64 %wanted, %count
   %counted = icmp ule i64 %omitted, %optional
@@ -53,14 +34,11 @@ entry:
 fetch:
   %step = phi ptr [%first, %entry], [%following, %next]
   %following = getelementptr %step, ptr %step, i64 1
-  %d.at = getelementptr i64, ptr %step, i64 1
-  %a.at = getelementptr i64, ptr %step, i64 2
   %b.at = getelementptr i64, ptr %step, i64 3
   %c.at = getelementptr i64, ptr %step, i64 4
-  %e.at = getelementptr i64, ptr %step, i64 5
   %op = load i64, ptr %step
-  %d = load i64, ptr %d.at
-  %a = load i64, ptr %a.at
+  %d = call i64 @ps_word(ptr %step, i64 1)
+  %a = call i64 @ps_word(ptr %step, i64 2)
   %b = load i64, ptr %b.at
   %target = getelementptr i64, ptr %registers, i64 %d
   %argument.at = getelementptr ptr, ptr %args, i64 %d
@@ -80,41 +58,37 @@ next:
 ; Registers from e on get the extents, the strides in bytes, and the address of the last element.
 array:
   %given = load ptr, ptr %argument.at
-  %given.type = call ptr @ps_type(ptr %given)
-  %ndarray = load ptr, ptr %ndarray.at
+  %given.type = call ptr @ps_pointer(ptr %given, i64 1) ; an object's type follows its count of references
+  %ndarray = call ptr @ps_pointer(ptr %table, i64 7)
   %direct = icmp eq ptr %given.type, %ndarray
   br i1 %direct, label %describe, label %wrapped
 wrapped:
-  %tensor = load ptr, ptr %tensor.at
+  %tensor = call ptr @ps_pointer(ptr %table, i64 8)
   %ours = icmp eq ptr %given.type, %tensor
   br i1 %ours, label %unwrap, label %other.class
 unwrap:
-  %host = load ptr, ptr %host.at
+  %host = call ptr @ps_pointer(ptr %table, i64 9)
   %inner = call ptr @PyObject_GetAttr(ptr %given, ptr %host)
   %lacking = icmp eq ptr %inner, null
   br i1 %lacking, label %raise, label %unwrapped
 unwrapped:
-  %inner.type = call ptr @ps_type(ptr %inner)
+  %inner.type = call ptr @ps_pointer(ptr %inner, i64 1)
   call void @Py_DecRef(ptr %inner) ; the tensor keeps it alive
   %hosted = icmp eq ptr %inner.type, %ndarray
   br i1 %hosted, label %describe, label %refuse
 describe:
   %view = phi ptr [%given, %array], [%inner, %unwrapped], [%made, %allocated]
-  %data.at = getelementptr %array, ptr %view, i64 0, i32 2
-  %rank.at = getelementptr %array, ptr %view, i64 0, i32 3
-  %shape.at = getelementptr %array, ptr %view, i64 0, i32 4
-  %strides.at = getelementptr %array, ptr %view, i64 0, i32 5
-  %dtype.at = getelementptr %array, ptr %view, i64 0, i32 7
-  %flags.at = getelementptr %array, ptr %view, i64 0, i32 8
-  %data = load i64, ptr %data.at
-  %dtype = load ptr, ptr %dtype.at
-  %element.at = getelementptr %dtype, ptr %dtype, i64 0, i32 2
-  %order.at = getelementptr %dtype, ptr %dtype, i64 0, i32 5
-  %element = load i64, ptr %element.at
-  %order = load i8, ptr %order.at
-  %rank = load i32, ptr %rank.at
+  %header = load %array, ptr %view
+  %data = extractvalue %array %header, 2
+  %rank = extractvalue %array %header, 3
+  %shape = extractvalue %array %header, 4
+  %strides = extractvalue %array %header, 5
+  %dtype.at = extractvalue %array %header, 7
+  %flags = extractvalue %array %header, 8
+  %dtype = load %dtype, ptr %dtype.at
+  %element = extractvalue %dtype %dtype, 2
+  %order = extractvalue %dtype %dtype, 5
   %rank.wide = zext i32 %rank to i64
-  %flags = load i32, ptr %flags.at
   %needed = load i32, ptr %c.at
   %set = and i32 %flags, %needed
   %ok.element = icmp eq i64 %element, %a
@@ -124,17 +98,13 @@ describe:
   %ok.dtype = and i1 %ok.element, %ok.order
   %ok.layout = and i1 %ok.rank, %ok.flags
   %ok.array = and i1 %ok.dtype, %ok.layout
-  %shape = load ptr, ptr %shape.at
-  %strides = load ptr, ptr %strides.at
   br i1 %ok.array, label %layout, label %refuse
 
 ; A class of the table's exchange describes itself through DLPack. It must be contiguous, on the CPU.
 other.class:
-  %exchange = load ptr, ptr %exchange.at
-  %classes.at = getelementptr ptr, ptr %exchange, i64 1
-  %classes = load [2 x ptr], ptr %classes.at
-  %class = extractvalue [2 x ptr] %classes, 0
-  %subclass = extractvalue [2 x ptr] %classes, 1
+  %exchange = call ptr @ps_pointer(ptr %table, i64 13)
+  %class = call ptr @ps_pointer(ptr %exchange, i64 1)
+  %subclass = call ptr @ps_pointer(ptr %exchange, i64 2)
   %is.class = icmp eq ptr %given.type, %class
   %is.subclass = icmp eq ptr %given.type, %subclass
   %exchanges = or i1 %is.class, %is.subclass
@@ -183,7 +153,7 @@ layout:
   %unit = phi i64 [1, %describe], [%itemsize, %told]
   %checked = phi i1 [true, %describe], [false, %told]
   store i64 %start, ptr %target
-  %base = load i64, ptr %e.at
+  %base = call i64 @ps_word(ptr %step, i64 5)
   %extents.out = getelementptr i64, ptr %registers, i64 %base
   %strides.out = getelementptr i64, ptr %extents.out, i64 %b
   br label %axes
@@ -195,12 +165,10 @@ axes:
   br i1 %copied, label %described, label %copy
 copy:
   %axis = sub i64 %left, 1
-  %extent.at = getelementptr i64, ptr %extents.in, i64 %axis
-  %stride.at = getelementptr i64, ptr %strides.in, i64 %axis
   %extent.out = getelementptr i64, ptr %extents.out, i64 %axis
   %stride.out = getelementptr i64, ptr %strides.out, i64 %axis
-  %extent = load i64, ptr %extent.at
-  %stated = load i64, ptr %stride.at
+  %extent = call i64 @ps_word(ptr %extents.in, i64 %axis)
+  %stated = call i64 @ps_word(ptr %strides.in, i64 %axis)
   %stride = mul i64 %stated, %unit
   store i64 %extent, ptr %extent.out
   store i64 %stride, ptr %stride.out
@@ -219,7 +187,7 @@ described:
 ; ALLOCATE: as ARRAY, for a new array whose extents are in the registers already.
 allocate:
   %dimensions = call ptr @PyTuple_New(i64 %b)
-  %from = load i64, ptr %e.at
+  %from = call i64 @ps_word(ptr %step, i64 5)
   br label %measure
 measure:
   %dimension = phi i64 [0, %allocate], [%dimension.next, %box]
@@ -227,14 +195,13 @@ measure:
   br i1 %measured, label %make, label %box
 box:
   %length.register = add i64 %from, %dimension
-  %length.at = getelementptr i64, ptr %registers, i64 %length.register
-  %length = load i64, ptr %length.at
+  %length = call i64 @ps_word(ptr %registers, i64 %length.register)
   %boxed = call ptr @PyLong_FromLongLong(i64 %length)
   call i32 @PyTuple_SetItem(ptr %dimensions, i64 %dimension, ptr %boxed)
   %dimension.next = add i64 %dimension, 1
   br label %measure
 make:
-  %empty = load ptr, ptr %empty.at
+  %empty = call ptr @ps_pointer(ptr %table, i64 14)
   %made = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr %empty, ptr %dimensions, i64 %a, ptr null)
   call void @Py_DecRef(ptr %dimensions)
   %unmade = icmp eq ptr %made, null
@@ -243,7 +210,7 @@ make:
 keep:
   switch i64 %output, label %allocated [i64 0, label %begin]
 begin:
-  %outputs = load i64, ptr %outputs.at
+  %outputs = call i64 @ps_word(ptr %table, i64 17)
   %tuple = call ptr @PyTuple_New(i64 %outputs)
   store ptr %tuple, ptr %owned
   br label %allocated
@@ -257,10 +224,10 @@ scalar:
   %is.given = icmp ult i64 %d, %count
   %number.at = select i1 %is.given, ptr %argument.at, ptr %b.at
   %number = load ptr, ptr %number.at
-  %number.type = call ptr @ps_type(ptr %number)
-  %int = load ptr, ptr %int.at
-  %bool = load ptr, ptr %bool.at
-  %float = load ptr, ptr %float.at
+  %number.type = call ptr @ps_pointer(ptr %number, i64 1)
+  %int = call ptr @ps_pointer(ptr %table, i64 10)
+  %bool = call ptr @ps_pointer(ptr %table, i64 11)
+  %float = call ptr @ps_pointer(ptr %table, i64 12)
   %is.int = icmp eq ptr %number.type, %int
   %is.bool = icmp eq ptr %number.type, %bool
   %is.float = icmp eq ptr %number.type, %float
@@ -308,10 +275,8 @@ within:
 
 ; The rest take the registers a and b.
 binary:
-  %x.at = getelementptr i64, ptr %registers, i64 %a
-  %y.at = getelementptr i64, ptr %registers, i64 %b
-  %x = load i64, ptr %x.at
-  %y = load i64, ptr %y.at
+  %x = call i64 @ps_word(ptr %registers, i64 %a)
+  %y = call i64 @ps_word(ptr %registers, i64 %b)
   switch i64 %op, label %refuse [
     i64 6, label %equal
     i64 7, label %apart
@@ -328,11 +293,9 @@ equal:
 ; APART: the arrays at a and b, whose last elements are at c and e, are d bytes clear of each other.
 apart:
   %c = load i64, ptr %c.at
-  %e = load i64, ptr %e.at
-  %x.last.at = getelementptr i64, ptr %registers, i64 %c
-  %y.last.at = getelementptr i64, ptr %registers, i64 %e
-  %x.last = load i64, ptr %x.last.at
-  %y.last = load i64, ptr %y.last.at
+  %e = call i64 @ps_word(ptr %step, i64 5)
+  %x.last = call i64 @ps_word(ptr %registers, i64 %c)
+  %y.last = call i64 @ps_word(ptr %registers, i64 %e)
   %gap.after = sub i64 %y, %x.last
   %gap.before = sub i64 %x, %y.last
   %gap = call i64 @llvm.smax.i64(i64 %gap.after, i64 %gap.before)
@@ -374,10 +337,10 @@ greatest:
 ; RUN: the first registers are the kernel's slots. a says whether it returns a value.
 run:
   call void @llvm.memset.p0.i64(ptr %error, i8 0, i64 24, i1 false)
-  %result = load i64, ptr %result.at
+  %result = call i64 @ps_word(ptr %table, i64 2)
   %returned.at = getelementptr i64, ptr %registers, i64 %result
   store i64 0, ptr %returned.at
-  %kernel = load ptr, ptr %kernel.at
+  %kernel = call ptr @ps_pointer(ptr %table, i64 3)
   %status = call i32 @ps_run(ptr %kernel, ptr %registers, ptr %error)
   %status.wide = zext i32 %status to i64
   %news = or i64 %status.wide, %a
@@ -388,11 +351,11 @@ done:
   %has.none = icmp eq ptr %results, null
   br i1 %has.none, label %nothing, label %deliver
 deliver:
-  %pack = load ptr, ptr %pack.at
+  %pack = call ptr @ps_pointer(ptr %table, i64 15)
   %packed = call ptr @PyObject_Vectorcall(ptr %pack, ptr %owned, i64 1, ptr null)
   br label %release
 nothing:
-  %none = load ptr, ptr %none.at
+  %none = call ptr @ps_pointer(ptr %table, i64 6)
   call void @Py_IncRef(ptr %none)
   ret ptr %none
 ended:
@@ -400,16 +363,14 @@ ended:
   %interrupted = icmp ne ptr %exception, null
   br i1 %interrupted, label %raise, label %report
 report:
-  %index.at = getelementptr i64, ptr %error, i64 1
-  %limit.at = getelementptr i64, ptr %error, i64 2
-  %index = load i64, ptr %index.at
-  %limit = load i64, ptr %limit.at
+  %index = call i64 @ps_word(ptr %error, i64 1)
+  %limit = call i64 @ps_word(ptr %error, i64 2)
   %returned = load i64, ptr %returned.at
-  %finish = load ptr, ptr %finish.at
+  %finish = call ptr @ps_pointer(ptr %table, i64 5)
   %answer = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %finish, ptr @ps_format, i32 %status, i64 %index, i64 %limit, i64 %returned)
   br label %release
 refuse:
-  %fallback = load ptr, ptr %fallback.at
+  %fallback = call ptr @ps_pointer(ptr %table, i64 4)
   %verdict = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %args, i64 %count, ptr %keywords)
   ret ptr %verdict
 raise:
@@ -428,10 +389,17 @@ define i32 @ps_run(ptr %kernel, ptr %slots, ptr %error) nounwind alwaysinline {
   ret i32 %status
 }
 
-define internal ptr @ps_type(ptr %object) nounwind alwaysinline {
-  %at = getelementptr %object, ptr %object, i64 0, i32 1
-  %type = load ptr, ptr %at
-  ret ptr %type
+; `words[index]`, as a number and as a pointer.
+define internal i64 @ps_word(ptr %words, i64 %index) nounwind alwaysinline {
+  %at = getelementptr i64, ptr %words, i64 %index
+  %word = load i64, ptr %at
+  ret i64 %word
+}
+
+define internal ptr @ps_pointer(ptr %words, i64 %index) nounwind alwaysinline {
+  %at = getelementptr ptr, ptr %words, i64 %index
+  %pointer = load ptr, ptr %at
+  ret ptr %pointer
 }
 
 declare ptr @PyObject_GetAttr(ptr, ptr)

@@ -25,6 +25,7 @@ from primscript.backend.runtime.tensor import Tensor, as_arguments
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets.cpu import host
 from primscript.ir.core.dtype import VOID
+from primscript.ir.core.functions import Function
 
 # entry.ll reads objects as a usual build of CPython lays them out.
 _USUAL_LAYOUT = sys.implementation.name == "cpython" and object.__basicsize__ == 16
@@ -66,9 +67,8 @@ def _support() -> tuple[jit.Library, _Method]:
         lambda: jit.object_code(text, machine, level=jit.OptLevel.SCALAR),
     )
     library = jit.Library(code, [*pool.SYMBOLS, "ps_enter", "ps_run", "ps_main_thread"])
-    ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["ps_set_thread_count"])(
-        machine.threads
-    )
+    set_threads = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["ps_set_thread_count"])
+    set_threads(machine.threads)
     support = library, _Method(b"kernel", library.addresses["ps_enter"], _FASTCALL_WITH_KEYWORDS, None)
     # Workers run this code until the process ends, and functions outlive this module's globals.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(support))
@@ -92,13 +92,11 @@ def support_addresses() -> dict[str, int]:
 class NativeKernel:
     """A symbol `i32 (ptr slots, ptr error)`, whose code stays loaded as long as `owner` lives."""
 
-    def __init__(
-        self, signature: Signature, address: int, failures: Sequence[Failure], owner: object
-    ) -> None:
+    def __init__(self, signature: Signature, address: int, failures: list[Failure], owner: object) -> None:
         self.signature, self.address, self.failures, self.owner = signature, address, failures, owner
         self.run = _RUN(support_addresses()["ps_run"])
 
-    def function(self, prints: bool) -> Callable[..., Any]:
+    def function(self, prints: bool) -> Function:
         """What users call."""
         again, written = self.entry(self.run_checked), self.signature.written
         call = python_function(
@@ -107,8 +105,8 @@ class NativeKernel:
         return functools.partial(_flush_first, call) if prints else call
 
     def entry(
-        self, fallback: Callable[..., Any], takes: Takes = Takes.ARRAYS, conditions: Sequence[Any] = ()
-    ) -> Callable[..., Any]:
+        self, fallback: Function, takes: Takes = Takes.ARRAYS, conditions: Sequence[Any] = ()
+    ) -> Function:
         """A built-in function that runs the kernel if the call meets the conditions, or else `fallback`."""
         if not _USUAL_LAYOUT:
             return fallback
@@ -116,21 +114,11 @@ class NativeKernel:
         names = [param.name for param in steps.signature.params]
         outputs = len(whole.params) - len(names)
         required = max((at + 1 for at, name in enumerate(names) if name not in whole.defaults), default=0)
-        pack = (
-            operator.itemgetter(0) if whole.results == "buffer" else functools.partial(packed, whole.results)
-        )
+        is_single = whole.results == "buffer"
+        pack = operator.itemgetter(0) if is_single else functools.partial(packed, whole.results)
         # The results that are made natively are NumPy's, so a call with a `Tensor` must go the other way.
-        objects = (
-            fallback,
-            self.finish,
-            None,
-            np.ndarray,
-            None if outputs else Tensor,
-            _HOST,
-            int,
-            bool,
-            float,
-        )
+        wrapper = None if outputs else Tensor
+        objects = fallback, self.finish, None, np.ndarray, wrapper, _HOST, int, bool, float
         exchange = ctypes.addressof(pytorch.EXCHANGE if takes is Takes.TENSORS else _NO_EXCHANGE)
         header = [len(names), steps.registers, len(steps.slots), self.address, *map(id, objects)]
         header += [exchange, id(np.empty), id(pack), required, outputs]
@@ -143,10 +131,9 @@ class NativeKernel:
 
     def run_checked(self, *args: Any) -> Any:
         """The slow way, which takes all that is right and explains all that is wrong."""
-        signature = self.signature
-        values = signature.bind(args)
+        values = self.signature.bind(args)
         slots = np.zeros(len(values) + 4, np.int64)  # then the result, and three words of an error
-        for at, (symbol, value) in enumerate(zip([*signature.params, *signature.sizes], values, strict=True)):
+        for at, (symbol, value) in enumerate(zip(self.signature.symbols, values, strict=True)):
             if isinstance(value, np.ndarray):
                 slots[at] = value.ctypes.data
             elif isinstance(value, ctypes.c_void_p):
@@ -165,12 +152,9 @@ class NativeKernel:
 
 
 def python_function(
-    link: Callable[..., Callable[..., Any]],
-    general: Callable[..., Any],
-    signature: Signature,
-    takes_results: bool,
-) -> Callable[..., Any]:
-    """What users call. `link` puts native entries ahead of a fallback, and `general` takes what they refuse."""
+    link: Callable[..., Function], general: Function, signature: Signature, takes_results: bool
+) -> Function:
+    """What users call. `link` puts native entries ahead of a fallback, and `general` takes the rest."""
     on_tensors, written = link(general, Takes.TENSORS), signature.written
 
     def positional(*args: Any) -> Any:

@@ -47,9 +47,8 @@ def _target_machine(machine: Machine) -> Any:
     if machine.arch == "riscv64":  # Linux's baseline, which is more than LLVM's
         cpu = "generic-rv64" if cpu == "generic" else cpu
         features, abi = ["+m,+a,+f,+d,+c", *features], "lp64d"
-    return llvm.Target.from_triple(machine.triple).create_target_machine(
-        cpu, ",".join(filter(None, features)), opt=2, reloc="pic", codemodel="small", abiname=abi
-    )
+    create = llvm.Target.from_triple(machine.triple).create_target_machine
+    return create(cpu, ",".join(filter(None, features)), opt=2, reloc="pic", codemodel="small", abiname=abi)
 
 
 @contextlib.contextmanager
@@ -150,9 +149,8 @@ def isolated_object_code(text: str, machine: Machine, imported: Sequence[str]) -
         try:
             return child.call(object_code, text, machine, imported)
         except CrashError as error:
-            raise TargetError(
-                f"LLVM cannot compile the kernel's intrinsics or imported code: {error}"
-            ) from None
+            message = f"LLVM cannot compile the kernel's intrinsics or imported code: {error}"
+            raise TargetError(message) from None
 
 
 @functools.cache
@@ -181,12 +179,11 @@ class Library:
     def __init__(
         self,
         code: bytes,
-        exports: Iterable[str],
+        exports: list[str],
         imports: Mapping[str, int] | None = None,
         externs: Iterable[str] = (),
     ) -> None:
         """`externs` are the user's external functions, to be named if one is missing."""
-        names = list(exports)
         with contextlib.ExitStack() as on_failure:
             _initialize()
             while _dropped:
@@ -195,17 +192,16 @@ class Library:
             builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             for name, address in {**_helpers(), **(imports or {})}.items():
                 builder.import_symbol(name, address)
-            for name in names:
+            for name in exports:
                 builder.export_symbol(name)
-            engine = on_failure.enter_context(
-                llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-            )
+            engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+            on_failure.enter_context(engine)
             try:
                 tracker = builder.link(engine, "kernels")
             except RuntimeError as error:
                 raise TargetError(_unlinked(externs) or f"cannot link the kernel: {error}") from None
             on_failure.pop_all()
-        self.addresses: dict[str, int] = {name: tracker[name] for name in names}
+        self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
         # The collector may run anywhere, and must not wait for the lock: the next load frees it.
         # Nor may it run Python code, as `weakref.finalize` does, in which a Ctrl-C would be lost.
         _loaded[weakref.ref(self, _dropped.append)] = tracker, engine

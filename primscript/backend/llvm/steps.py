@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from primscript.backend.runtime.arguments import Signature
-from primscript.backend.runtime.shapes import Equation
+from primscript.backend.runtime.shapes import Condition, Equation
 from primscript.ir.core import Buffer, E, Node
 from primscript.ir.core.dtype import VOID, DType, dlpack_word
 from primscript.ir.core.node import children, post_order
@@ -54,12 +54,10 @@ class Steps:
     If it `allocates`, a call gives only the inputs.
     """
 
-    def __init__(
-        self, whole: Signature, conditions: Iterable[tuple[E.PrimExpr, int, int]], allocates: bool
-    ) -> None:
+    def __init__(self, whole: Signature, conditions: Iterable[Condition], allocates: bool) -> None:
         self.signature = signature = whole.inputs if allocates else whole
         self.words: list[int] = []
-        self.slots = {symbol: at for at, symbol in enumerate([*whole.params, *whole.sizes])}
+        self.slots = {symbol: at for at, symbol in enumerate(whole.symbols)}
         self.registers = len(self.slots) + 1
         self.layouts: dict[int, tuple[int, int, int]] = {}  # an array's extents, strides and last element
         for position, param in enumerate(signature.params):
@@ -105,9 +103,7 @@ class Steps:
                 self.add(Op.WITHIN, self.compute(Op.LEAST, extent, extent), 0, _LARGEST)
             self.registers += len(extents) + 1
         for buffer, base in zip(results, bases, strict=True):
-            self.add(
-                Op.ALLOCATE, self.slots[buffer], id(buffer.dtype.numpy().type), len(buffer.shape), 0, base
-            )
+            self.add(Op.ALLOCATE, self.slots[buffer], id(buffer.dtype.numpy().type), buffer.ndim, 0, base)
 
     def take_scalar(self, position: int, param: E.Var) -> None:
         dtype, default = param.dtype, id(self.signature.defaults.get(param.name))
@@ -166,9 +162,8 @@ class Steps:
         for var, equation in self.signature.solutions.items():
             found = self.actual(equation)
             if equation.expr is not var:
-                base, following = (
-                    self.evaluate(equation.expr, {var: self.compute(Op.CONSTANT, trial)}) for trial in (0, 1)
-                )
+                trials = ({var: self.compute(Op.CONSTANT, value)} for value in (0, 1))
+                base, following = (self.evaluate(equation.expr, trial) for trial in trials)
                 scale = self.compute(Op.SUBTRACT, following, base)
                 found = self.compute(Op.DIVIDE, self.compute(Op.SUBTRACT, found, base), scale)
             self.add(Op.LEAST, self.slots[var], found, found)  # a move

@@ -1,11 +1,9 @@
 """The safety checks of a kernel: bounds and races."""
 
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import PrimFunc, find
+from primscript.ir.core import E, PrimFunc, S, find
 from primscript.ir.core.errors import Error
-from primscript.ir.core.expr import Call
 from primscript.ir.core.module import IRModule
-from primscript.ir.core.stmt import AssertStmt, For, find_statements
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.check_bounds import BoundsChecker
 from primscript.ir.passes.guard_overflow import guard_overflow
@@ -30,10 +28,10 @@ def is_proved_safe(module: IRModule) -> bool:
     """Whether the kernels have no fault and need no check. A schedule keeps that, but may hide the proof."""
     for func in bind_calls(module).kernels().values():
         # A schedule may move a load ahead of the assertion in a loop that its proof rests on.
-        if any(find_statements(loop, AssertStmt) for loop in find_statements(func.body, For)):
+        if any(S.find_statements(loop, S.AssertStmt) for loop in S.find_statements(func.body, S.For)):
             return False
         checker = BoundsChecker(place_buffers(propagate_locals(lower_blocks(func))), guarding=True)
-        if checker.faults or any(call.op == "check_index" for call in find((func, checker.result), Call)):
+        if checker.faults or any(call.op == "check_index" for call in find((func, checker.result), E.Call)):
             return False
     return True
 

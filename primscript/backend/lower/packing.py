@@ -100,9 +100,7 @@ class Packer:
     def bit_field(self, expr: E.PrimExpr, points: Sequence[Point]) -> E.PrimExpr | None:
         """`(W[i] >> shift) & mask` from the one byte that holds it, in a little-endian word."""
         match expr:
-            case E.Call(
-                op="bitwise_and", args=(E.Call(op="shift_right", args=(word, shift)), E.IntImm() as mask)
-            ):
+            case E.Call(_, "bitwise_and", (E.Call(_, "shift_right", (word, shift)), E.IntImm() as mask)):
                 if isinstance(word, E.Cast) and word.dtype.bits >= word.value.dtype.bits:
                     word = word.value
             case _:

@@ -10,10 +10,9 @@ from primscript.backend.lower.prefetch import prefetch_loads
 from primscript.backend.lower.streams import stream_stores
 from primscript.backend.targets import Record
 from primscript.backend.targets.gpu import Limits
-from primscript.ir.core import PrimFunc, replace
+from primscript.ir.core import PrimFunc, S, replace
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.module import IRModule
-from primscript.ir.core.stmt import For, find_statements
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.expand_arithmetic import Expand, expand_arithmetic
 from primscript.ir.passes.fast_math import expand_math
@@ -56,11 +55,10 @@ def lower_module(module: IRModule, record: Record, checked: bool, proved: bool =
 
 
 def _as_loops(func: PrimFunc, record: Record) -> PrimFunc:
-    for loop in find_statements(func.body, For):
+    for loop in S.find_statements(func.body, S.For):
         if loop.thread:
-            raise TargetError(
-                f"this loop is bound to {loop.thread}, which needs a GPU target, not {record.kind}", loop.span
-            )
+            message = f"this loop is bound to {loop.thread}, which needs a GPU target, not {record.kind}"
+            raise TargetError(message, loop.span)
     if "keep_serial" in record.passes:
         func = keep_serial(func, record.vectors)
     func = lower_blocks(func)

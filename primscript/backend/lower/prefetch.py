@@ -63,11 +63,9 @@ def _short_pieces(rows: S.For, parameters: set[Buffer]) -> dict[Buffer, Poly]:
         return {}
     if any(call.op == "call_llvm_pure_intrin" for call in find(rows.body, E.Call)):
         return {}  # each step of a loop of dot products takes many vectors
-    return {
-        buffer: step * _ROWS_AHEAD
-        for buffer, step in _steps(rows.body, rows.loop_var, parameters).items()
-        if (step.constant or math.inf) * buffer.dtype.itemsize >= _FAR_BYTES
-    }
+    steps = _steps(rows.body, rows.loop_var, parameters)
+    far = [b for b, step in steps.items() if (step.constant or math.inf) * b.dtype.itemsize >= _FAR_BYTES]
+    return {buffer: steps[buffer] * _ROWS_AHEAD for buffer in far}
 
 
 def _steps(body: S.Stmt, row: E.Var, parameters: set[Buffer]) -> dict[Buffer, Poly]:

@@ -13,12 +13,11 @@ import numpy as np
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.shapes import Equation, equations_of, evaluate, solve, solving_order
 from primscript.backend.runtime.tensor import Tensor, as_array
-from primscript.ir.core import Buffer, PrimFunc, find, replace
+from primscript.ir.core import Buffer, E, PrimFunc, find, replace
 from primscript.ir.core.arrays import plain_array
 from primscript.ir.core.calling import DEFAULTS, RESULTS, Results, bind_arguments, inputs_of
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.errors import Error, ProgramError, TypeMismatchError
-from primscript.ir.core.expr import Var
 from primscript.ir.core.module import IRModule
 
 # The attribute of a version that is only given calls in which these pairs of arguments are one array.
@@ -59,11 +58,14 @@ class Signature:
             given = replace(func.without_attr(RESULTS), params=inputs_of(func))
             self.inputs = Signature(given, written=self.written.intersection(range(len(given.params))))
 
+    @property
+    def symbols(self) -> tuple[E.Var | Buffer, ...]:
+        """The parameters and then the sizes, which is the order of a call's values."""
+        return *self.params, *self.sizes
+
     def _pairs(self, same: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
         unused = dict(same)
-        buffers = [
-            at for at, param in enumerate(self.params) if isinstance(param, Buffer) and at not in unused
-        ]
+        buffers = [at for at, p in enumerate(self.params) if isinstance(p, Buffer) and at not in unused]
         return [(a, b) for b in buffers for a in buffers if a < b and {a, b} & self.written]
 
     def assuming_apart(self, same: Iterable[tuple[int, int]] = ()) -> Signature:
@@ -90,7 +92,7 @@ class Signature:
         return values + [known[size] for size in self.sizes]
 
     def check_apart(self, values: Sequence[Any], copied: Sequence[int] = ()) -> None:
-        """An array that is written must share no memory with another: under `noalias`, or if one is `copied`."""
+        """A written array must share no memory with another: under `noalias`, or if one is `copied`."""
         reason = "needs them contiguous" if copied else "is declared noalias"
         for a, b in self.apart:
             if (not copied or a in copied or b in copied) and _overlap(values[a], values[b]):
@@ -149,7 +151,7 @@ class Signature:
         wanted = evaluate(expr, known)
         if wanted == actual and expr.dtype.holds(actual):
             return
-        sizes = find(expr, Var)
+        sizes = find(expr, E.Var)
         what = f"{'stride' if equation.is_stride else 'extent'} {actual} on axis {equation.axis}"
         found = f"{self._about(equation.position)}: its shape {values[equation.position].shape} has {what}"
         if wanted == actual:
@@ -159,7 +161,7 @@ class Signature:
         origins = ", ".join(f"{var.name} = {known[var]}{self._origin(var)}" for var in sizes)
         raise ProgramError(f"{found}, but expected `{expr}`, where {origins}")
 
-    def _origin(self, var: Var) -> str:
+    def _origin(self, var: E.Var) -> str:
         source = self.solutions.get(var)
         return f" (from `{self.params[source.position].name}`)" if source else ""
 
@@ -181,9 +183,8 @@ def _array(arg: Any, device: Device, written: bool) -> Any:
         raise TypeMismatchError(f"expected an array, but found {type(arg).__name__}")
     place = array.device if isinstance(array, Tensor) else CPU
     if place != device:
-        raise TypeMismatchError(
-            f"it is on {place}, but the kernel runs on {device}; copy it with runtime.tensor(array, device)"
-        )
+        hint = "copy it with runtime.tensor(array, device)"
+        raise TypeMismatchError(f"it is on {place}, but the kernel runs on {device}; {hint}")
     if written and isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ProgramError("it is read-only, but the kernel writes to it")
     return array
@@ -200,21 +201,18 @@ def _check_layout(buffer: Buffer, array: Any, written: bool) -> None:
         return
     if not array.flags.aligned:
         raise ProgramError(f"its elements are not aligned to {dtype.itemsize} bytes; pass a copy")
+    strides = f"{array.strides} bytes"
     if not buffer.strides:
         if not array.flags.c_contiguous:
-            raise ProgramError(
-                f"expected a contiguous array, but its strides are {array.strides} bytes; "
-                "pass a contiguous copy, or give the buffer strides"
-            )
+            hint = "pass a contiguous copy, or give the buffer strides"
+            raise ProgramError(f"expected a contiguous array, but its strides are {strides}; {hint}")
         return
     steps = [array.strides[axis] for axis in range(len(buffer.shape)) if array.shape[axis] > 1]
     broken_lanes = lanes > 1 and array.strides[-1] != dtype.itemsize
     if broken_lanes or any(step < 0 or step % buffer.dtype.itemsize for step in steps):
-        raise ProgramError(f"its strides, {array.strides} bytes, must be whole elements and not negative")
+        raise ProgramError(f"its strides, {strides}, must be whole elements and not negative")
     if written and _overlaps_itself(array):
-        raise ProgramError(
-            f"the kernel writes to it, but with strides of {array.strides} bytes its elements overlap"
-        )
+        raise ProgramError(f"the kernel writes to it, but with strides of {strides} its elements overlap")
 
 
 def _overlaps_itself(array: Any) -> bool:
@@ -227,7 +225,7 @@ def _overlaps_itself(array: Any) -> bool:
     return False
 
 
-def _scalar(param: Var, arg: Any) -> int | float:
+def _scalar(param: E.Var, arg: Any) -> int | float:
     dtype = param.dtype
     if isinstance(arg, np.ndarray):
         arg = plain_array(arg)

@@ -19,6 +19,8 @@ from primscript.ir.core.target import Target
 if TYPE_CHECKING:
     from primscript.backend.runtime.timing import BenchmarkResult
 
+Functions = Mapping[str, Callable[..., Any]]
+
 
 class Function:
     """One function of a built module."""
@@ -47,13 +49,7 @@ class Module:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(
-        self,
-        program: IRModule,
-        target: Target,
-        functions: Mapping[str, Callable[..., Any]],
-        checked: bool = True,
-    ) -> None:
+    def __init__(self, program: IRModule, target: Target, functions: Functions, checked: bool = True) -> None:
         self.program, self.target, self.checked = program, target, checked
         self.functions = dict(functions)
         self.rebuild: tuple[Any, ...] = ()  # the call that makes it again, which the driver fills in
@@ -64,10 +60,8 @@ class Module:
             self.__call__ = self.functions[program.name] = dispatcher(program, self.functions.__getitem__)
 
     def _no_entry(self, *args: Any, **keywords: Any) -> NoReturn:
-        names = ", ".join(self.functions) or "none"
-        raise UnknownKeyError(
-            f'the module has no `main`; call one of its functions ({names}) as built["name"]'
-        )
+        hint = f'call one of its functions ({", ".join(self.functions) or "none"}) as built["name"]'
+        raise UnknownKeyError(f"the module has no `main`; {hint}")
 
     def __getitem__(self, name: str) -> Function:
         symbols = {func.attrs.get("global_symbol"): key for key, func in self.program.functions.items()}

@@ -17,9 +17,8 @@ def register_func(func_name: Any, f: Callable[..., Any] | None = None, override:
     if not isinstance(func_name, str) or not callable(f):
         raise TypeMismatchError(f"register_func takes a name and a function, not {func_name!r} and {f!r}")
     if _FUNCTIONS.get(func_name, f) is not f and not override:
-        raise ProgramError(
-            f"a function `{func_name}` is already registered; pass override=True to replace it"
-        )
+        hint = "pass override=True to replace it"
+        raise ProgramError(f"a function `{func_name}` is already registered; {hint}")
     _FUNCTIONS[func_name] = f
     return f
 

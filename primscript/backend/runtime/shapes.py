@@ -12,6 +12,8 @@ from primscript.ir.core.intrinsics import INTRINSICS
 from primscript.ir.core.node import children, post_order
 from primscript.ir.core.ops import MEANINGS
 
+Condition = tuple[E.PrimExpr, int, int]  # a value, and the least and greatest that it may be
+
 
 class Equation(NamedTuple):
     """One extent or stride of the argument at `position` must equal `expr`."""

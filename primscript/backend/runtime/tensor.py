@@ -159,9 +159,7 @@ def as_array(value: Any, written: bool = False) -> Any:
         return value if value.host is None else value.host
     if isinstance(value, np.ndarray):
         return plain_array(value)
-    if not hasattr(value, "__dlpack__"):
-        return value
-    return _share(value, written)
+    return _share(value, written) if hasattr(value, "__dlpack__") else value
 
 
 def as_arguments(given: Iterable[Any], written: Container[int]) -> list[Any]:
@@ -199,8 +197,8 @@ def device_of(args: Iterable[Any]) -> Device:
 def _is_on_host(value: Any) -> bool:
     """Whether an array says so. PyTorch's `is_cpu` is the quicker way to ask."""
     try:
-        return bool(
-            value.is_cpu if hasattr(value, "is_cpu") else value.__dlpack_device__()[0] in _HOST_MEMORY
+        return (
+            bool(value.is_cpu) if hasattr(value, "is_cpu") else value.__dlpack_device__()[0] in _HOST_MEMORY
         )
     except _REFUSALS:
         return False

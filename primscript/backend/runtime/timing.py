@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,31 +13,21 @@ from primscript.backend.runtime.tensor import as_array
 from primscript.ir.core.errors import ProgramError
 
 
+def _statistic(function: Callable[[Sequence[float]], float]) -> cached_property[float]:
+    return cached_property(lambda self: function(self.results))
+
+
 @dataclass(frozen=True)
 class BenchmarkResult:
     """Seconds for one call, averaged within each repeat."""
 
     results: tuple[float, ...]
 
-    @property
-    def mean(self) -> float:
-        return statistics.fmean(self.results)
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.results)
-
-    @property
-    def std(self) -> float:
-        return statistics.pstdev(self.results)
-
-    @property
-    def min(self) -> float:
-        return min(self.results)
-
-    @property
-    def max(self) -> float:
-        return max(self.results)
+    mean = _statistic(statistics.fmean)
+    median = _statistic(statistics.median)
+    std = _statistic(statistics.pstdev)
+    min = _statistic(min)
+    max = _statistic(max)
 
     def __str__(self) -> str:
         names = ("mean", "median", "min", "max", "std")
@@ -61,9 +52,8 @@ def measure(
 ) -> BenchmarkResult:
     """Call once to warm up, then time `repeat` runs of `number` calls, or of enough to last."""
     if not all(isinstance(count, Integral) and count >= 1 for count in (number, repeat)):
-        raise ProgramError(
-            f"`number` and `repeat` must be at least 1 and whole, but are {number} and {repeat}"
-        )
+        given = f"{number} and {repeat}"
+        raise ProgramError(f"`number` and `repeat` must be at least 1 and whole, but are {given}")
     if not (isinstance(min_repeat_ms, Real) and math.isfinite(min_repeat_ms)):
         raise ProgramError(f"`min_repeat_ms` must be a finite number, but is {min_repeat_ms!r}")
 

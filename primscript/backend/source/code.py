@@ -49,13 +49,9 @@ class Code(NamedTuple):
         return self.text.lstrip("-").replace("_", "").replace(".", "").isalnum()
 
 
-_LEVELS = {
-    **dict.fromkeys(("*", "/", "%"), Level.PRODUCT),
-    **dict.fromkeys(("+", "-"), Level.SUM),
-    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), Level.COMPARE),
-    "&&": Level.AND,
-    "||": Level.OR,
-}
+_LEVELS = {"*": Level.PRODUCT, "/": Level.PRODUCT, "%": Level.PRODUCT, "+": Level.SUM, "-": Level.SUM}
+_LEVELS |= dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), Level.COMPARE)
+_LEVELS |= {"&&": Level.AND, "||": Level.OR}
 
 
 def infix(a: Code, symbol: str, b: Code, dtype: DType | None = None) -> Code:

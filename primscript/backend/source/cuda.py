@@ -9,20 +9,15 @@ from primscript.backend.source.code import Code, apply
 from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.scalars import C_FUNCTIONS
-from primscript.ir.core import Buffer, E, PrimFunc, ops
+from primscript.ir.core import Buffer, E, PrimFunc, S, ops
 from primscript.ir.core.dtype import INT32, DType, dtype_of
-from primscript.ir.core.stmt import Allocate, find_statements
 
 _SIGNED = {"8": "char", "16": "short", "32": "int", "64": "long long"}
-_TYPES = {
-    **{f"int{bits}": "signed " * (bits == "8") + name for bits, name in _SIGNED.items()},
-    **{f"uint{bits}": f"unsigned {name}" for bits, name in _SIGNED.items()},
-    "bool": "bool",
-    "bfloat16": "unsigned short",
-    "float16": "__half",
-    "float32": "float",
-    "float64": "double",
-}
+_FLOATS = {"float32": "float", "float64": "double"}
+_TYPES = {f"int{bits}": "signed " * (bits == "8") + name for bits, name in _SIGNED.items()}
+_TYPES |= {f"uint{bits}": f"unsigned {name}" for bits, name in _SIGNED.items()}
+_TYPES |= {"bool": "bool", "bfloat16": "unsigned short", "float16": "__half", **_FLOATS}
+_LANES = {f"{sign}int{bits}": sign + _SIGNED[bits] for bits in ("8", "16", "32") for sign in ("", "u")}
 _WORDS = "threadIdx blockIdx blockDim gridDim warpSize atomicAdd atomicMin atomicMax atomicCAS printf"
 _UINT16 = dtype_of("uint16")
 _AS_BITS = {"float16": "__half_as_ushort", "float32": "__float_as_uint", "float64": "__double_as_longlong"}
@@ -40,13 +35,7 @@ class CudaEmitter(GpuEmitter):
     shuffle_xor = "__shfl_xor_sync(0xffffffffu, {}, {})"
     atomic_dtypes = GpuEmitter.atomic_dtypes | {"uint64", "float32", "float64"}
     vector_literal = "make_{kind}({lanes})"
-    vector_types: ClassVar = {
-        **{f"{sign}int{bits}": sign + _SIGNED[bits] for bits in ("8", "16", "32") for sign in ("", "u")},
-        "bfloat16": "ushort",
-        "float16": "ushort",
-        "float32": "float",
-        "float64": "double",
-    }
+    vector_types: ClassVar = {**_LANES, "bfloat16": "ushort", "float16": "ushort", **_FLOATS}
 
     def type_name(self, dtype: DType) -> str:
         if dtype == "float16":
@@ -79,7 +68,7 @@ class CudaEmitter(GpuEmitter):
     def function(self, func: PrimFunc, kernel: Kernel, shared: list[Buffer]) -> None:
         # The arrays that the launch sizes lie one after another.
         self._offsets = list(itertools.accumulate(kernel.dynamic_bytes, initial=ops.const(0)))
-        own = [stmt.buffer for stmt in find_statements(func.body, Allocate) if stmt.buffer not in shared]
+        own = [stmt.buffer for stmt in S.find_statements(func.body, S.Allocate) if stmt.buffer not in shared]
         self._words = sum((E.int_value(b.size) or 0) * b.dtype.itemsize // 4 for b in own)
         super().function(func, kernel, shared)
 

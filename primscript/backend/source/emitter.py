@@ -17,6 +17,7 @@ from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.intrinsics import has_effects, is_effect
+from primscript.ir.core.node import each
 from primscript.ir.passes.fast_math import expand_missing
 
 # No machine addresses more bytes, so a size plus a little cannot overflow an int64.
@@ -217,7 +218,7 @@ class Emitter(ExpressionEmitter):
             self.begin([value])
             lanes = value.dtype.lanes
             parts = [value] if lanes == 1 else [self.lane(value, lane) for lane in range(lanes)]
-            for code in self.run(self.each(parts)):
+            for code in self.run(each(parts)):
                 if code.text:
                     self.unused(code)
 

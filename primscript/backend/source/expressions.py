@@ -18,7 +18,7 @@ from primscript.ir.core import Buffer, E, walk
 from primscript.ir.core.dtype import BOOL, FLOAT32, HANDLE, VOID
 from primscript.ir.core.errors import ProgramError
 from primscript.ir.core.intrinsics import INTRINSICS, is_effect
-from primscript.ir.core.node import children, descend
+from primscript.ir.core.node import children, descend, each
 
 Result = TypeVar("Result")
 # A method that yields each expression whose `Code` it needs; see `descend`.
@@ -140,12 +140,6 @@ class ExpressionEmitter(ScalarEmitter):
         self._done[item] = code
         return code
 
-    def each(self, items: Sequence[E.PrimExpr]) -> Steps[list[Code]]:
-        codes = []
-        for item in items:
-            codes.append((yield item))
-        return codes
-
     def scalar(self, item: E.PrimExpr) -> Steps[Code]:
         match item:
             case E.IntImm():
@@ -177,7 +171,7 @@ class ExpressionEmitter(ScalarEmitter):
             case E.BufferLoad() | E.Address() | E.Atomic():
                 return (yield from self._access(item))
             case E.FuncCall():
-                return self.kernel_call(item, (yield from self.each(item.args)))
+                return self.kernel_call(item, (yield from each(item.args)))
             case E.Call() if item.op != "reinterpret" or item.args[0].dtype.lanes == 1:
                 return (yield from self.call(item))
         return (yield from self.from_vectors(item))
@@ -205,7 +199,7 @@ class ExpressionEmitter(ScalarEmitter):
             # A name is not enough: it may be a local that is assigned to later.
             self.values[var] = self.define(var.name or "t", code)
             return
-        lanes = yield from self.each((yield from self.lanes(value)))
+        lanes = yield from each((yield from self.lanes(value)))
         self.vector_lanes[var] = [self.stand_in(self.define(var.name or "t", code)) for code in lanes]
 
     def _binary(self, item: E.Binary, a: Code, b: Code) -> Code:
@@ -227,12 +221,12 @@ class ExpressionEmitter(ScalarEmitter):
 
     def call(self, item: E.Call) -> Steps[Code]:
         if item.op == "check_index":
-            index, extent = yield from self.each(item.args[:2])
+            index, extent = yield from each(item.args[:2])
             return self.check_index(item, self.named(index, "index"), extent)
         if item.op == "print":
             yield from self._print(item.args)
             return Code("", VOID)
-        args = yield from self.each(item.args)
+        args = yield from each(item.args)
         if item.op in INTRINSICS:
             return self.intrinsic(item.op, args)
         if item.op == "reinterpret":
@@ -253,7 +247,7 @@ class ExpressionEmitter(ScalarEmitter):
         forms, values = [], []
         for arg in args:
             lanes = [arg] if arg.dtype.lanes == 1 else (yield from self.lanes(arg))
-            parts = [self.printed(code) for code in (yield from self.each(lanes))]
+            parts = [self.printed(code) for code in (yield from each(lanes))]
             form = " ".join(mark for mark, _ in parts)
             forms.append(form if len(parts) == 1 else f"[{form}]")
             values += [value for _, value in parts]

@@ -93,15 +93,11 @@ class GpuEmitter(Emitter):
         extents = {loop.thread: loop.stop for loop in thread_loops(func.body)}
         shared = [a.buffer for a in S.find_statements(func.body, S.Allocate) if is_shared(a.buffer)]
         static = [buffer for buffer in shared if not self.is_dynamic(buffer)]
-        kernel = Kernel(
-            func,
-            self.names.fresh(func.name),
-            grid=tuple(extents.get(thread, ops.const(1)) for thread in BLOCKS),
-            block=tuple(extents.get(thread, ops.const(1)) for thread in THREADS),
-            static_bytes=sum((E.int_value(b.size) or 0) * self.shared_itemsize(b.dtype) for b in static),
-            dynamic_bytes=tuple(_padded_bytes(buffer) for buffer in shared if self.is_dynamic(buffer)),
-            written=frozenset(self.written.intersection(func.buffers)),
-        )
+        grid, block = (tuple(extents.get(name, ops.const(1)) for name in axes) for axes in (BLOCKS, THREADS))
+        static_bytes = sum((E.int_value(b.size) or 0) * self.shared_itemsize(b.dtype) for b in static)
+        dynamic_bytes = tuple(_padded_bytes(buffer) for buffer in shared if self.is_dynamic(buffer))
+        written = frozenset(self.written.intersection(func.buffers))
+        kernel = Kernel(func, self.names.fresh(func.name), grid, block, static_bytes, dynamic_bytes, written)
         self.function(func, kernel, shared)
         return replace(kernel, aligned=frozenset(self.aligned.intersection(func.buffers)))
 

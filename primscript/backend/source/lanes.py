@@ -10,7 +10,7 @@ from primscript.ir.core import Buffer, E, Node, PrimFunc, S, ops, replace, rewri
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import reinterpret
-from primscript.ir.core.node import descend
+from primscript.ir.core.node import descend, each
 
 Lane = int | PrimExpr
 _Steps = Generator[tuple[PrimExpr, Lane], PrimExpr, PrimExpr]
@@ -76,9 +76,7 @@ def _lane(item: PrimExpr, at: Lane) -> _Steps:
     changes: dict[str, object] = {"dtype": item.dtype.scalar} if "dtype" in item.plan.arguments else {}
     for name in item.plan.children:
         old = getattr(item, name)
-        parts = []
-        for part in old if isinstance(old, tuple) else (old,):
-            parts.append((yield part, at))
+        parts = yield from each((part, at) for part in (old if isinstance(old, tuple) else (old,)))
         changes[name] = tuple(parts) if isinstance(old, tuple) else parts[0]
     return replace(item, **changes)
 

@@ -7,16 +7,13 @@ from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.names import identifiers
 from primscript.backend.source.opencl import INTEGERS, OpenClEmitter
 from primscript.backend.source.scalars import without
-from primscript.ir.core import Buffer
+from primscript.ir.core import Buffer, E
 from primscript.ir.core.dtype import DType
-from primscript.ir.core.expr import Var
 
 _NUMBERS = {**INTEGERS, "bfloat16": "ushort", "float16": "half", "float32": "float"}
 _BUFFER_SLOTS = 31
-_INDICES = (
-    "uint3 blockIdx [[threadgroup_position_in_grid]]",
-    "uint3 threadIdx [[thread_position_in_threadgroup]]",
-)
+_BLOCK_INDEX = "uint3 blockIdx [[threadgroup_position_in_grid]]"
+_INDICES = _BLOCK_INDEX, "uint3 threadIdx [[thread_position_in_threadgroup]]"
 _WORDS = """blockIdx threadIdx as_type popcount clz simd_shuffle_xor threadgroup_barrier mem_flags atomic_int
     atomic_uint memory_order_relaxed ray_data object_data threadgroup_imageblock"""
 
@@ -47,7 +44,7 @@ class MetalEmitter(GpuEmitter):
     def open_kernel(self, symbol: str, params: list[str], block: tuple[int, ...] | None) -> str:
         return f"kernel void {symbol}(" + ",".join(f"\n    {param}" for param in (*params, *_INDICES)) + ")"
 
-    def declare_param(self, param: Var | Buffer, name: str, position: int, noalias: bool) -> str:
+    def declare_param(self, param: E.Var | Buffer, name: str, position: int, noalias: bool) -> str:
         if position >= _BUFFER_SLOTS:
             raise self.refuse(f"kernels of more than {_BUFFER_SLOTS} buffers and scalars")
         if isinstance(param, Buffer):

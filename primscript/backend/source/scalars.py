@@ -16,15 +16,9 @@ from primscript.ir.core.dtype import BOOL, FLOAT32, INT32, SCALARS, DType, dtype
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.span import Span
 
-C_TYPES = {
-    **{name: f"{name}_t" for name, (kind, _) in SCALARS.items() if kind in ("int", "uint")},
-    "bool": "bool",
-    "bfloat16": "uint16_t",
-    "float32": "float",
-    "float64": "double",
-    "handle": "void*",
-    "void": "void",
-}
+C_TYPES = {name: f"{name}_t" for name, (kind, _) in SCALARS.items() if kind in ("int", "uint")}
+C_TYPES |= {"bfloat16": "uint16_t", "float32": "float", "float64": "double"}
+C_TYPES |= {"bool": "bool", "handle": "void*", "void": "void"}
 _SAME_IN_C = """exp exp2 expm1 log log2 log10 log1p sqrt erf sin cos tan asin acos atan sinh cosh tanh asinh
     acosh atanh pow atan2 hypot fmod copysign nextafter floor ceil trunc"""
 C_FUNCTIONS = {**{name: name for name in _SAME_IN_C.split()}, "abs": "fabs", "round": "rint"}

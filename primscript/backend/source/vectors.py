@@ -14,7 +14,7 @@ from primscript.backend.source.scalars import BITWISE
 from primscript.ir.core import E, S, ops
 from primscript.ir.core.dtype import INT32, DType, dtype_of
 from primscript.ir.core.intrinsics import INTRINSICS, is_volatile
-from primscript.ir.core.node import children, map_children
+from primscript.ir.core.node import children, each, map_children
 
 # Subtracting zero keeps the sign of -0.0, which adding would not.
 _SPLAT = "#define PS_SPLAT(type, x) ((__typeof__((type){0}[0]))(x) - (type){0})"
@@ -77,13 +77,13 @@ class VectorEmitter(Emitter):
                 counted = f"({self.type_name(item.dtype)}){{{', '.join(map(str, range(item.lanes)))}}}"
                 steps = self.stand_in(Code(counted, item.dtype))
                 return (yield (steps if E.int_value(item.stride) == 1 else steps * item.stride) + item.base)
-        operands = yield from self.each([part for part in children(item) if isinstance(part, E.PrimExpr)])
+        operands = yield from each([part for part in children(item) if isinstance(part, E.PrimExpr)])
         if whole := self.operation(item, operands):
             return whole
         item = self._with_operands(item, operands)
         if not isinstance(item, E.Shuffle):
             return (yield from self._lane_by_lane(item))
-        lanes = yield from self.each((yield from self.lanes(item)))
+        lanes = yield from each((yield from self.lanes(item)))
         return Code(f"({self.type_name(item.dtype)}){{{', '.join(map(_as_lane, lanes))}}}", item.dtype)
 
     def operation(self, item: E.PrimExpr, args: list[Code]) -> Code | None:
@@ -191,7 +191,7 @@ class VectorEmitter(Emitter):
         def store(lane: E.Var) -> Steps[None]:
             parts = [self.lane(part, lane) for part in held]
             self.include([], parts[1])
-            element, index, *masks = yield from self.each(parts)
+            element, index, *masks = yield from each(parts)
             if masks:
                 self.line(f"if (!{masks[0].within(Level.ATOM)}) {{ continue; }}")
             self.write(stmt.buffer, index, element)
@@ -241,7 +241,7 @@ class VectorEmitter(Emitter):
         return None
 
     def from_vectors(self, item: E.PrimExpr) -> Steps[Code]:
-        operands = yield from self.each([part for part in children(item) if isinstance(part, E.PrimExpr)])
+        operands = yield from each([part for part in children(item) if isinstance(part, E.PrimExpr)])
         if isinstance(item, E.Call) and item.dtype.is_int and not operands[0].dtype.is_bool:
             return self.convert(operands[0], item.dtype)
         return (yield self.lane(self._with_operands(item, operands), 0))
@@ -249,7 +249,7 @@ class VectorEmitter(Emitter):
     def call(self, item: E.Call) -> Steps[Code]:
         if item.op != _LANE:
             return (yield from super().call(item))
-        vector, lane = yield from self.each(item.args)
+        vector, lane = yield from each(item.args)
         value = Code(self.lane_place(self.named(vector), lane), item.dtype)
         return infix(value, "!=", self.zero(INT32)) if item.dtype.is_bool else value
 

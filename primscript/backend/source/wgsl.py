@@ -17,12 +17,9 @@ from primscript.backend.source.scalars import unsigned_of
 from primscript.ir.core import Buffer, E, PrimFunc, S, find
 from primscript.ir.core.dtype import BOOL, FLOAT32, INT32, INT64, DType
 
-_TYPES = {
-    **dict.fromkeys(("int8", "int16", "int32"), "i32"),
-    **dict.fromkeys(("uint8", "uint16", "uint32", "float16", "bfloat16"), "u32"),
-    "bool": "bool",
-    "float32": "f32",
-}
+_TYPES = {"bool": "bool", "float32": "f32"} | dict.fromkeys(("int8", "int16", "int32"), "i32")
+_TYPES |= dict.fromkeys(("uint8", "uint16", "uint32", "float16", "bfloat16"), "u32")
+_SUFFIXES = {"int64": "li", "uint64": "lu", "float32": "f", "float64": "lf"}
 _ROUNDING = ("abs", "floor", "ceil", "trunc", "round", "sqrt", "fma")
 # WGSL has `pow`, `tanh` and others too, but defines them too loosely.
 _FUNCTIONS = "exp exp2 log log2 sin cos tan atan atan2 cosh acosh isnan isinf isfinite"
@@ -36,10 +33,7 @@ class WebGpuEmitter(GpuEmitter):
     types: ClassVar = _TYPES
     functions: ClassVar = {**_SAME_IN_WGSL, "rsqrt": "inverseSqrt"}
     float32_suffix = ""
-    literal_suffixes: ClassVar = {
-        **dict.fromkeys(("uint8", "uint16", "uint32"), "u"),
-        **{"int64": "li", "uint64": "lu", "float32": "f", "float64": "lf"},
-    }
+    literal_suffixes: ClassVar = _SUFFIXES | dict.fromkeys(("uint8", "uint16", "uint32"), "u")
     reserved = wgsl_library.RESERVED
     lazy_select = False
     printf_integer = None

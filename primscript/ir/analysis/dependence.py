@@ -14,11 +14,9 @@ from primscript.ir.analysis.aliasing import determined_loops, shared_loops
 from primscript.ir.arith import Analyzer, Atom, Poly
 from primscript.ir.arith.elimination import contradict
 from primscript.ir.arith.poly import compound, leaf
-from primscript.ir.core import Buffer, replace
-from primscript.ir.core.expr import Atomic, BufferLoad, Var
-from primscript.ir.core.stmt import Evaluate, For, Stmt, seq
+from primscript.ir.core import Buffer, E, S, replace
 
-Signs = Mapping[Var, int]  # for some loops, the sign of the second access's iteration less the first's
+Signs = Mapping[E.Var, int]  # for some loops, the sign of the second access's iteration less the first's
 _MOST_PAIRS = 400
 _MARK = Buffer("mark", ())  # a load of it tells where a statement's accesses begin
 
@@ -64,13 +62,13 @@ class Dependence:
             facts += [distance * sign - 1] if sign else [distance, -distance]
         return not contradict(facts)
 
-    def is_carried_by(self, var: Var) -> bool:
+    def is_carried_by(self, var: E.Var) -> bool:
         """Whether it joins two iterations of that loop, in one iteration of those outside."""
         outside = dict.fromkeys(self.loops[: self.loops.index(var)], 0)
         signs = (1,) if self.first is self.second else (1, -1)
         return any(self.allows(outside | {var: sign}) for sign in signs)
 
-    def directions(self, loops: Sequence[Var]) -> list[tuple[int, ...]]:
+    def directions(self, loops: Sequence[E.Var]) -> list[tuple[int, ...]]:
         """Each direction vector over these loops that is not ruled out."""
         found: list[tuple[int, ...]] = [()]
         for _ in loops:
@@ -79,9 +77,9 @@ class Dependence:
         return found
 
     @functools.cached_property
-    def _copies(self) -> dict[Var, Poly]:
+    def _copies(self) -> dict[E.Var, Poly]:
         """The second access's own names for what varies."""
-        return {var: Poly.of(Var(var.name, var.dtype)) for var in self.second.moving}
+        return {var: Poly.of(E.Var(var.name, var.dtype)) for var in self.second.moving}
 
     @functools.cached_property
     def _facts(self) -> list[Poly]:
@@ -128,7 +126,7 @@ def distinct(accesses: Sequence[Access]) -> list[Access]:
     for access in sorted(accesses, key=lambda access: not access.is_write):
         indices = None if access.polys is None else tuple(access.polys)
         key = access.buffer, indices, access.context.loops, access.context.guards
-        kinds.setdefault((key, isinstance(access.node, Atomic) and access.node.op), access)
+        kinds.setdefault((key, isinstance(access.node, E.Atomic) and access.node.op), access)
     return list(kinds.values())
 
 
@@ -137,11 +135,11 @@ def pairs(accesses: Sequence[Access]) -> Iterator[Conflict]:
     kinds = distinct(accesses)
     for position, write in enumerate(kinds):
         for other in kinds[position:] if write.is_write else ():
-            if not (isinstance(write.node, Atomic) and getattr(other.node, "op", None) == write.node.op):
+            if not (isinstance(write.node, E.Atomic) and getattr(other.node, "op", None) == write.node.op):
                 yield Conflict(write, other)
 
 
-def carried(known: Analyzer, loop: For, accesses: Sequence[Access]) -> Conflict | None:
+def carried(known: Analyzer, loop: S.For, accesses: Sequence[Access]) -> Conflict | None:
     """Two accesses to one buffer that different iterations of `loop` may make to the same element.
 
     The accesses come from the footprint of `loop`, outside which `known` holds.
@@ -155,7 +153,7 @@ def carried(known: Analyzer, loop: For, accesses: Sequence[Access]) -> Conflict 
     return None
 
 
-def reverses(dependence: Dependence, old: Sequence[Var], new: Sequence[Var]) -> bool:
+def reverses(dependence: Dependence, old: Sequence[E.Var], new: Sequence[E.Var]) -> bool:
     """Whether nesting the outermost loops in a new order could swap the two accesses."""
     free = [var for var in old if var not in (dependence.determined or ())]
     order = [free.index(var) for var in new if var in free]
@@ -171,7 +169,7 @@ def reverses(dependence: Dependence, old: Sequence[Var], new: Sequence[Var]) -> 
     return False
 
 
-def runs_backward(known: Analyzer, loop: For, earlier: Sequence[Access], later: Sequence[Access]) -> bool:
+def runs_backward(known: Analyzer, loop: S.For, earlier: Sequence[Access], later: Sequence[Access]) -> bool:
     """Whether a `later` statement of the loop's body may touch an element before an `earlier` one does.
 
     If so, the two cannot be given a loop each, and two such loops cannot be fused.
@@ -182,10 +180,10 @@ def runs_backward(known: Analyzer, loop: For, earlier: Sequence[Access], later: 
     return len(conflicts) > _MOST_PAIRS or any(backward)
 
 
-def accesses_by_part(known: Analyzer, loop: For, parts: Sequence[Stmt]) -> list[list[Access]]:
+def accesses_by_part(known: Analyzer, loop: S.For, parts: Sequence[S.Stmt]) -> list[list[Access]]:
     """The accesses of each statement, if together they were the loop's body, without those to its locals."""
-    marks = [Evaluate(BufferLoad(_MARK, ())) for _ in parts]
-    body = seq(*itertools.chain.from_iterable(zip(marks, parts, strict=True)))
+    marks = [S.Evaluate(E.BufferLoad(_MARK, ())) for _ in parts]
+    body = S.seq(*itertools.chain.from_iterable(zip(marks, parts, strict=True)))
     found = footprint(replace(loop, body=body), known)
     groups: list[list[Access]] = []
     for access in found.accesses:

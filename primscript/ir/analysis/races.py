@@ -16,10 +16,8 @@ from primscript.ir.analysis.dependence import Conflict, pairs
 from primscript.ir.analysis.symbols import loaded, shares, symbols
 from primscript.ir.analysis.witness import Condition, Point, Unknown, find_point, plain, unknowns_of
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import Buffer, find, walk
+from primscript.ir.core import Buffer, E, S, find, walk
 from primscript.ir.core.errors import RaceError
-from primscript.ir.core.expr import EQ, NE, Atomic, BufferLoad, FloorMod, Var
-from primscript.ir.core.stmt import Bind, BufferStore, For, ForKind, find_statements
 
 _MOST_PAIRS = 24  # for each buffer and loop
 
@@ -28,18 +26,18 @@ class Survey(NamedTuple):
     """A kernel's accesses, and what is needed to compare them."""
 
     entry: Analyzer  # what holds on entry
-    sizes: Collection[Var]  # the scalar parameters and the sizes
+    sizes: Collection[E.Var]  # the scalar parameters and the sizes
     accesses: Sequence[Access]  # with contexts that start from the kernel's body
-    depths: Mapping[Var | Buffer, int]  # how many loops are around each definition
+    depths: Mapping[E.Var | Buffer, int]  # how many loops are around each definition
 
-    def is_inner(self, var: Var, depth: int) -> bool:
+    def is_inner(self, var: E.Var, depth: int) -> bool:
         """Whether it is defined inside the loop at `depth`."""
         return self.depths.get(var, depth + 1) > depth
 
 
 def find_races(survey: Survey) -> Iterator[RaceError]:
     """At most one for each buffer and loop. What cannot be decided is not reported."""
-    groups: dict[tuple[Buffer, For, int], list[Access]] = {}
+    groups: dict[tuple[Buffer, S.For, int], list[Access]] = {}
     for access in survey.accesses:
         loops = access.context.loops
         for depth in range(survey.depths.get(access.buffer, 0), len(loops)):
@@ -53,7 +51,7 @@ def find_races(survey: Survey) -> Iterator[RaceError]:
             yield from itertools.islice(filter(None, found), 1)
 
 
-def _runs_apart(loops: Sequence[For], depth: int) -> bool:
+def _runs_apart(loops: Sequence[S.For], depth: int) -> bool:
     """Loops that are bound to the same GPU thread are not independent of each other."""
     loop = loops[depth]
     repeated = loop.thread and [other.thread for other in loops].count(loop.thread) > 1
@@ -63,7 +61,7 @@ def _runs_apart(loops: Sequence[For], depth: int) -> bool:
 def _for_some_data(survey: Survey, depth: int, access: Access) -> Access | None:
     """A store to an element that the loop does not choose, with its conditions on data taken to hold."""
     store, context, loop = access.node, access.context, access.context.loops[depth]
-    if not isinstance(store, BufferStore) or access.polys is None or _singles_out(loop):
+    if not isinstance(store, S.BufferStore) or access.polys is None or _singles_out(loop):
         return None
     read = loaded(loop.body)
     varies = any(survey.depths.get(s, 0) > depth or s in read for s in symbols(store.value))
@@ -75,33 +73,33 @@ def _for_some_data(survey: Survey, depth: int, access: Access) -> Access | None:
     def is_data(poly: Poly) -> bool:
         return poly.volatile or any(survey.is_inner(var, depth) for var in poly.vars - counted)
 
-    def is_counted(header: For) -> bool:
+    def is_counted(header: S.For) -> bool:
         return not any(is_data(context.known.exact(bound)) for bound in (header.start, header.stop))
 
     loops = (*context.loops[: depth + 1], *filter(is_counted, context.loops[depth + 1 :]))
     counted = {header.loop_var for header in loops}
     if any(is_data(index) or loop.loop_var in index.vars for index in access.polys):
         return None
-    bounding = counted | set(find((loop.start, loop.stop), Var))
+    bounding = counted | set(find((loop.start, loop.stop), E.Var))
     guards = tuple(g for g in context.guards if not is_data(g) and (bounding & g.vars or not g.vars))
     return replace(access, context=replace(context, loops=loops, guards=guards, certain=True))
 
 
 @functools.lru_cache(maxsize=16)
-def _singles_out(loop: For) -> bool:
+def _singles_out(loop: S.For) -> bool:
     """Whether the body may pick one iteration by its index, as `if i == Pivot[0]` does."""
     indices = {loop.loop_var}
 
     def has_index(expr: object) -> bool:
-        parts = walk(expr, lambda item: not isinstance(item, BufferLoad | FloorMod))
-        return not indices.isdisjoint(part for part in parts if isinstance(part, Var))
+        parts = walk(expr, lambda item: not isinstance(item, E.BufferLoad | E.FloorMod))
+        return not indices.isdisjoint(part for part in parts if isinstance(part, E.Var))
 
-    for let in find_statements(loop.body, Bind):
+    for let in S.find_statements(loop.body, S.Bind):
         indices.update([let.var] if has_index(let.value) else ())
-    return any(isinstance(item, EQ | NE) and has_index(item) for item in walk(loop.body))
+    return any(isinstance(item, E.EQ | E.NE) and has_index(item) for item in walk(loop.body))
 
 
-def _suspects(survey: Survey, loop: For, depth: int, group: list[Access]) -> Iterator[Conflict]:
+def _suspects(survey: Survey, loop: S.For, depth: int, group: list[Access]) -> Iterator[Conflict]:
     """The pairs that are not proved apart. A proof is much cheaper than a search that finds nothing."""
     context = group[0].context
     used = {var for a in group for poly in (*(a.polys or ()), *a.context.guards) for var in poly.vars}
@@ -116,14 +114,14 @@ def _suspects(survey: Survey, loop: For, depth: int, group: list[Access]) -> Ite
             yield pair
 
 
-def _matters(loop: For, pair: Conflict) -> bool:
+def _matters(loop: S.For, pair: Conflict) -> bool:
     """GPU threads may store the same value, and a barrier orders the statements of a block."""
     store = pair.write.node
-    if isinstance(store, Atomic) and isinstance(pair.other.node, Atomic):
+    if isinstance(store, E.Atomic) and isinstance(pair.other.node, E.Atomic):
         return False
     if not loop.thread:
         return True
-    if not isinstance(store, BufferStore) or pair.other is not pair.write:
+    if not isinstance(store, S.BufferStore) or pair.other is not pair.write:
         return False
     return store.buffer in loaded(store.value) or loop.loop_var in symbols(store.value)
 
@@ -146,7 +144,7 @@ def _side(survey: Survey, depth: int, access: Access) -> _Side | None:
     # Other variables from inside the loop hold loaded values or lanes, which may differ in any way.
     if any(var not in own and survey.is_inner(var, depth) for p in polys for var in p.vars):
         return None
-    fresh = {u.var: Var(u.var.name, u.var.dtype) for u in unknowns[depth:]}
+    fresh = {u.var: E.Var(u.var.name, u.var.dtype) for u in unknowns[depth:]}
     values = {old: Poly.of(new) for old, new in fresh.items()}
     unknowns[depth:] = [
         Unknown(fresh[u.var], known.substitute(u.low, values), known.substitute(u.high, values), at == 0)
@@ -188,7 +186,7 @@ def _describe(known: Analyzer, depth: int, pair: Conflict, sides: Sequence[_Side
     else:
         clash = f"iteration {first} writes {element}, which iteration {second} reads"
     kind = f"bound to {loop.thread}" if loop.thread else loop.kind.name.lower()
-    sums = pair.other.is_write and loop.kind != ForKind.VECTORIZED
+    sums = pair.other.is_write and loop.kind != S.ForKind.VECTORIZED
     hint = "; for a sum, add into a buffer with T.atomic_add, or use `range` and autoschedule" if sums else ""
     advice = f"make it serial if one iteration depends on another{hint}"
     span = getattr(pair.write.node, "span", None) or loop.span

@@ -3,16 +3,14 @@
 from primscript.ir.analysis.access import Access, Footprint, footprint, hull
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import Extent, with_ranges
-from primscript.ir.core import find, ops, replace
+from primscript.ir.core import E, S, find, ops, replace
 from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import INT32
-from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.stmt import Block
 
 
-def with_regions(block: Block) -> Block:
+def with_regions(block: S.Block) -> S.Block:
     """The block with `reads` and `writes` that match its body."""
-    known = with_ranges(Analyzer(find(tuple(axis.stop for axis in block.axes), Var)), block.axes)
+    known = with_ranges(Analyzer(find(tuple(axis.stop for axis in block.axes), E.Var)), block.axes)
     found = footprint(block.body, known)
     accesses = [a for a in found.accesses if a.buffer in found.by_buffer and not a.buffer.is_scalar]
     # A reduction sets its output before it reads it, so it does not depend on the old value.
@@ -30,13 +28,13 @@ def _regions(known: Analyzer, accesses: list[Access]) -> tuple[BufferRegion, ...
     return tuple(regions)
 
 
-def _part(known: Analyzer, access: Access, dimension: int, extent: Extent) -> PrimExpr | Range:
+def _part(known: Analyzer, access: Access, dimension: int, extent: Extent) -> E.PrimExpr | Range:
     size = access.buffer.shape[dimension]
     index = access.indices[dimension] if access.indices else size
     dtype = ops.promote(ops.promote(size.dtype, index.dtype.scalar), INT32)
     if extent.size == 1:
         inner = {*access.moving, *access.locals}
-        as_written = access.polys and index.dtype.lanes == 1 and inner.isdisjoint(find(index, Var))
+        as_written = access.polys and index.dtype.lanes == 1 and inner.isdisjoint(find(index, E.Var))
         return index if as_written else extent.low.to_expr(dtype)
     if known.nonnegative(extent.size - known.poly(size)):
         return Range(ops.const(0, dtype), ops.cast(size, dtype))

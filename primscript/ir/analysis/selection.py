@@ -18,19 +18,10 @@ from primscript.ir.core.node import children, post_order
 MOST_ACCUMULATORS = 3
 _MOST_STATES = 100  # the cases are their cube
 _RANKS = (-2.0, -1.0, 0.0, 1.0, 2.0)
-_CHOICES: dict[object, Callable[..., Any]] = {
-    E.Select: np.where,
-    E.IfThenElseExpr: np.where,
-    E.Min: np.minimum,
-    E.Max: np.maximum,
-}
-_TESTS: dict[object, Callable[..., Any]] = {
-    **{kind: meaning for kind, meaning in ops.MEANINGS.items() if issubclass(kind, E.Compare)},
-    E.And: np.logical_and,
-    E.Or: np.logical_or,
-    E.Not: np.logical_not,
-    "isnan": np.isnan,
-}
+_Table = dict[object, Callable[..., Any]]
+_CHOICES: _Table = {E.Select: np.where, E.IfThenElseExpr: np.where, E.Min: np.minimum, E.Max: np.maximum}
+_TESTS: _Table = {kind: meaning for kind, meaning in ops.MEANINGS.items() if issubclass(kind, E.Compare)}
+_TESTS |= {E.And: np.logical_and, E.Or: np.logical_or, E.Not: np.logical_not, "isnan": np.isnan}
 State = Sequence[Any]  # an array for each accumulator
 Vars = Sequence[E.Var]
 
@@ -45,10 +36,8 @@ def prove_selection(
     compared = _compared(left, right, results)
     if compared is None:
         return None
-    domains = [
-        (*_RANKS, *[math.nan] * var.dtype.is_float) if at in compared else _RANKS[:3]
-        for at, var in enumerate(left)
-    ]
+    ranks = [(*_RANKS, math.nan) if var.dtype.is_float else _RANKS for var in left]
+    domains = [own if at in compared else own[:3] for at, own in enumerate(ranks)]
     if math.prod(map(len, domains)) > _MOST_STATES:
         return None
     laws = _Laws(left, right, results, domains)

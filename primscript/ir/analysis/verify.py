@@ -43,10 +43,8 @@ class _Verifier:
                 lets.add(item.var)
             symbol = item if isinstance(item, E.Var) else getattr(item, "buffer", None)
             if isinstance(symbol, E.Var | Buffer) and symbol not in self.scope and symbol not in lets:
-                raise UnknownNameError(
-                    f"`{symbol.name}` has no value here: nothing in scope defines it, "
-                    "and it is not in the shape of a parameter"
-                )
+                reason = "nothing in scope defines it, and it is not in the shape of a parameter"
+                raise UnknownNameError(f"`{symbol.name}` has no value here: {reason}")
 
     def body(self, body: S.Stmt, *defined: E.Var | Buffer) -> None:
         size = len(self.scope)

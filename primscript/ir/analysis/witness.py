@@ -37,11 +37,8 @@ class Unknown(NamedTuple):
 
     def conditions(self) -> list[Condition]:
         value = Poly.of(self.var)
-        return [
-            Condition(self.high - self.low, "assumed"),
-            Condition(value - self.low),
-            Condition(self.high - value, "assumed" if self.long_enough else "proved"),
-        ]
+        within = Condition(self.high - value, "assumed" if self.long_enough else "proved")
+        return [Condition(self.high - self.low, "assumed"), Condition(value - self.low), within]
 
 
 def unknowns_of(known: Analyzer, loops: Sequence[For]) -> list[Unknown] | None:
@@ -53,7 +50,7 @@ def unknowns_of(known: Analyzer, loops: Sequence[For]) -> list[Unknown] | None:
 
 
 def find_point(
-    known: Analyzer, sizes: Vars, unknowns: Sequence[Unknown], wanted: Sequence[Condition]
+    known: Analyzer, sizes: Vars, unknowns: list[Unknown], wanted: list[Condition]
 ) -> Point | None:
     """Values of the unknowns, in terms of `sizes`, at which all that is wanted holds."""
     conditions = [*(c for unknown in unknowns for c in unknown.conditions()), *wanted]

@@ -2,9 +2,8 @@
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import PrimFunc, find, walk
+from primscript.ir.core import E, PrimFunc, find, walk
 from primscript.ir.core.dtype import HANDLE
-from primscript.ir.core.expr import Address, FuncCall, Var
 from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import children
 
@@ -15,7 +14,7 @@ def written_params(func: PrimFunc, module: IRModule | None = None) -> frozenset[
 
 
 def _written(func: PrimFunc, kernels: dict[str, PrimFunc], seen: dict[str, frozenset[int]]) -> frozenset[int]:
-    for call in find(func.body, FuncCall):
+    for call in find(func.body, E.FuncCall):
         if call.callee in kernels and call.callee not in seen:
             seen[call.callee] = frozenset(range(len(call.args)))  # what a recursive call assumes
             seen[call.callee] = _written(kernels[call.callee], kernels, seen)
@@ -23,9 +22,9 @@ def _written(func: PrimFunc, kernels: dict[str, PrimFunc], seen: dict[str, froze
         id(part)
         for item in walk(func.body)
         for position, part in enumerate(children(item))
-        if not (isinstance(item, FuncCall) and item.callee in seen and position not in seen[item.callee])
+        if not (isinstance(item, E.FuncCall) and item.callee in seen and position not in seen[item.callee])
     }
     writes = (access for access in footprint(func.body, Analyzer()).accesses if access.is_write)
-    written = {a.buffer for a in writes if not isinstance(a.node, Address) or id(a.node) in escaping}
-    handles = {p for p in func.params if isinstance(p, Var) and p.dtype == HANDLE and id(p) in escaping}
+    written = {a.buffer for a in writes if not isinstance(a.node, E.Address) or id(a.node) in escaping}
+    handles = {p for p in func.params if isinstance(p, E.Var) and p.dtype == HANDLE and id(p) in escaping}
     return frozenset(at for at, param in enumerate(func.params) if param in written or param in handles)

@@ -35,7 +35,6 @@ def plain_array(array: NDArray[Any]) -> NDArray[Any]:
     if "numpy.ma" in sys.modules and np.ma.is_masked(array):
         raise TypeMismatchError("its mask would be ignored; pass its `filled(value)` or its `data`")
     if any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _OVERRIDES):
-        raise TypeMismatchError(
-            f"{kind.__name__} has its own arithmetic, which would be ignored; pass `np.asarray` of it"
-        )
+        problem = f"{kind.__name__} has its own arithmetic, which would be ignored"
+        raise TypeMismatchError(f"{problem}; pass `np.asarray` of it")
     return np.asarray(array)

@@ -88,7 +88,7 @@ class Buffer(Node):
         """The type of the value at `indices`, of which the last may be a vector."""
         if len(indices) != len(self.shape):
             raise BoundsError(
-                f"`{self.name}` has {len(self.shape)} dimensions, but is given {len(indices)} indices"
+                f"`{self.name}` has {self.ndim} dimensions, but is given {len(indices)} indices"
             )
         lanes = indices[-1].dtype.lanes if indices else 1
         return self.dtype if lanes == 1 else self.dtype.with_lanes(lanes * self.dtype.lanes)
@@ -212,14 +212,7 @@ def make_buffer(
     if data is not None:
         raise ProgramError("a buffer over existing memory is declared in a kernel, with T.decl_buffer")
     offset = NO_OFFSET if elem_offset is None else ops.index(elem_offset)
-    return Buffer(
-        name,
-        ops.shape(shape),
-        dtype_of(dtype or FLOAT32),
-        scope or "global",
-        ops.shape(strides or ()),
-        NO_OFFSET if int_value(offset) == 0 else offset,
-        max(int(data_alignment), 0),
-        int(offset_factor),
-        tuple(map(int, axis_separators or ())),
-    )
+    extents, kind, steps = ops.shape(shape), dtype_of(dtype or FLOAT32), ops.shape(strides or ())
+    offset = NO_OFFSET if int_value(offset) == 0 else offset
+    hints = max(int(data_alignment), 0), int(offset_factor), tuple(map(int, axis_separators or ()))
+    return Buffer(name, extents, kind, scope or "global", steps, offset, *hints)

@@ -9,7 +9,7 @@ import struct
 from typing import TYPE_CHECKING, Any
 
 from primscript.ir.core import limits
-from primscript.ir.core.errors import TypeMismatchError, suggest
+from primscript.ir.core.errors import COMPLEX_ADVICE, TypeMismatchError, suggest
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,7 +24,6 @@ SCALARS: dict[str, tuple[str, int]] = {
 }
 # DLPack's code for each kind of element. A dtype's name is its kind and, but for bool, its bits.
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-COMPLEX_ADVICE = "keep the real and imaginary parts as two floats, such as those of `z.view(np.float32)`"
 _SPELLINGS = {"int": "int32", "uint": "uint32", "float": "float32", "uint1": "bool", "": "void"}
 # For each float: the bits of its significand, and the exponents of its normal numbers.
 _FLOAT_FORMATS = {
@@ -117,10 +116,8 @@ def _parse(name: str) -> DType:
     lanes = int(count) if count.isascii() and count.isdigit() and len(count) < 6 else 0
     if base not in SCALARS or (name != base and not 1 <= lanes <= limits.VECTOR_LANES):
         if re.match(r"float[468]_|e[45]m[23]_float8|u?int[124](x|$)", name):
-            raise TypeMismatchError(
-                f"{name} is not supported: there are no 8-bit floats and no dtypes under 8 bits; "
-                "pack them in uint8"
-            )
+            reason = "there are no 8-bit floats and no dtypes under 8 bits"
+            raise TypeMismatchError(f"{name} is not supported: {reason}; pack them in uint8")
         if name.startswith("complex"):
             raise TypeMismatchError(f"{name} is not supported; {COMPLEX_ADVICE}")
         hint = suggest(name, SCALARS) or f"; the dtypes are {', '.join(SCALARS)}"

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from primscript.ir.core.span import Span
 
+COMPLEX_ADVICE = "keep the real and imaginary parts as two floats, such as those of `z.view(np.float32)`"
+
 
 class Error(Exception):
     """A mistake in a program or a call. It shows the source line when it knows one."""
@@ -79,9 +81,8 @@ class AutoscheduleWarning(RuntimeWarning):
     @staticmethod
     def about(kernel: str, error: Exception) -> AutoscheduleWarning:
         cause = error.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        warning = AutoscheduleWarning(
-            f"scheduling `{kernel}` failed, so its loops run as written; please report this: {cause}"
-        )
+        outcome = f"scheduling `{kernel}` failed, so its loops run as written"
+        warning = AutoscheduleWarning(f"{outcome}; please report this: {cause}")
         warning.__cause__ = error
         return warning
 

@@ -165,9 +165,8 @@ def _named_call(op: str, doc: str) -> Function:
     def function(*args: Any, dtype: object = None) -> PrimExpr:
         given = args if dtype is None else (dtype, *args)
         if len(given) < 2 or not isinstance(given[1], str):
-            raise TypeMismatchError(
-                f'T.{op} takes a dtype, a name and the arguments: T.{op}("float32", "f", x)'
-            )
+            example = f'T.{op}("float32", "f", x)'
+            raise TypeMismatchError(f"T.{op} takes a dtype, a name and the arguments: {example}")
         kind, name, *rest = given
         if "llvm" in op and len(rest) > 1 and isinstance(count := rest[0], E.IntImm):
             is_count = isinstance(name, LlvmName) or count.value == len(rest) - 1
@@ -187,6 +186,13 @@ def _reinterpret(*args: Any, dtype: object = None) -> PrimExpr:
 _NODES = (E.Add, E.Sub, E.Mul, E.Div, E.Mod, E.FloorDiv, E.FloorMod, E.Min, E.Max, E.And, E.Or)
 _RAMP = _vector(ops.ramp, "Ramp"), "base, stride, lanes", "The vector `base, base + stride, ...`"
 _BROADCAST = _vector(ops.broadcast, "Broadcast"), "value, lanes", "A vector with the value in every lane"
+
+_NAMED_CALLS = {
+    "call_extern": "Call a C function",
+    "call_pure_extern": "Call a C function that has no effect",
+    "call_llvm_intrin": "Call an LLVM intrinsic",
+    "call_llvm_pure_intrin": "Call an LLVM intrinsic that has no effect",
+}
 
 # What `T` calls by a node's name. `tir` has the classes themselves.
 CONSTRUCTORS = _table(
@@ -251,16 +257,9 @@ FUNCTIONS = _table(
         "atomic_max": (_atomic("max"), "element, value", "Raise an element at once, and give the old one"),
         "llvm_lookup_intrinsic_id": (LlvmName, "name", "An LLVM intrinsic, for `call_llvm_intrin`"),
     }
-) | {
-    "call_extern": _named_call("call_extern", "Call a C function"),
-    "call_pure_extern": _named_call("call_pure_extern", "Call a C function that has no effect"),
-    "call_llvm_intrin": _named_call("call_llvm_intrin", "Call an LLVM intrinsic"),
-    "call_llvm_pure_intrin": _named_call(
-        "call_llvm_pure_intrin", "Call an LLVM intrinsic that has no effect"
-    ),
-    "call_intrin": call_intrin,
-    "reinterpret": _reinterpret,
-}
+)
+FUNCTIONS |= {op: _named_call(op, doc) for op, doc in _NAMED_CALLS.items()}
+FUNCTIONS |= {"call_intrin": call_intrin, "reinterpret": _reinterpret}
 
 
 class InExtents:

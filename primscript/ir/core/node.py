@@ -6,7 +6,7 @@ hold them. Nothing here recurses over the depth of a program.
 
 import dataclasses
 import enum
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast, dataclass_transform
 
 from primscript.ir.core import upward
@@ -269,3 +269,11 @@ def descend(step: Callable[[In], Generator[In, Out, Out]], start: In) -> Out:
             stack.pop()
             result = stop.value
     return cast(Out, result)
+
+
+def each(tasks: Iterable[In]) -> Generator[In, Out, list[Out]]:
+    """Within a step of `descend`: recurse on each task in turn, and give the results."""
+    results = []
+    for task in tasks:
+        results.append((yield task))
+    return results

@@ -34,6 +34,10 @@ def _method(name: str, reflected: bool = False) -> Method:
     return apply
 
 
+def _unary(name: str) -> Callable[[Operand], PrimExpr]:
+    return lambda self: getattr(_ops(), name)(self)
+
+
 class Operand:
     """Something with an `as_expr`, such as an expression, a slice of a buffer or a TE axis."""
 
@@ -60,25 +64,14 @@ class Operand:
     __eq__, __ne__ = _method("eq"), _method("ne")  # type: ignore[assignment]
     equal = _method("eq")
     __hash__ = object.__hash__
-
-    def __neg__(self) -> PrimExpr:
-        return self._unary("negate")
+    __neg__, __invert__, __abs__ = _unary("negate"), _unary("bitwise_not"), _unary("absolute")
 
     def __pos__(self) -> PrimExpr:
         return self.as_expr()
 
-    def __invert__(self) -> PrimExpr:
-        return self._unary("bitwise_not")
-
-    def __abs__(self) -> PrimExpr:
-        return self._unary("absolute")
-
     def astype(self, dtype: object) -> PrimExpr:
         """The value converted to `dtype`."""
-        return self._unary("cast", dtype)
-
-    def _unary(self, name: str, *extra: object) -> PrimExpr:
-        result: PrimExpr = getattr(_ops(), name)(self, *extra)
+        result: PrimExpr = _ops().cast(self, dtype)
         return result
 
     def __bool__(self) -> bool:

@@ -11,18 +11,8 @@ from typing import Any, TypeVar
 
 from primscript.ir.core import expr as E
 from primscript.ir.core import upward
-from primscript.ir.core.dtype import (
-    BOOL,
-    COMPLEX_ADVICE,
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    UINT64,
-    DType,
-    dtype_of,
-)
-from primscript.ir.core.errors import ProgramError, TypeMismatchError
+from primscript.ir.core.dtype import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, dtype_of
+from primscript.ir.core.errors import COMPLEX_ADVICE, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import FloatImm, IntImm, PrimExpr, Var, int_value
 from primscript.ir.core.node import find
 from primscript.ir.core.operators import Operand
@@ -151,13 +141,10 @@ def assignable(value: Any, dtype: DType, what: str) -> PrimExpr:
     if isinstance(value, int) and dtype.is_int:
         return const(value, dtype)
     source = as_expr(value, dtype)
-    if source.dtype.is_float and not dtype.is_float:
-        raise TypeMismatchError(
-            f"{what} holds {dtype}, but the value is {source.dtype}; "
-            f"write T.{dtype}(...) to truncate it, or make {what} a float"
-        )
-    if source.dtype.lanes not in (1, dtype.lanes):
-        raise TypeMismatchError(f"{what} holds {dtype}, but the value is {source.dtype}")
+    truncates = source.dtype.is_float and not dtype.is_float
+    if truncates or source.dtype.lanes not in (1, dtype.lanes):
+        hint = f"; write T.{dtype}(...) to truncate it, or make {what} a float" if truncates else ""
+        raise TypeMismatchError(f"{what} holds {dtype}, but the value is {source.dtype}{hint}")
     return cast(source, dtype)
 
 

@@ -54,10 +54,8 @@ class Span:
         lead, rest = shown[: column - 1][-_SHOWN_WIDTH:], shown[column - 1 :][:_SHOWN_WIDTH]
         marked = self.snippet.split("\n")[0][:_SHOWN_WIDTH]
         carets = " " * _width(lead.expandtabs(4)) + "^" * max(_width(marked), 1)
-        return (
-            f"{self.filename}:{line}:{column}: {message}\n"
-            f"{line:5} | {(lead + rest).expandtabs(4)}\n      | {carets}"
-        )
+        marked_line = f"{line:5} | {(lead + rest).expandtabs(4)}\n      | {carets}"
+        return f"{self.filename}:{line}:{column}: {message}\n{marked_line}"
 
     def _extent(self) -> tuple[int, int]:
         part = "" if self.part is None else str(self.part).strip()

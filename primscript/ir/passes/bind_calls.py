@@ -32,9 +32,8 @@ def _bind_in(func: PrimFunc, kernels: dict[str, PrimFunc]) -> PrimFunc:
         if not isinstance(item, E.FuncCall):
             return None
         if item.callee not in kernels:
-            raise UnknownNameError(
-                f"`{item.callee}` is not a kernel here; compile the whole module", item.span
-            )
+            message = f"`{item.callee}` is not a kernel here; compile the whole module"
+            raise UnknownNameError(message, item.span)
         return _bind(item, kernels[item.callee], views)
 
     return func.with_body(rewrite(func.body, bind))
@@ -44,9 +43,8 @@ def _bind(call: E.FuncCall, callee: PrimFunc, views: dict[Buffer, list[E.PrimExp
     if len(call.args) != len(callee.params):
         if len(call.args) == len(callee.params) + len(callee.sizes):
             return call
-        raise TypeMismatchError(
-            f"`{callee.name}` takes {len(callee.params)} arguments, not {len(call.args)}", call.span
-        )
+        message = f"`{callee.name}` takes {len(callee.params)} arguments, not {len(call.args)}"
+        raise TypeMismatchError(message, call.span)
     arguments = list(zip(callee.params, call.args, strict=True))
     values = {p: ops.cast(arg, p.dtype) for p, arg in arguments if isinstance(p, E.Var)}
     passed = {p: arg for p, arg in arguments if isinstance(p, Buffer)}
@@ -79,9 +77,8 @@ def _layouts(
         return pairs
     given = pointer.buffer
     if given.dtype != param.dtype:
-        raise TypeMismatchError(
-            f"`{param.name}` is {param.dtype}, but `{given.name}` is {given.dtype}", call.span
-        )
+        message = f"`{param.name}` is {param.dtype}, but `{given.name}` is {given.dtype}"
+        raise TypeMismatchError(message, call.span)
     strides = views.get(given) or given.element_strides()
     if not _is_whole(pointer, param):
         dense = replace(given, strides=()).element_strides()

@@ -23,7 +23,7 @@ from primscript.ir.core import Buffer, E, Node, PrimFunc, S, ops, replace, rewri
 from primscript.ir.core.dtype import FLOAT64, INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import Error
-from primscript.ir.core.node import children, descend, map_children
+from primscript.ir.core.node import children, descend, each, map_children
 from primscript.ir.core.span import Span
 from primscript.ir.passes.walker import map_branches
 
@@ -160,10 +160,7 @@ class BoundsChecker:
         return descend(step, (root, at))
 
     def visit(self, item: Any, at: Context) -> Steps:
-        new = []
-        for child, where in self.operands(item, at):
-            new.append((yield child, where))
-        feed = iter(new)
+        feed = iter((yield from each(self.operands(item, at))))
         result = map_children(item, lambda _: next(feed))
         if _is_check(item):
             limit = Limit(item.args[0], item.args[1], item.args[2].value, item.span or self.span)

@@ -40,9 +40,8 @@ class _Flattener(Walker):
 
     def declare(self, buffer: Buffer, known: Analyzer, suffix: str = "") -> Buffer:
         size = known.poly(buffer.span * buffer.dtype.lanes).to_expr(INT64)
-        self.flat[buffer] = Buffer(
-            buffer.name + suffix, (size,), buffer.dtype.scalar, buffer.storage_scope, align=buffer.align
-        )
+        name, dtype = buffer.name + suffix, buffer.dtype.scalar
+        self.flat[buffer] = Buffer(name, (size,), dtype, buffer.storage_scope, align=buffer.align)
         return self.flat[buffer]
 
     def statement(self, stmt: S.Stmt, known: Analyzer) -> S.Stmt:

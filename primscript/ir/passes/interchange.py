@@ -12,15 +12,14 @@ from collections.abc import Iterator, Sequence
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.elimination import eliminate
 from primscript.ir.arith.poly import leaf
-from primscript.ir.core import S, find, replace, substitute
+from primscript.ir.core import E, S, find, replace, substitute
 from primscript.ir.core.dtype import DType
-from primscript.ir.core.expr import Var
 
 
 def interchanged(known: Analyzer, band: Sequence[S.For], order: Sequence[S.For]) -> list[S.For] | None:
     """The headers of a perfect nest in the new order. None if a bound is not linear in the others."""
     variables = {loop.loop_var for loop in band}
-    if all(variables.isdisjoint(find((loop.start, loop.stop), Var)) for loop in band):
+    if all(variables.isdisjoint(find((loop.start, loop.stop), E.Var)) for loop in band):
         return list(order)
     facts: list[Poly] = []
     inside = known

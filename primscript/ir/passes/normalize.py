@@ -115,9 +115,8 @@ def relies_on_guards(loop: S.For, known: Analyzer) -> bool:
 def _count_may_wrap(loop: S.For, known: Analyzer) -> bool:
     """Up to an int32 parameter there may be more iterations than an int32 holds, with a last strip."""
     counts = (read(loop.stop) - read(loop.start) for read in (known.poly, known.exact))
-    return not any(
-        known.fits(known.apply("max", count, Poly.of(0)) + _LONGEST_STRIP, INT32) for count in counts
-    )
+    ends = (known.apply("max", count, Poly.of(0)) + _LONGEST_STRIP for count in counts)
+    return not any(known.fits(end, INT32) for end in ends)
 
 
 def widened(loop: S.For) -> S.For:
@@ -145,10 +144,8 @@ def _peeled(loop: S.For, known: Analyzer) -> S.Stmt | None:
 
 def _as_window(loop: S.For, known: Analyzer) -> S.For | None:
     """`range(max(j - 2, 0), min(j + 3, n))` as five steps under a guard, which suits lanes along `j`."""
-    starts, stops = (
-        (bound.a, bound.b) if isinstance(bound, kind) else (bound,)
-        for bound, kind in ((loop.start, E.Max), (loop.stop, E.Min))
-    )
+    starts = (loop.start.a, loop.start.b) if isinstance(loop.start, E.Max) else (loop.start,)
+    stops = (loop.stop.a, loop.stop.b) if isinstance(loop.stop, E.Min) else (loop.stop,)
     is_clipped = len(starts) == len(stops) == 2
     for start, stop in itertools.product(starts, stops) if len(starts + stops) > 2 else ():
         length = (known.exact(stop) - known.exact(start)).constant

@@ -89,11 +89,10 @@ def _check_strides(match: S.MatchBuffer) -> None:
     for extent, declared, real in zip(view.shape, view.strides, view_strides(match), strict=False):
         is_fixed = E.int_value(extent) != 1 and E.int_value(declared) is not None
         if is_fixed and not Analyzer().equal(declared, real):
-            raise ProgramError(
-                f"`{view.name}` is declared with a stride of {declared}, but that of its region is "
-                f"`{Analyzer().simplify(real)}`; declare the stride as a new variable, or copy the region",
-                match.span,
-            )
+            problem = f"`{view.name}` is declared with a stride of {declared}"
+            found = f"that of its region is `{Analyzer().simplify(real)}`"
+            hint = "declare the stride as a new variable, or copy the region"
+            raise ProgramError(f"{problem}, but {found}; {hint}", match.span)
 
 
 def _view_variables(match: S.MatchBuffer, bound: set[Any]) -> dict[E.Var, E.PrimExpr]:
@@ -104,9 +103,7 @@ def _view_variables(match: S.MatchBuffer, bound: set[Any]) -> dict[E.Var, E.Prim
         *zip(view.strides, view_strides(match), strict=False),
         (view.elem_offset, ops.index(0)),  # because the view's `data` points at its first element
     ]
-    return {
-        own: ops.cast(value, own.dtype) for own, value in pairs if isinstance(own, E.Var) and own not in bound
-    }
+    return {var: ops.cast(x, var.dtype) for var, x in pairs if isinstance(var, E.Var) and var not in bound}
 
 
 def _region(match: S.MatchBuffer, inner: BufferRegion) -> tuple[E.PrimExpr | Range, ...]:

@@ -57,9 +57,8 @@ def _lookup(func: PrimFunc, key: Any) -> E.Var | Buffer:
 def _shape_pairs(buffer: Buffer, value: Any) -> list[tuple[E.PrimExpr, E.PrimExpr]]:
     shape = ops.shape(getattr(value, "shape", value))
     if len(shape) != len(buffer.shape) or str(getattr(value, "dtype", buffer.dtype)) != buffer.dtype:
-        raise TypeMismatchError(
-            f"`{buffer.name}` has {len(buffer.shape)} dimensions of {buffer.dtype}, unlike {value!r}"
-        )
+        declared = f"{buffer.ndim} dimensions of {buffer.dtype}"
+        raise TypeMismatchError(f"`{buffer.name}` has {declared}, unlike {value!r}")
     pairs = list(zip(buffer.shape, shape, strict=True))
     if isinstance(value, Buffer):
         pairs += zip(buffer.strides, value.element_strides(), strict=False)

@@ -4,9 +4,8 @@ for i in T.serial(4, annotations={"pragma_auto_unroll_max_step": 16}):      for 
     for j in range(2): ...                                             ->       for j in T.unroll(2): ...
 """
 
-from primscript.ir.core import PrimFunc, S, limits, replace
+from primscript.ir.core import E, PrimFunc, S, limits, replace
 from primscript.ir.core.errors import LimitError
-from primscript.ir.core.expr import int_value
 
 _STEPS, _EXPLICIT = "pragma_auto_unroll_max_step", "pragma_unroll_explicit"
 
@@ -34,17 +33,14 @@ def _unroll(stmt: S.Stmt, budget: int) -> tuple[S.Stmt, int, bool]:
     if not isinstance(stmt, S.For) or stmt.kind == S.ForKind.VECTORIZED:
         return stmt, max(size, 1), looping
     stmt = S.without_annotations(stmt, _STEPS, _EXPLICIT)
-    extent = int_value(stmt.extent)
+    extent = E.int_value(stmt.extent)
     if extent is None or stmt.is_concurrent:
         return replace(stmt, kind=S.ForKind.SERIAL) if stmt.kind == S.ForKind.UNROLLED else stmt, size, True
     if stmt.kind == S.ForKind.SERIAL and (looping or extent * size > min(budget, limits.UNROLLED_STATEMENTS)):
         return stmt, size, True
     if extent * size > limits.UNROLLED_STATEMENTS:
-        raise LimitError(
-            f"unrolling this loop makes {extent * size} statements, and the limit is "
-            f"{limits.UNROLLED_STATEMENTS}; split it and unroll the inner part",
-            stmt.span,
-        )
+        count = f"{extent * size} statements, and the limit is {limits.UNROLLED_STATEMENTS}"
+        raise LimitError(f"unrolling this loop makes {count}; split it and unroll the inner part", stmt.span)
     return replace(stmt, kind=S.ForKind.UNROLLED), extent * size, looping
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Node, PrimFunc, S, replace
-from primscript.ir.core.expr import PrimExpr
+from primscript.ir.core import E, Node, PrimFunc, S, replace
 from primscript.ir.core.node import map_children
 
 Facts = TypeVar("Facts")
@@ -14,9 +13,9 @@ Facts = TypeVar("Facts")
 def map_branches(
     stmt: S.IfThenElse,
     facts: Facts,
-    assume: Callable[[Facts, PrimExpr, bool], Facts],
+    assume: Callable[[Facts, E.PrimExpr, bool], Facts],
     change_body: Callable[[S.Stmt, Facts], S.Stmt],
-    change_test: Callable[[PrimExpr, Facts], PrimExpr] = lambda test, _: test,
+    change_test: Callable[[E.PrimExpr, Facts], E.PrimExpr] = lambda test, _: test,
 ) -> S.IfThenElse:
     """The `if` with each of its parts changed under the facts that hold there."""
     branches = []
@@ -35,7 +34,7 @@ class Walker:
     def run(self, func: PrimFunc) -> PrimFunc:
         return func.with_body(self.statement(func.body, Analyzer.of(func)))
 
-    def expression(self, expr: PrimExpr, known: Analyzer) -> PrimExpr:
+    def expression(self, expr: E.PrimExpr, known: Analyzer) -> E.PrimExpr:
         """Called for each whole expression of a statement."""
         return expr
 
@@ -49,7 +48,7 @@ class Walker:
         def visit(child: Node) -> Node:
             if isinstance(child, S.Stmt):
                 return self.statement(child, inside)
-            if isinstance(child, PrimExpr) and not child.is_symbol:
+            if isinstance(child, E.PrimExpr) and not child.is_symbol:
                 return self.expression(child, known)
             return child
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from importlib import import_module
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from primscript.ir.core import PrimFunc
+from primscript.ir.core import PrimFunc, S
 from primscript.ir.core.errors import Error, TypeMismatchError
-from primscript.ir.core.stmt import seq
 from primscript.script.parser import memo
 from primscript.script.parser.source import local_names, locate
 
@@ -31,9 +29,7 @@ class Definition:
     `parser` names the module whose `declare` and `parse` take it.
     """
 
-    def __init__(
-        self, function: FunctionType, frame: FrameType, parser: str, options: dict[str, Any]
-    ) -> None:
+    def __init__(self, function: FunctionType, parser: str, options: dict[str, Any]) -> None:
         if not isinstance(function, FunctionType):
             raise TypeMismatchError(f"this decorator goes on a `def`, not on {function!r}")
         function = inspect.unwrap(function)
@@ -42,7 +38,7 @@ class Definition:
         # From 3.14 Python evaluates them on first use, and by then a class may have rebound their names.
         self.annotations = function.__annotations__
         self.name: str = function.__name__ if options.get("name") is None else options["name"]
-        home = _defining_frame(function, frame)
+        home = _defining_frame(function)
         self.in_decorated_class = home is not None and _is_class_body(home) and self._is_decorated(home)
         self._seen = {} if home is None else _enclosing_variables(home)
 
@@ -76,7 +72,7 @@ class Definition:
             if (errors := collected_errors.get()) is None or self.parser == "macro":
                 raise
             errors.append(error)
-            return PrimFunc((), seq(), name=self.name)
+            return PrimFunc((), S.seq(), name=self.name)
 
     @functools.cached_property
     def _alone(self) -> Any:
@@ -102,9 +98,9 @@ def _is_class_body(frame: FrameType) -> bool:
     return not frame.f_code.co_flags & inspect.CO_OPTIMIZED and "__qualname__" in frame.f_locals
 
 
-def _defining_frame(function: FunctionType, frame: FrameType | None) -> FrameType | None:
+def _defining_frame(function: FunctionType) -> FrameType | None:
     """The frame that ran the `def`. It is the caller's, unless a helper applies the decorator."""
-    code = function.__code__
+    code, frame = function.__code__, inspect.currentframe()
     scope = code.co_qualname.rpartition(".")[0].removesuffix(".<locals>") or "<module>"
     while frame and (frame.f_code.co_qualname, frame.f_code.co_filename) != (scope, code.co_filename):
         frame = frame.f_back
@@ -124,7 +120,7 @@ def define(function: Any, parser: str, options: dict[str, Any]) -> Any:
     """Serve a decorator, used bare or with options."""
 
     def decorate(function: Any) -> Any:
-        definition = Definition(getattr(function, "__func__", function), sys._getframe(), parser, options)
+        definition = Definition(getattr(function, "__func__", function), parser, options)
         # A member of a decorated class may call its siblings, so it waits for `ir_module`.
         return definition if definition.in_decorated_class else definition.parse()
 

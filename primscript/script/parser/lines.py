@@ -27,10 +27,8 @@ class _Unrolling:
         self.parsed += 1
         # Statements that build nothing, such as an `if` on a Python value, are cheaper but not free.
         if max(self.builder.built - self.start, self.parsed // 5) > limits.UNROLLED_STATEMENTS:
-            raise LimitError(
-                f"loops over Python values and macros make more than {limits.UNROLLED_STATEMENTS} "
-                "statements here; loop with `range`"
-            )
+            amount = f"more than {limits.UNROLLED_STATEMENTS} statements"
+            raise LimitError(f"loops over Python values and macros make {amount} here; loop with `range`")
 
 
 _unrolling: ContextVar[_Unrolling | None] = ContextVar("unrolling", default=None)

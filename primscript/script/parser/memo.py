@@ -16,9 +16,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from primscript import _store
-from primscript.ir.core import Buffer, PrimFunc, find, ops, substitute
+from primscript.ir.core import Buffer, E, PrimFunc, find, ops, substitute
 from primscript.ir.core.equality import fingerprint
-from primscript.ir.core.expr import Var
 from primscript.script.ir_builder.tir.annotations import Dim, ScalarType
 from primscript.script.parser.lookahead import Lookahead
 
@@ -29,6 +28,8 @@ _PURE = {
     *("abs", "all", "any", "bool", "breakpoint", "divmod", "enumerate", "float", "int", "len", "list"),
     *("max", "min", "pow", "print", "range", "reversed", "round", "sum", "tuple", "zip"),
 }
+_REACHES_OUT = ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal
+_SINGLETONS = (None, type(None), Literal, Annotated)
 _UNDEFINED = object()
 
 
@@ -45,15 +46,15 @@ def remembered(definition: Definition, parse: Callable[[], PrimFunc]) -> PrimFun
     except (_OpenError, RecursionError):
         return parse()
 
-    def parse_with_sizes() -> tuple[PrimFunc, list[Var]]:
+    def parse_with_sizes() -> tuple[PrimFunc, list[E.Var]]:
         func = parse()
-        return func, [var for var in find(func, Var) if var.dtype == "int64" and _is_named_size(var)]
+        return func, [var for var in find(func, E.Var) if var.dtype == "int64" and _is_named_size(var)]
 
     func, sizes = _store.cached(key, parse_with_sizes)
     return substitute(func, {var: ops.size_symbol(var.name) for var in sizes if not _is_named_size(var)})
 
 
-def _is_named_size(var: Var) -> bool:
+def _is_named_size(var: E.Var) -> bool:
     return var is ops.size_symbol(var.name)
 
 
@@ -80,7 +81,7 @@ def _names(*roots: ast.AST, quoted: bool = False) -> set[str]:
     for item in (item for root in roots for item in ast.walk(root)):
         if isinstance(item, ast.Name):
             found.add(item.id)
-        elif isinstance(item, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal) or (
+        elif isinstance(item, _REACHES_OUT) or (
             isinstance(item, ast.Attribute) and item.attr.startswith("_")
         ):
             raise _OpenError
@@ -94,13 +95,7 @@ def _names(*roots: ast.AST, quoted: bool = False) -> set[str]:
 def _describe(value: Any) -> str:
     """Text that two values share only if no kernel could tell them apart."""
     kind = type(value)
-    if (
-        kind in (bool, float, str, ScalarType)
-        or value is None
-        or value is type(None)
-        or value is Literal
-        or value is Annotated
-    ):
+    if kind in (bool, float, str, ScalarType) or any(value is each for each in _SINGLETONS):
         return repr(value)
     if kind is int:
         return hex(value)
@@ -110,7 +105,7 @@ def _describe(value: Any) -> str:
         return f"variable {value.__name__} {_describe(getattr(value, '__constraints__', ()))}"
     if get_origin(value) in (Annotated, Union, tuple):
         return f"{get_origin(value)} {_describe(get_args(value))}"
-    if kind is Buffer and all(map(_is_named_size, sizes := find(value, Var))):
+    if kind is Buffer and all(map(_is_named_size, sizes := find(value, E.Var))):
         return f"buffer {fingerprint(value, True)} {[item.name for item in (value, *sizes)]}"
     if value is math:
         return f"math {[(name, _describe_in_math(member)) for name, member in _members(math).items()]}"

@@ -43,8 +43,7 @@ def ir_module(mod: type | None = None, check_well_formed: bool = True, *, s_tir:
     if not isinstance(mod, type):
         raise TypeMismatchError(f"@I.ir_module goes on a class, not on {mod!r}")
     entries: dict[str, Any] = {
-        key: getattr(value, "__func__", value) if isinstance(value, staticmethod) else value
-        for key, value in vars(mod).items()
+        k: v.__func__ if isinstance(v, staticmethod) else v for k, v in vars(mod).items()
     }
     waiting = {d.name: d for d in entries.values() if isinstance(d, Definition) and d.parser != "macro"}
     members = Members(mod)

@@ -84,11 +84,6 @@ def is_decorated(item: ast.AST, *names: str) -> bool:
     return any(getattr(getattr(part, "func", part), "attr", "") in names for part in decorators)
 
 
-def _inner_statements(item: ast.AST) -> Iterator[ast.AST]:
-    for field in ("body", "handlers", "cases", "orelse", "finalbody"):
-        yield from getattr(item, field, ())
-
-
 def _definitions(tree: ast.AST) -> Iterator[tuple[Function | ast.ClassDef, tuple[Function, ...]]]:
     stack: list[tuple[ast.AST, tuple[Function, ...]]] = [(tree, ())]
     while stack:
@@ -96,7 +91,8 @@ def _definitions(tree: ast.AST) -> Iterator[tuple[Function | ast.ClassDef, tuple
         if isinstance(item, Function | ast.ClassDef):
             yield item, around
         inside = (*around, item) if isinstance(item, Function) else around
-        stack += [(part, inside) for part in _inner_statements(item)]
+        for field in ("body", "handlers", "cases", "orelse", "finalbody"):
+            stack += [(part, inside) for part in getattr(item, field, ())]
 
 
 def bound_names(*roots: ast.AST) -> set[str]:
@@ -145,11 +141,8 @@ def syntax_error(error: SyntaxError, name: str, lines: Sequence[str]) -> ScriptE
 
 
 def _too_deep(span: Span | None) -> LimitError:
-    return LimitError(
-        f"an expression or a chain of `elif`s is deeper than the limit of {limits.EXPRESSION_DEPTH}; "
-        "split it into several statements",
-        span,
-    )
+    problem = f"an expression or a chain of `elif`s is deeper than the limit of {limits.EXPRESSION_DEPTH}"
+    return LimitError(f"{problem}; split it into several statements", span)
 
 
 def check_depth(file: SourceFile, root: ast.FunctionDef | ast.Module) -> None:
@@ -244,10 +237,8 @@ def loaded_source(function: FunctionType) -> SourceFile:
         except (ScriptError, SyntaxError):
             is_same = False
         if not is_same:
-            raise ScriptError(
-                f"{code.co_filename} has changed since Python loaded `{function.__name__}` from it; "
-                "reload the module, or start the program again"
-            )
+            problem = f"{code.co_filename} has changed since Python loaded `{function.__name__}` from it"
+            raise ScriptError(f"{problem}; reload the module, or start the program again")
     if lines:
         _first_read[id(code)] = lines
         weakref.finalize(code, _first_read.pop, id(code), None)

@@ -50,9 +50,8 @@ def _reaches_state(value: Any, seen: set[int]) -> bool:
         owner = type(getattr(function, "__self__", function))
         words = (home, owner.__module__, owner.__name__, str(getattr(function, "__name__", "")))
         own = vars(type(function)).get("__call__")
-        return any(map(_STATEFUL.search, words)) or (
-            isinstance(own, FunctionType) and _reaches_state(own, seen)
-        )
+        is_stateful = any(map(_STATEFUL.search, words))
+        return is_stateful or (isinstance(own, FunctionType) and _reaches_state(own, seen))
     codes = [function.__code__, *(c for c in function.__code__.co_consts if isinstance(c, CodeType))]
     names = [name for code in codes for name in code.co_names]
     stores = any(step.opname in _STORES for code in codes for step in dis.get_instructions(code))

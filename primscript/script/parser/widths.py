@@ -51,11 +51,8 @@ class Widths:
         for loop in S.find_statements(root, S.For):
             indices.add(loop.loop_var)
             known = known.enter_range(loop.loop_var, loop.start, loop.stop)
-        wide = {
-            cast: ops.cast(_in_int64(cast.value), cast.dtype)
-            for cast in casts
-            if cast not in self.written_casts and _may_wrap(known, cast.value, indices)
-        }
+        wrapping = [c for c in casts if c not in self.written_casts and _may_wrap(known, c.value, indices)]
+        wide = {cast: ops.cast(_in_int64(cast.value), cast.dtype) for cast in wrapping}
         return list(substitute(root, wide).seq)
 
 

@@ -10,18 +10,13 @@ from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import INT32, DType
 from primscript.ir.core.intrinsics import INFIX, INTRINSICS, SPECIAL
 from primscript.ir.core.lambdas import IndexMapNote, Lambda, ReducerNote
-from primscript.ir.core.node import descend
+from primscript.ir.core.node import descend, each
 from primscript.ir.core.target import Target
 from primscript.script.ir_builder.tir import foreign
 from primscript.script.printer.page import Page, identifier, quote
 
-_PRECEDENCE = {
-    symbol: level
-    for level, symbols in enumerate(
-        ["or", "and", "not", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "~", "atom"]
-    )
-    for symbol in symbols.split()
-}
+_LEVELS = ("or", "and", "not", "< <= > >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "~", "atom")
+_PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 ATOM = _PRECEDENCE["atom"]
 _BINARY_CALLS = {E.Min: "min", E.Max: "max", E.Div: "truncdiv", E.Mod: "truncmod"}
 _SCALABLE = ("Ramp", "Broadcast")  # calls, when their lanes are not a constant
@@ -101,10 +96,7 @@ class ExpressionPrinter:
         return code
 
     def joined(self, template: str, *items: Any) -> Steps:
-        parts = []
-        for item in items:
-            parts.append((yield item))
-        return bracketed(template, parts)
+        return bracketed(template, (yield from each(items)))
 
     def infix(self, symbol: str, a: E.PrimExpr, b: E.PrimExpr) -> Steps:
         level = _PRECEDENCE[symbol]

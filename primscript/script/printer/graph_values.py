@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import E, ops, walk
+from primscript.ir.core import E, S, ops, walk
 from primscript.ir.core.dtype import INT64, dtype_of
 from primscript.ir.core.equality import structural_equal
-from primscript.ir.core.stmt import attr_value
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.script.printer.expressions import Code, ExpressionPrinter, Steps, bracketed, float_text
@@ -146,7 +145,7 @@ class ValuePrinter(ExpressionPrinter):
         return [Code(f"{name}={self.attribute(attrs[name])}") for name in changed]
 
     def is_default(self, param: inspect.Parameter, value: Any) -> bool:
-        return param.default is not param.empty and structural_equal(value, attr_value(param.default))
+        return param.default is not param.empty and structural_equal(value, S.attr_value(param.default))
 
     def attribute(self, value: Any) -> str:
         if isinstance(value, tuple):

@@ -3,35 +3,30 @@
 import re
 from typing import Any
 
-from primscript.ir.core import PrimFunc
+from primscript.ir.core import PrimFunc, S
 from primscript.ir.core.errors import ProgramError, suggest
 from primscript.ir.core.module import IRModule
-from primscript.ir.core.stmt import Stmt
 from primscript.script.printer.dialects import DIALECTS
 from primscript.script.printer.expressions import ExpressionPrinter
 from primscript.script.printer.page import MARK_START, MARK_STOP, Page, identifier
 
 
-def print_script(item: object, dialect: str = "classic") -> str:
-    return _print(item, dialect, Page())
-
-
-def _print(item: object, dialect: str, page: Page) -> str:
+def print_script(item: object, dialect: str = "classic", marked: tuple[object, object] | None = None) -> str:
     if dialect not in DIALECTS:
         hint = suggest(str(dialect), DIALECTS) or f"; the dialects are {', '.join(DIALECTS)}"
         raise ProgramError(f"unknown dialect {dialect!r}{hint}")
+    page = Page(marked)
     page.dialect = dialect
-    if isinstance(item, IRModule):
-        _print_module(item, dialect, page)
-    else:
-        _print_part(item, dialect, page)
+    _print_part(item, dialect, page)
     return page.text()
 
 
 def _print_part(item: Any, dialect: str, page: Page) -> None:
-    if isinstance(item, PrimFunc):
+    if isinstance(item, IRModule):
+        _print_module(item, dialect, page)
+    elif isinstance(item, PrimFunc):
         DIALECTS[dialect](page).function(item)
-    elif isinstance(item, Stmt):
+    elif isinstance(item, S.Stmt):
         DIALECTS[dialect](page).fragment(item)
     elif type(item).__module__.startswith("primscript.ir.graph."):
         from primscript.script.printer.graph_dialects import GRAPH_DIALECTS  # kernels alone do not load it
@@ -66,7 +61,7 @@ def print_marked(item: object, path: tuple[object, ...]) -> str:
     inner = [part for part in path[-3:] if not any(part is other for other in owners)]
     candidates = [(part, part) for part in owners] + [(part, owner) for part in inner]
     for marked in reversed(candidates):
-        if MARK_START in (text := _print(item, "classic", Page(marked))):
+        if MARK_START in (text := print_script(item, marked=marked)):
             return "".join(map(_underlined, text.splitlines(keepends=True)))
     return print_script(item)
 

@@ -13,12 +13,11 @@ from primscript.ir.core import E, ops
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, INT64, dtype_of
 from primscript.ir.core.errors import BoundsError, TargetError
 from primscript.ir.core.intrinsics import reinterpret
+from primscript.ir.core.node import each
 from primscript.ir.passes.fast_math import IDENTITIES
 
-NATIVE = {
-    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
-    **{"round": "roundeven", "nearbyint": "roundeven", "fma": "fmuladd", "popcount": "ctpop"},
-}
+NATIVE = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")}
+NATIVE |= {"round": "roundeven", "nearbyint": "roundeven", "fma": "fmuladd", "popcount": "ctpop"}
 LIBM = frozenset(
     "exp exp2 expm1 log log2 log10 log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "  # noqa: SIM905
     "pow atan2 hypot nextafter".split()
@@ -46,7 +45,7 @@ class CallWriter(ConversionWriter):
         if op in METHODS:
             result: Value = yield from getattr(self, f"_{op}")(expr)
             return result
-        args = yield from self.each(expr.args)
+        args = yield from each(expr.args)
         if op in INSTRUCTIONS:
             return self.emit(kind, f"{INSTRUCTIONS[op]} {args[0]}, {args[1].name}")
         if op in NATIVE:
@@ -71,7 +70,7 @@ class CallWriter(ConversionWriter):
         return self.call(value.type, f"llvm.ctlz.{overload(expr.dtype)}", value, Value("i1", "false"))
 
     def _shift_right(self, expr: E.Call) -> Steps:
-        a, b = yield from self.each(expr.args)
+        a, b = yield from each(expr.args)
         return self.emit(a.type, f"{'ashr' if expr.dtype.kind == 'int' else 'lshr'} {a}, {b.name}")
 
     def _reinterpret(self, expr: E.Call) -> Steps:
@@ -103,10 +102,9 @@ class CallWriter(ConversionWriter):
         feature = _X86_FEATURES.get(parts[2], parts[2])
         has = feature in machine.features or any(row.intrinsic == name for row in cpu_instructions(machine))
         if parts[0] != "llvm" or not fits or (parts[1] == "x86" and not has):
-            raise TargetError(
-                f"`{name}` is not an LLVM intrinsic that this CPU ({machine.triple}) has", expr.span
-            )
-        args = yield from self.each(expr.args[1:])
+            message = f"`{name}` is not an LLVM intrinsic that this CPU ({machine.triple}) has"
+            raise TargetError(message, expr.span)
+        args = yield from each(expr.args[1:])
         return self.call(value_type(expr.dtype), name, *args)
 
     _call_pure_extern, _call_llvm_pure_intrin = _call_extern, _call_llvm_intrin
@@ -147,9 +145,8 @@ class CallWriter(ConversionWriter):
         if lanes > 1:
             fails, bits = self.any_lane(outside, lanes), self.lane_bits(outside, lanes)
             first = self.call(bits.type, f"llvm.cttz.{bits.type}", bits, Value("i1", "true"))
-            index, extent = (
-                self.emit(value_type(dtype.scalar), f"extractelement {v}, {first}") for v in (index, extent)
-            )
+            element = value_type(dtype.scalar)
+            index, extent = (self.emit(element, f"extractelement {v}, {first}") for v in (index, extent))
         shown = [self.convert(part, dtype.scalar, INT64) for part in (index, extent)]
         inside = self.emit("i1", f"xor {fails}, true")
         self.fail_unless(inside, Failure(BoundsError, message.value, expr.span), *shown)
@@ -192,9 +189,7 @@ class CallWriter(ConversionWriter):
     _assume = _breakpoint
 
 
-METHODS = frozenset(
-    name[1:] for name in vars(CallWriter) if name.startswith("_") and not name.startswith("__")
-)
+METHODS = frozenset(name[1:] for name in vars(CallWriter) if re.match("_[^_]", name))
 
 
 def _is_zero(expr: E.PrimExpr) -> bool:

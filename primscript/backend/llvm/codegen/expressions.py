@@ -15,7 +15,7 @@ from primscript.backend.llvm.codegen.writer import (
 from primscript.backend.runtime.failure import Failure
 from primscript.ir.core import Buffer, E, Node, ops
 from primscript.ir.core.dtype import INT32, INT64, DType
-from primscript.ir.core.node import descend
+from primscript.ir.core.node import descend, each
 
 Steps = Generator[E.PrimExpr, Value, Value]
 
@@ -74,12 +74,6 @@ class ExpressionWriter(MemoryWriter):
             result = yield from method(expr)
             self.shared[expr] = result
         return self.shared[expr]
-
-    def each(self, exprs: tuple[E.PrimExpr, ...]) -> Generator[E.PrimExpr, Value, list[Value]]:
-        values = []
-        for expr in exprs:
-            values.append((yield expr))
-        return values
 
     def StringImm(self, expr: E.StringImm) -> Steps:
         yield from ()
@@ -193,7 +187,7 @@ class ExpressionWriter(MemoryWriter):
         return self.emit(base.type, f"add {base}, {steps.name}")
 
     def Shuffle(self, expr: E.Shuffle) -> Steps:
-        values = yield from self.each(expr.vectors)
+        values = yield from each(expr.vectors)
         width = expr.vectors[0].dtype.lanes
         if len(expr.indices) > 1 < width and all(value.type == values[0].type for value in values):
             return self.shuffle(*self.halves(values, width), expr.indices)

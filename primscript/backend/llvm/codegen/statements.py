@@ -17,6 +17,7 @@ from primscript.ir.analysis.symbols import definitions, jumps_out
 from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, walk
 from primscript.ir.core.dtype import HANDLE, INT64, DType
 from primscript.ir.core.errors import AllocationError, KernelAssertionError
+from primscript.ir.core.node import each
 from primscript.ir.passes.insert_polls import Poll, insert_polls
 
 STACK_BYTES = 64 << 10  # of arrays, for each function; the rest go on the heap
@@ -146,7 +147,7 @@ class StatementWriter(CallWriter):
     Continue = Break
 
     def FuncCall(self, expr: E.FuncCall) -> Steps:
-        args = yield from self.each(expr.args)
+        args = yield from each(expr.args)
         result = self.slot("i64" if expr.dtype == "void" else memory_type(expr.dtype))
         self.leave_if_failed(self.call_own(f"{self.module.symbols[expr.callee]}.body", *args, _ERROR, result))
         return result if expr.dtype == "void" else self.load(Place(result, expr.dtype, None))

@@ -80,10 +80,8 @@ def expand_math(func: PrimFunc) -> PrimFunc:
     def rule(item: Node) -> Node | None:
         if not isinstance(item, E.Call) or item.op not in EXPANSIONS:
             return None
-        if (
-            item.op in _FASTER_IN_LIBM[max(item.dtype.bits, 32)]
-            and (item.op, item.dtype.bits) not in on_vectors
-        ):
+        is_slower = item.op in _FASTER_IN_LIBM[max(item.dtype.bits, 32)]
+        if is_slower and (item.op, item.dtype.bits) not in on_vectors:
             return None
         return _expand(EXPANSIONS[item.op], item.args)
 
@@ -125,9 +123,8 @@ def _expand_constant_power(item: Node) -> PrimExpr | None:
 
 def _random(seed: PrimExpr, counter: PrimExpr) -> PrimExpr:
     let = Builder(FLOAT32)
-    word = threefry(
-        let("seed", seed), let("counter", counter), lambda x: ops.cast(x, "uint32"), partial(let, "word")
-    )
+    seed, counter = let("seed", seed), let("counter", counter)
+    word = threefry(seed, counter, lambda x: ops.cast(x, "uint32"), partial(let, "word"))
     return let.around(ops.cast(ops.cast(word >> 8, "int32"), FLOAT32) * 2.0**-24)
 
 

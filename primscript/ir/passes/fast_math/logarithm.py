@@ -84,9 +84,8 @@ def log1p(let: Builder, x: PrimExpr) -> PrimExpr:
 def _area(let: Builder, size: Var, less_one: PrimExpr) -> PrimExpr:
     """`log1p(less_one)`, or `log(2 * size)` where the two agree and the first could overflow."""
     is_large = let("is_large", size > 2.0 ** (let.fraction_bits + 2))
-    result = _log1p(let, let("x", select(is_large, size, less_one))) + select(
-        is_large, let.constant(math.log(2)), 0.0
-    )
+    result = _log1p(let, let("x", select(is_large, size, less_one)))
+    result += select(is_large, let.constant(math.log(2)), 0.0)
     return select(size < math.inf, result, size)
 
 

@@ -48,14 +48,10 @@ def _whole_power(let: Builder, x: Var, exponent: int) -> PrimExpr:
 
 def hypot(let: Builder, x: Var, y: Var) -> PrimExpr:
     # Very large and very small arguments are scaled by a power of two, so that their squares are normal.
-    total, limit, factor = (
-        let("total", abs(x) + abs(y)),
-        2.0 ** (let.bias * 2 // 5),
-        2.0 ** (let.bias * 7 // 10),
-    )
-    scale = let(
-        "scale", select(total > limit, 1 / factor, select(total < 1 / limit, let.constant(factor), 1.0))
-    )
+    total = let("total", abs(x) + abs(y))
+    limit, factor = 2.0 ** (let.bias * 2 // 5), 2.0 ** (let.bias * 7 // 10)
+    magnified = select(total < 1 / limit, let.constant(factor), 1.0)
+    scale = let("scale", select(total > limit, 1 / factor, magnified))
     a, b = let("a", x * scale), let("b", y * scale)
     result = sqrt(fma(a, a, b * b)) * let.from_bits(2 * let.bits_of(1.0) - let.bits(scale))
     return select((abs(x) == math.inf) | (abs(y) == math.inf), math.inf, result)

@@ -18,9 +18,8 @@ def erfc(let: Builder, x: Var) -> PrimExpr:
     size = let.clamp(abs(x), None, 10.2 if let.width == 32 else 27.4)
     head = let.head(size)
     decay = exp_of_product(let, let("y", -size), head, let("tail", size - head), size)
-    tail = let(
-        "tail", decay * (let.polynomial(let("t", (size - 3) / (size + 3)), C.ERFC) / fma(size, 2.0, 1.0))
-    )
+    scaled = let.polynomial(let("t", (size - 3) / (size + 3)), C.ERFC)
+    tail = let("tail", decay * (scaled / fma(size, 2.0, 1.0)))
     return select(x < 0, 2 - tail, tail)
 
 
@@ -35,17 +34,15 @@ def lgamma(let: Builder, x: Var) -> PrimExpr:
     logarithm = let("logarithm", log(let, let("factors", select(z < _STIRLING_FROM, factors, z))))
     small = fma(f, let.polynomial(f, C.LGAMMA), select(n < 2, -logarithm, logarithm))
     inverse = let("inverse", 1 / z)
-    series = fma(
-        inverse, let.polynomial(let("square", inverse * inverse), _STIRLING), math.log(2 * math.pi) / 2 - 0.5
-    )
+    correction = let.polynomial(let("square", inverse * inverse), _STIRLING)
+    series = fma(inverse, correction, math.log(2 * math.pi) / 2 - 0.5)
     positive = let("positive", select(z < _STIRLING_FROM, small, fma(z - 0.5, logarithm - 1, series)))
     half = let("half", abs(f) * (math.pi / 2))
     square = let("square", half * half)
     sine = half * let.polynomial(square, C.SIN) * let.polynomial(square, C.COS)  # half of sin(pi f)
     reflected = -log(let, let("scaled", z * sine * (2 / math.pi))) - positive
-    return select(
-        (abs(x) == math.inf) | ((x < 0) & (f == 0)), math.inf, select(x < -0.5, reflected, positive)
-    )
+    is_pole = (abs(x) == math.inf) | ((x < 0) & (f == 0))
+    return select(is_pole, math.inf, select(x < -0.5, reflected, positive))
 
 
 def cbrt(let: Builder, x: Var) -> PrimExpr:

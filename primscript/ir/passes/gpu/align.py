@@ -17,6 +17,7 @@ from primscript.ir.core import Buffer, E, PrimFunc, S, ops, replace, substitute,
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.intrinsics import is_effect
+from primscript.ir.passes.gpu import threads
 from primscript.ir.passes.gpu.divergence import Varying
 from primscript.ir.passes.gpu.ownership import owned
 from primscript.ir.passes.gpu.threads import (
@@ -25,28 +26,22 @@ from primscript.ir.passes.gpu.threads import (
     SHUFFLE,
     THREADS,
     Host,
-    bound_loop,
     is_barrier,
     is_thread_loop,
-    map_launches,
-    private_buffers,
-    thread_loops,
-    unbound,
-    upper_bound,
-    widen,
 )
 
 
 def align_threads(func: PrimFunc) -> PrimFunc:
     def align(root: S.For, host: Host) -> S.Stmt:
         body = _Feasibility(root, host).visit(root, (), host.known)
-        variables = {loop.thread: _variable(thread_loops(body, [loop.thread])) for loop in thread_loops(body)}
-        body = S.map_statements(
-            body, lambda s: _renamed(s, variables[s.thread]) if is_thread_loop(s) else None
-        )
+        variables = {
+            loop.thread: _variable(threads.thread_loops(body, [loop.thread]))
+            for loop in threads.thread_loops(body)
+        }
+        body = S.map_statements(body, lambda stmt: _renamed(stmt, variables))
         return _assign_lone_statements(_promote(body, host), variables)
 
-    return map_launches(func, align)
+    return threads.map_launches(func, align)
 
 
 class _Feasibility:
@@ -55,12 +50,12 @@ class _Feasibility:
 
     def visit(self, stmt: S.Stmt, path: tuple[S.Stmt, ...], known: Analyzer) -> S.Stmt:
         if path and is_thread_loop(stmt) and not self._can_be_threads(stmt, path, known):
-            stmt = unbound(stmt)
+            stmt = threads.unbound(stmt)
         inside = known.enter(stmt) if isinstance(stmt, S.For) else known
         return S.map_bodies(stmt, lambda body: self.visit(body, (*path, stmt), inside))
 
     def _can_be_threads(self, loop: S.For, path: tuple[S.Stmt, ...], known: Analyzer) -> bool:
-        if upper_bound(known, loop.extent, self.inner) is None:
+        if threads.upper_bound(known, loop.extent, self.inner) is None:
             return False
         outer = next((s for s in path if is_thread_loop(s) and s.thread == loop.thread), None)
         if outer is not None:
@@ -91,7 +86,7 @@ def _is_shared_work(loop: S.For, outer: S.For, path: tuple[S.Stmt, ...]) -> bool
     """Whether every iteration of `outer` would do just the same in `loop`, so that they can share it."""
     varies = Varying(outer.body, [outer.loop_var])
     given = symbols(loop).keys() - definitions(loop)
-    own = private_buffers(outer) & {store.buffer for store in S.find_statements(loop, S.BufferStore)}
+    own = threads.private_buffers(outer) & {store.buffer for store in S.find_statements(loop, S.BufferStore)}
     return given.isdisjoint(varies.symbols | own) and not any(map(varies.diverges, path))
 
 
@@ -101,7 +96,10 @@ def _variable(loops: list[S.For]) -> E.Var:
     return E.Var(loops[0].thread[0] + loops[0].thread[-1], INT64 if wide else INT32)
 
 
-def _renamed(loop: S.For, var: E.Var) -> S.For:
+def _renamed(loop: S.Stmt, variables: dict[str, E.Var]) -> S.For | None:
+    if not is_thread_loop(loop):
+        return None
+    var = variables[loop.thread]
     body = substitute(loop.body, {loop.loop_var: ops.cast(var, loop.loop_var.dtype) + loop.start})
     return replace(loop, loop_var=var, start=ops.const(0), stop=loop.extent, body=body)
 
@@ -120,28 +118,28 @@ def _promote(root: S.Stmt, host: Host) -> S.Stmt:
                 in_warp = part.buffer.storage_scope == "warp"
                 slots = {o.loop_var: o.stop for o in around if not (in_warp and o.thread == THREADS[0])}
                 if _is_passed(part.buffer, uses, set(slots)):
-                    stmt = widen(stmt, part.buffer, list(slots.items()), PROMOTED)
+                    stmt = threads.widen(stmt, part.buffer, list(slots.items()), PROMOTED)
         return stmt
 
     return visit(root, ())
 
 
 def _is_passed(buffer: Buffer, uses: list[Access], outer: set[E.Var]) -> bool:
-    def threads(access: Access) -> set[E.Var]:
+    def spread(access: Access) -> set[E.Var]:
         return {loop.loop_var for loop in access.context.loops if loop.thread in THREADS} - outer
 
-    writes = [access for access in uses if access.is_write and threads(access)]
-    writers = {var for access in writes for var in threads(access)}
+    writes = [access for access in uses if access.is_write and spread(access)]
+    writers = {var for access in writes for var in spread(access)}
     if buffer.storage_scope == "local":
         # As in TVM, `local` gives each thread a copy, unless the indices that write it tell the
         # threads apart, or one thread does the writing for all.
         alone = {loop.loop_var for a in writes for loop in a.context.loops if E.int_value(loop.stop) == 1}
         writers &= alone.union(*(poly.vars for access in writes for poly in access.polys or ()))
     # All threads repeat a write that is outside their loops, so it passes nothing on.
-    others = [access for access in uses if threads(access) or not access.is_write]
+    others = [access for access in uses if spread(access) or not access.is_write]
     if not writers:
         return False
-    return not (all(writers <= threads(access) for access in others) and owned(others, writers, outer))
+    return not (all(writers <= spread(access) for access in others) and owned(others, writers, outer))
 
 
 def _assign_lone_statements(root: S.Stmt, variables: dict[str, E.Var]) -> S.Stmt:
@@ -158,14 +156,12 @@ def _assign_lone_statements(root: S.Stmt, variables: dict[str, E.Var]) -> S.Stmt
         memory = roots.get(stmt.buffer) if isinstance(stmt, S.BufferStore) else None
         if isinstance(stmt, S.BufferStore | S.Evaluate) and (memory is None or is_shared(memory)):
             for thread, var in missing.items():
-                stmt = stmt if memory and thread in BLOCKS else bound_loop(thread, var, 1, stmt)
+                stmt = stmt if memory and thread in BLOCKS else threads.bound_loop(thread, var, 1, stmt)
             return stmt
         if any(is_effect(item) and getattr(item, "op", "") != SHUFFLE for item in walk(header(stmt))):
-            raise TargetError(
-                f"this atomic or call is outside the loop over {', '.join(missing)}, so every thread would "
-                "repeat it; store its value to a shared buffer",
-                stmt.span,
-            )
+            problem = f"this atomic or call is outside the loop over {', '.join(missing)}"
+            message = f"{problem}, so every thread would repeat it; store its value to a shared buffer"
+            raise TargetError(message, stmt.span)
         return S.map_bodies(stmt, lambda body: visit(body, missing))
 
     return visit(root, variables)

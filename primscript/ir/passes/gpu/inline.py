@@ -47,8 +47,7 @@ class _Inliner:
         self.steps: list[S.Stmt] = []
 
     def value(self, expr: E.PrimExpr) -> E.PrimExpr:
-        result: E.PrimExpr = descend(self._step, (expr, ops.const(True)))
-        return result
+        return descend(self._step, (expr, ops.const(True)))
 
     def _step(self, task: _Task) -> Generator[_Task, E.PrimExpr, E.PrimExpr]:
         expr, reached = task
@@ -86,9 +85,8 @@ class _Inliner:
 
         # One kernel may be inlined twice, so each copy defines its own variables and buffers.
         axes = {axis.var: replace(axis.var) for axis in find(callee.body, S.Axis)}
-        body = fresh_copy(
-            substitute(S.seq(*lets, *views, without_exits(callee.body, give)), {**same, **axes})
-        )
+        body = S.seq(*lets, *views, without_exits(callee.body, give))
+        body = fresh_copy(substitute(body, {**same, **axes}))
         self.steps += [S.Allocate(result)] * (call.dtype != "void")
         self.steps.append(S.when(reached, body))
         return E.BufferLoad(result, ())

@@ -42,8 +42,8 @@ def _bind_parallel(stmt: S.Stmt) -> S.Stmt:
     lets = {start: stmt.start, count: stmt.extent}
     rank = block * _BLOCK + thread
     body = S.when(rank < count, substitute(stmt.body, {stmt.loop_var: start + rank}))
-    threads = bound_loop(THREADS[0], thread, _BLOCK, body)
-    blocks = bound_loop(BLOCKS[0], block, ops.ceildiv(count, _BLOCK), threads)
+    body = bound_loop(THREADS[0], thread, _BLOCK, body)
+    blocks = bound_loop(BLOCKS[0], block, ops.ceildiv(count, _BLOCK), body)
     if find(header(stmt), E.BufferLoad):
         return S.seq(*map(S.Bind, lets, lets.values()), blocks)
     return substitute(blocks, lets)
@@ -83,9 +83,8 @@ def _on_host(stmt: S.Stmt) -> S.Stmt:
     if is_thread_loop(stmt):
         return _launch(stmt)
     if has_effects(header(stmt)):
-        raise TargetError(
-            "an atomic or a call that stands between launches must be a statement of its own", stmt.span
-        )
+        message = "an atomic or a call that stands between launches must be a statement of its own"
+        raise TargetError(message, stmt.span)
     return S.map_bodies(unbound(stmt) if isinstance(stmt, S.For) else stmt, _host)
 
 

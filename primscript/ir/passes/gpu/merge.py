@@ -9,28 +9,22 @@ A buffer whose size is not known, or is too large for registers or shared memory
 of a temporary in global memory.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from primscript.ir.analysis.symbols import contains, definitions, is_shared, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, PrimFunc, S, ops, replace, substitute
+from primscript.ir.core import Buffer, E, PrimFunc, S, ops, replace, substitute
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.expr import PrimExpr, Var, int_value
+from primscript.ir.passes.gpu import threads
 from primscript.ir.passes.gpu.divergence import Varying, guarded
 from primscript.ir.passes.gpu.threads import (
     BLOCKS,
     PROMOTED,
     THREADS,
     Host,
-    barrier,
-    bound_loop,
     is_barrier,
     is_thread_loop,
-    map_launches,
-    thread_loops,
-    upper_bound,
-    widen,
 )
 from primscript.ir.passes.place_buffers import place_buffers
 
@@ -55,7 +49,7 @@ def merge_threads(func: PrimFunc, memory: SharedMemory) -> PrimFunc:
         launch = place_buffers(func.with_body(S.nest(loops, body))).body
         return _place_memory(launch, shared, host, memory)
 
-    return map_launches(func, merge)
+    return threads.map_launches(func, merge)
 
 
 def _with_facts(stmt: S.Stmt, known: Analyzer) -> Iterator[tuple[S.Stmt, Analyzer]]:
@@ -65,20 +59,20 @@ def _with_facts(stmt: S.Stmt, known: Analyzer) -> Iterator[tuple[S.Stmt, Analyze
         yield from _with_facts(body, inside)
 
 
-def _outer_loops(root: S.For, known: Analyzer, inner: set[Var | Buffer]) -> list[S.For]:
+def _outer_loops(root: S.For, known: Analyzer, inner: set[E.Var | Buffer]) -> list[S.For]:
     """For each thread that is used, the header of a loop as long as its longest."""
     merged: dict[str, S.For] = {}
     for loop, there in _with_facts(root, known):
         if is_thread_loop(loop):
-            extent = upper_bound(there, loop.stop, inner)
+            extent = threads.upper_bound(there, loop.stop, inner)
             assert extent is not None, "`align_threads` leaves no loop without a bound"
             if loop.thread in merged:
                 extent = known.simplify(ops.maximum(extent, merged[loop.thread].stop))
-            merged[loop.thread] = bound_loop(loop.thread, loop.loop_var, extent, _EMPTY)
+            merged[loop.thread] = threads.bound_loop(loop.thread, loop.loop_var, extent, _EMPTY)
     return [merged[thread] for thread in (*BLOCKS[::-1], *THREADS[::-1]) if thread in merged]
 
 
-def _strip(stmt: S.Stmt, extents: dict[str, PrimExpr], varies: Varying) -> S.Stmt:
+def _strip(stmt: S.Stmt, extents: dict[str, E.PrimExpr], varies: Varying) -> S.Stmt:
     """Take out the thread loops and the allocations of shared memory."""
     if isinstance(stmt, S.Allocate) and is_shared(stmt.buffer):
         return _EMPTY
@@ -104,7 +98,7 @@ def _strip(stmt: S.Stmt, extents: dict[str, PrimExpr], varies: Varying) -> S.Stm
 
 def _place_memory(launch: S.Stmt, shared: list[S.Allocate], host: Host, memory: SharedMemory) -> S.Stmt:
     """Declare the shared buffers before all else, and move out what does not fit."""
-    loops = thread_loops(launch)
+    loops = threads.thread_loops(launch)
     top, blocks = loops[-1], [loop for loop in loops if loop.thread in BLOCKS]
     launch = substitute(launch, {top: replace(top, body=S.seq(*shared, top.body))})
     allocations = [pair for pair in _with_facts(launch, host.known) if isinstance(pair[0], S.Allocate)]
@@ -117,19 +111,17 @@ def _place_memory(launch: S.Stmt, shared: list[S.Allocate], host: Host, memory: 
         if buffer.storage_scope == PROMOTED and size is not None and size <= room:
             room -= size
         elif allocation.values is None and not _has_room(buffer, size, memory, definitions(launch)):
-            owners = blocks if is_shared(buffer) else loops
-            slots = [(loop.loop_var, ops.maximum(loop.stop, 0)) for loop in owners]
-            launch, temporary = _move_out(launch, buffer, slots, known)
+            launch, temporary = _move_out(launch, buffer, blocks if is_shared(buffer) else loops, known)
             temporaries.append(temporary)
     return S.seq(*temporaries, launch)
 
 
 def _bytes(buffer: Buffer) -> int | None:
-    elements = int_value(Analyzer().simplify(buffer.span))
+    elements = E.int_value(Analyzer().simplify(buffer.span))
     return None if elements is None else elements * buffer.dtype.itemsize
 
 
-def _has_room(buffer: Buffer, size: int | None, memory: SharedMemory, inner: set[Var | Buffer]) -> bool:
+def _has_room(buffer: Buffer, size: int | None, memory: SharedMemory, inner: set[E.Var | Buffer]) -> bool:
     if size is None:
         sized_by_launch = buffer.storage_scope == DYNAMIC and memory.is_dynamic
         return sized_by_launch and inner.isdisjoint(symbols(buffer.shape))
@@ -137,19 +129,19 @@ def _has_room(buffer: Buffer, size: int | None, memory: SharedMemory, inner: set
     return buffer.storage_scope != PROMOTED if is_shared(buffer) else size <= _PRIVATE_BYTES
 
 
-def _move_out(
-    launch: S.Stmt, buffer: Buffer, slots: Sequence[tuple[PrimExpr, PrimExpr]], known: Analyzer
-) -> tuple[S.Stmt, S.Stmt]:
+def _move_out(launch: S.Stmt, buffer: Buffer, owners: list[S.For], known: Analyzer) -> tuple[S.Stmt, S.Stmt]:
+    slots = [(loop.loop_var, ops.maximum(loop.stop, 0)) for loop in owners]
     inner = definitions(launch)
-    shape = tuple(most for extent in buffer.shape if (most := upper_bound(known, extent, inner)) is not None)
+    shape = tuple(
+        most for extent in buffer.shape if (most := threads.upper_bound(known, extent, inner)) is not None
+    )
     if len(shape) < len(buffer.shape):
-        raise TargetError(
-            f"the size of `{buffer.name}` is not known before the launch, and a GPU thread cannot allocate"
-        )
+        problem = f"the size of `{buffer.name}` is not known before the launch"
+        raise TargetError(f"{problem}, and a GPU thread cannot allocate")
     fixed = replace(buffer, shape=shape, strides=())
     allocation = next(a for a in S.find_statements(launch, S.Allocate) if a.buffer is buffer)
     body = substitute(launch, {allocation: _EMPTY, buffer: fixed})
     if is_shared(buffer):
-        body = S.map_statements(body, lambda stmt: barrier("global") if is_barrier(stmt) else None)
-    temporary, *rest = S.statements(widen(S.seq(S.Allocate(fixed), body), fixed, slots, "global"))
+        body = S.map_statements(body, lambda stmt: threads.barrier("global") if is_barrier(stmt) else None)
+    temporary, *rest = S.statements(threads.widen(S.seq(S.Allocate(fixed), body), fixed, slots, "global"))
     return S.seq(*rest), temporary

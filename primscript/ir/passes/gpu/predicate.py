@@ -73,11 +73,9 @@ class Predicator:
         waiting, taken = self.local("waiting"), self.local("taken")
         parts = [S.Allocate(waiting), S.Allocate(taken), _store(waiting, active)]
         for branch in stmt.branches:
-            parts += [
-                _store(taken, ops.logical_and(waiting[()], branch.condition)),
-                _store(waiting, ops.logical_and(waiting[()], ops.logical_not(taken[()]))),
-                self.convert(branch.body, taken[()]),
-            ]
+            parts.append(_store(taken, ops.logical_and(waiting[()], branch.condition)))
+            parts.append(_store(waiting, ops.logical_and(waiting[()], ops.logical_not(taken[()]))))
+            parts.append(self.convert(branch.body, taken[()]))
         return S.seq(*parts, stmt.else_case and self.convert(stmt.else_case, waiting[()]))
 
     def loop(self, loop: S.For | S.While, active: E.PrimExpr) -> S.Stmt:
@@ -93,11 +91,8 @@ class Predicator:
             before += [S.Allocate(position), S.Allocate(stop), S.when(active, bounds)]
             first = [S.Bind(loop.loop_var, position[()]), _store(position, position[()] + 1)]
             condition = position[()] < stop[()]
-        test = S.seq(
-            _store(looping, ops.logical_and(looping[()], condition)),
-            _store(anyone, _FALSE),
-            S.when(looping[()], _store(anyone, _TRUE)),
-        )
+        stays = _store(looping, ops.logical_and(looping[()], condition))
+        test = S.seq(stays, _store(anyone, _FALSE), S.when(looping[()], _store(anyone, _TRUE)))
         breaks = [jump for jump in jumps_of(loop) if isinstance(jump, S.Break)]
         leave = dict.fromkeys(breaks, S.seq(_store(looping, _FALSE), S.Continue()))
         body = self.with_flags(without_exits, substitute(loop.body, leave))

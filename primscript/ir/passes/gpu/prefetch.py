@@ -9,7 +9,7 @@ for k in T.serial(8, annotations={"prefetch": 1}):  for k in range(8):
                                                         acc += S[31 - tx]
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from primscript.ir.analysis.symbols import (
     contains,
@@ -40,10 +40,9 @@ def prefetch_tiles(kernel: PrimFunc) -> PrimFunc:
     # With no `noalias`, a store to one parameter may change another.
     read_only = set(kernel.buffers) - stored(kernel) if kernel.noalias else set()
 
-    def rule(loop: S.Stmt) -> S.Stmt | None:
-        if isinstance(loop, S.For) and loop.annotations.get(PREFETCH):
-            return _prefetched(loop, read_only)
-        return None
+    def rule(loop: Any) -> S.Stmt | None:
+        is_asked = isinstance(loop, S.For) and loop.annotations.get(PREFETCH)
+        return _prefetched(loop, read_only) if is_asked else None
 
     return kernel.with_body(S.map_statements(kernel.body, rule))
 

@@ -28,6 +28,7 @@ from primscript.ir.passes.gpu.threads import BLOCKS, SHUFFLE, THREADS, is_thread
 # One thread adds up this many values sooner than a tree with its barriers would.
 _SERIAL_TAIL = 8
 Path = tuple[S.Stmt, ...]
+Places = Sequence[E.BufferLoad]
 
 
 def lower_reductions(func: PrimFunc, warp_size: int = 1) -> PrimFunc:
@@ -111,20 +112,16 @@ class _Reduction:
         loops = [replace(loop, annotations={}) for loop in (*self.spatial, *team)]
         partials = _slots(self.reducer.places, "partial", "local", loops)
         first = ops.all_of(self.wanted, *(ops.eq(loop.loop_var, loop.start) for loop in team))
-        seeds = [
-            start if structural_equal(start, identity) else ops.if_then_else(first, start, identity)
-            for start, identity in zip(self._starts(), self.reducer.identities, strict=True)
-        ]
+        starts = zip(self._starts(), self.reducer.identities, strict=True)
+        seeds = [x if structural_equal(x, unit) else ops.if_then_else(first, x, unit) for x, unit in starts]
         update = replace(self.block, axes=(), reads=(), writes=(), body=self._redirect(partials))
         across = [loop for loop in loops[: len(self.spatial)] if loop.thread in THREADS]
         in_turn = [unbound(loop) for loop in loops[: len(self.spatial)] if loop not in across]
         combination = _Combination(self, across, loops[len(self.spatial) :])
-        return S.seq(
-            *(S.Allocate(partial.buffer) for partial in partials),
-            S.nest([*across, *combination.team, *in_turn], _assign(partials, seeds)),
-            substitute(self.top, {self.block: update}),
-            S.nest(in_turn, combination.build(partials, warp_size)),
-        )
+        allocations = [S.Allocate(partial.buffer) for partial in partials]
+        start = S.nest([*across, *combination.team, *in_turn], _assign(partials, seeds))
+        work = substitute(self.top, {self.block: update})
+        return S.seq(*allocations, start, work, S.nest(in_turn, combination.build(partials, warp_size)))
 
     def _starts(self) -> list[E.PrimExpr]:
         """What each result holds before the reduction's loops run."""
@@ -217,13 +214,11 @@ def _position(loop: S.For) -> E.PrimExpr:
     return loop.loop_var - loop.start
 
 
-def _slots(
-    like: Sequence[E.BufferLoad], role: str, scope: str, loops: Sequence[S.For], *more: E.PrimExpr
-) -> list[E.BufferLoad]:
+def _slots(like: Places, role: str, scope: str, loops: list[S.For], *more: E.PrimExpr) -> list[E.BufferLoad]:
     """For each result, a new buffer's element for the present iteration of `loops`."""
     shape, indices = (*(loop.extent for loop in loops), *more), (*map(_position, loops), *more)
     return [Buffer(f"{place.buffer.name}_{role}", shape, place.dtype, scope)[indices] for place in like]
 
 
-def _assign(places: Sequence[E.BufferLoad], values: Sequence[E.PrimExpr]) -> S.Stmt:
+def _assign(places: Places, values: Sequence[E.PrimExpr]) -> S.Stmt:
     return S.seq(*(S.BufferStore(p.buffer, v, p.indices) for p, v in zip(places, values, strict=True)))

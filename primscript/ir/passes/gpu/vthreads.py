@@ -103,11 +103,9 @@ class _Spreader:
                 continue
             owned = write.buffer not in self.private and self.varies(write.indices)
             if owned and carried(self.known, self.loop, [write, read]):
-                raise TargetError(
-                    f"virtual threads may pass values through `{write.buffer.name}` here, but cannot run "
-                    f"in step, since {reason}; bind the loop to `threadIdx` instead",
-                    getattr(read.node, "span", None) or self.loop.span,
-                )
+                problem = f"virtual threads may pass values through `{write.buffer.name}` here"
+                hint = f"but cannot run in step, since {reason}; bind the loop to `threadIdx` instead"
+                raise TargetError(f"{problem}, {hint}", getattr(read.node, "span", None) or self.loop.span)
 
     def repeat(self, body: S.Stmt) -> S.Stmt:
         short = (E.int_value(self.loop.extent) or _MOST_UNROLLED + 1) <= _MOST_UNROLLED

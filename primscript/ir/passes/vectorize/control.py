@@ -156,9 +156,9 @@ class Lanes(Values):
         """Whether lanes might have to see each other's stores."""
         if not indices or (index := indices[0]).dtype.lanes == 1:
             return True
-        spread = isinstance(index, E.Ramp) and (
-            isinstance(index.stride, E.IntImm) or self.known.nonnegative(self.known.poly(index.stride))
-        )
+        if not isinstance(index, E.Ramp):
+            return buffer in self.loaded
+        spread = isinstance(index.stride, E.IntImm) or self.known.nonnegative(self.known.poly(index.stride))
         return not spread and buffer in self.loaded
 
     def branches(self, stmt: S.IfThenElse, mask: Mask) -> S.Stmt:

@@ -10,7 +10,7 @@ from primscript.ir.core import Buffer, E, Node, S, ops, replace, walk
 from primscript.ir.core.dtype import BOOL, INT32, INT64, dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import call
-from primscript.ir.core.node import children, descend
+from primscript.ir.core.node import children, descend, each
 from primscript.ir.passes.vectorize.variance import Variance, locals_of
 
 Mask = E.PrimExpr | None  # the lanes that are active; None is all of them
@@ -113,9 +113,7 @@ class Values:
         if isinstance(expr, E.Let):
             value = yield expr.value, mask
             return E.Let(self.define(expr.var, value), value, (yield expr.body, mask))
-        operands = []
-        for child in children(expr):
-            operands.append((yield child, mask))  # type: ignore[misc]
+        operands = yield from each((child, mask) for child in children(expr) if isinstance(child, E.PrimExpr))
         if not self.is_narrow(expr, operands):
             return self.combine(expr, operands, mask)
         halved = [ops.cast(o, INT32) if o.dtype.scalar == INT64 else o for o in operands]

@@ -5,10 +5,8 @@ from primscript.ir.arith import Analyzer
 from primscript.ir.core import Buffer, E, Node, S, walk
 from primscript.ir.core.intrinsics import INTRINSICS
 
-_STATEMENTS = (
-    *(S.SeqStmt, S.BufferStore, S.Bind, S.Allocate, S.AssertStmt, S.AttrStmt),
-    *(S.IfThenElse, S.For, S.While, S.Break, S.Continue),
-)
+_SIMPLE = S.BufferStore | S.Bind | S.Allocate | S.AssertStmt | S.Break | S.Continue
+_STATEMENTS = _SIMPLE | S.SeqStmt | S.AttrStmt | S.IfThenElse | S.For | S.While
 
 
 def locals_of(body: S.Stmt) -> list[Buffer]:

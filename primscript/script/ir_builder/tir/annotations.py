@@ -9,17 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import ops, replace
+from primscript.ir.core import E, ops, replace
 from primscript.ir.core.dtype import HANDLE, INT64, SCALARS, DType, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.tracing import default_float, user_frame
 from primscript.script.ir_builder.tir import spellings
 from primscript.script.ir_builder.tir.buffers import decl_buffer, describe
 from primscript.script.ir_builder.tir.function import open_function
-
-__all__ = ["Buffer", "Dim", "let", "meta_var", "var"]
 
 
 class ScalarType:
@@ -29,9 +26,9 @@ class ScalarType:
         self.name = dtype_of(name)
         self.__doc__ = f"The type {name}. Call it for a constant, a conversion or a new variable."
 
-    def __call__(self, expr: Any = None, storage_scope: str = "", *, is_size_var: bool = False) -> PrimExpr:
+    def __call__(self, expr: Any = None, storage_scope: str = "", *, is_size_var: bool = False) -> E.PrimExpr:
         if expr is None or self.name == HANDLE:
-            return Var("", self.name)
+            return E.Var("", self.name)
         if isinstance(expr, str):
             try:
                 expr = float(expr) if self.name.is_float else int(expr)
@@ -42,9 +39,8 @@ class ScalarType:
     def __getitem__(self, pointee: object) -> ScalarType:
         """`T.Ptr[T.float32]`. Pointers are not typed."""
         if self.name != HANDLE:
-            raise TypeMismatchError(
-                f"{self} takes no brackets; an array is a T.Buffer, or in the body a T.alloc_buffer"
-            )
+            hint = "an array is a T.Buffer, or in the body a T.alloc_buffer"
+            raise TypeMismatchError(f"{self} takes no brackets; {hint}")
         return self
 
     def __or__(self, other: None) -> Any:
@@ -87,13 +83,13 @@ def chosen(annotation: Any) -> Any:
     return annotation
 
 
-def var(dtype: object, name: str = "") -> Var:
+def var(dtype: object, name: str = "") -> E.Var:
     """A new variable."""
-    return Var(name, dtype_of(dtype))
+    return E.Var(name, dtype_of(dtype))
 
 
 class _DimMeta(type, Operand):  # type: ignore[misc]
-    def as_expr(cls) -> PrimExpr:
+    def as_expr(cls) -> E.PrimExpr:
         return ops.size_symbol(cls.__name__)
 
     # `typing` compares and hashes the classes in an annotation.
@@ -116,7 +112,7 @@ class Dim(metaclass=_DimMeta):
 def typed_extent(annotation: Any) -> Any:
     """The extent that `M`, `Literal[128]` or `Annotated[int, M * 2]` stands for. `int` is any."""
     if annotation is int or annotation is Any:
-        return Var("size", INT64)
+        return E.Var("size", INT64)
     arguments = typing.get_args(annotation)
     return arguments[-1] if arguments else annotation
 
@@ -124,9 +120,7 @@ def typed_extent(annotation: Any) -> Any:
 class Buffer:
     """An array: `T.Buffer((4, n), "float32")`, or for type checkers `T.Buffer[T.float32, M, N]`."""
 
-    def __new__(
-        cls, shape: Any, dtype: object = "float32", data: Any = None, *more: Any, **options: Any
-    ) -> Any:
+    def __new__(cls, shape: Any, dtype: Any = "float32", data: Any = None, *more: Any, **options: Any) -> Any:
         if is_dtype_variable(dtype):  # which the parser fills in
             return typing.Annotated[cls(shape, "float32", data, *more, **options), dtype]
         if data is not None:
@@ -159,7 +153,7 @@ let = Let()
 
 def annotated_dtype(annotation: object) -> DType:
     """The dtype that a scalar's annotation names."""
-    if isinstance(annotation, Var):
+    if isinstance(annotation, E.Var):
         return annotation.dtype
     if annotation is float:
         return default_float()

@@ -4,16 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from primscript.ir.analysis.regions import with_regions
-from primscript.ir.core import S, ops, replace, substitute, walk
+from primscript.ir.core import E, S, ops, replace, substitute, walk
 from primscript.ir.core.buffer import BufferRegion, Range, region_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
-from primscript.ir.core.expr import PrimExpr, Var
 from primscript.script.ir_builder.base import IRBuilder, enclosing
 from primscript.script.ir_builder.tir.frames import BodyFrame, SimpleFrame
 from primscript.script.ir_builder.tir.loops import LoopFrame
 from primscript.script.ir_builder.tir.statements import condition_of
-
-__all__ = ["axis", "init", "reads", "sblock", "sblock_attr", "where", "writes"]
 
 
 class BlockFrame(BodyFrame):
@@ -21,11 +18,11 @@ class BlockFrame(BodyFrame):
         super().__init__()
         self.name = name
         self.axes: list[S.Axis] = []
-        self.predicate: PrimExpr | None = None
+        self.predicate: E.PrimExpr | None = None
         self.regions: dict[str, tuple[BufferRegion, ...]] = {}
         self.attrs: dict[str, Any] = {}
 
-    def outside(self, value: PrimExpr) -> PrimExpr:
+    def outside(self, value: E.PrimExpr) -> E.PrimExpr:
         """An axis's value or the predicate, in terms of what is in scope outside the block."""
         value = self.without_lets(value)
         # An axis is rarely written in terms of another, so look before rebuilding.
@@ -87,20 +84,16 @@ def sblock_attr(attrs: Mapping[str, Any]) -> None:
     _open_block("T.sblock_attr").attrs.update(S.make_attrs(attrs))
 
 
-def _add_axis(kind: str, dom: Any, binding: Any) -> Var:
-    frame = _open_block(f"T.axis.{kind}")
-    if isinstance(dom, Range):
-        dom = dom.start, dom.stop
-    bounds = dom if isinstance(dom, tuple | list) else (0, dom)
-    start, stop = ops.unify(*map(ops.index, bounds))
-    stop, value = ops.unify(stop, frame.outside(ops.index(binding)))
-    frame.axes.append(S.Axis(Var("", value.dtype), kind, start, stop, value))
-    return frame.axes[-1].var
-
-
-def _axis_maker(kind: str) -> Callable[..., Var]:
-    def make(dom: Any, binding: Any, dtype: object = None) -> Var:
-        return _add_axis(kind, dom, binding)
+def _axis_maker(kind: str) -> Callable[..., E.Var]:
+    def make(dom: Any, binding: Any, dtype: object = None) -> E.Var:
+        frame = _open_block(f"T.axis.{kind}")
+        if isinstance(dom, Range):
+            dom = dom.start, dom.stop
+        bounds = dom if isinstance(dom, tuple | list) else (0, dom)
+        start, stop = ops.unify(*map(ops.index, bounds))
+        stop, value = ops.unify(stop, frame.outside(ops.index(binding)))
+        frame.axes.append(S.Axis(E.Var("", value.dtype), kind, start, stop, value))
+        return frame.axes[-1].var
 
     make.__name__ = make.__qualname__ = kind
     make.__doc__ = f"A {kind} axis of the block, with extent `dom` and the value `binding`."
@@ -119,17 +112,13 @@ class axis:
     def remap(kinds: str, bindings: Sequence[Any], dtype: object = None) -> Any:
         """An axis for each loop variable, over that loop's range: "S" is spatial and "R" reduce."""
         if len(kinds) != len(bindings) or set(kinds) - set("SR"):
-            raise ProgramError(
-                f'expected one "S" or "R" for each of {len(bindings)} variables, not {kinds!r}'
-            )
-        made = [
-            _add_axis("spatial" if kind == "S" else "reduce", _range_of(value), value)
-            for kind, value in zip(kinds, bindings, strict=True)
-        ]
+            wanted = f'one "S" or "R" for each of {len(bindings)} variables'
+            raise ProgramError(f"expected {wanted}, not {kinds!r}")
+        made = [getattr(axis, kind)(_range_of(var), var) for kind, var in zip(kinds, bindings, strict=True)]
         return made[0] if len(made) == 1 else made
 
 
-def _range_of(var: object) -> tuple[PrimExpr, PrimExpr]:
+def _range_of(var: object) -> tuple[E.PrimExpr, E.PrimExpr]:
     """The range of an enclosing loop's or block's variable."""
     for frame in reversed(IRBuilder.current().frames):
         ranges: dict[object, S.For | S.Axis] = {}
@@ -137,6 +126,6 @@ def _range_of(var: object) -> tuple[PrimExpr, PrimExpr]:
             ranges = {frame.alias: frame.headers[0], **{loop.loop_var: loop for loop in frame.headers}}
         elif isinstance(frame, BlockFrame):
             ranges = {own.var: own for own in frame.axes}
-        if isinstance(var, Var) and var in ranges:
+        if isinstance(var, E.Var) and var in ranges:
             return ranges[var].start, ranges[var].stop
     raise ProgramError(f"T.axis.remap takes loop variables; use T.axis.spatial(extent, {var!r})")

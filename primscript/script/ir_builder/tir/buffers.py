@@ -1,7 +1,7 @@
 """Declaring buffers: parameters, new memory and views."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,9 @@ from primscript.ir.core.dtype import HANDLE, INT32, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, suggest
 from primscript.ir.core.expr import Address, Var, int_value
 from primscript.ir.core.functions import argument
-from primscript.script.ir_builder.tir.frames import earlier_statements, emit
+from primscript.script.ir_builder.tir.frames import Notes, earlier_statements, emit
 from primscript.script.ir_builder.tir.function import open_function
 from primscript.script.ir_builder.tir.layouts import TileLayout
-
-__all__ = ["alloc_buffer", "allocate", "allocate_const", "decl_buffer", "match_buffer"]
 
 
 def describe(
@@ -45,9 +43,8 @@ def describe(
         raise ProgramError("the only `layout` is row-major; describe any other with `strides`")
     if byte_offset is not None:
         elem_offset = ops.floordiv(byte_offset, dtype_of(dtype).itemsize)
-    return make_buffer(
-        shape, dtype, "", None, strides, elem_offset, scope, align, offset_factor, "", axis_separators
-    )
+    placement = strides, elem_offset, scope, align, offset_factor
+    return make_buffer(shape, dtype, "", None, *placement, axis_separators=axis_separators)
 
 
 def alloc_buffer(
@@ -55,7 +52,7 @@ def alloc_buffer(
     dtype: object = "float32",
     data: None = None,
     *layout: Any,
-    annotations: Mapping[str, Any] | None = None,
+    annotations: Notes = None,
     values: Sequence[float] | None = None,
     **options: Any,
 ) -> Buffer:
@@ -77,26 +74,18 @@ def ensure_allocated(buffer: Buffer) -> None:
 
 
 def allocate(
-    extents: Any,
-    dtype: object,
-    scope: str = "global",
-    condition: Any = True,
-    annotations: Mapping[str, Any] | None = None,
+    extents: Any, dtype: object, scope: str = "global", condition: Any = True, annotations: Notes = None
 ) -> Address:
     """New memory as a pointer, which `T.decl_buffer` or `T.Buffer` takes as `data`."""
     return alloc_buffer(extents, dtype, scope=scope, annotations=annotations).data
 
 
-def allocate_const(
-    data: Sequence[float], dtype: object, extents: Any, annotations: Mapping[str, Any] | None = None
-) -> Address:
+def allocate_const(data: Sequence[float], dtype: object, extents: Any, annotations: Notes = None) -> Address:
     """Like `allocate`, filled with constants."""
     return alloc_buffer(extents, dtype, annotations=annotations, values=np.ravel(data).tolist()).data
 
 
-def decl_buffer(
-    shape: Any, dtype: object = "float32", data: Any = None, *layout: Any, **options: Any
-) -> Buffer:
+def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, *layout: Any, **options: Any) -> Buffer:
     """A view of the memory at `data`, or with no `data` new memory."""
     if data is None:
         return alloc_buffer(shape, dtype, None, *layout, **options)
@@ -117,14 +106,12 @@ def match_buffer(
             raise ProgramError(f"T.match_buffer needs a shape for `{param.name}`")
         return _match_parameter(param, describe(shape, dtype, *layout, **options))
     source = region_of(param)
-    extents = [part.extent for part in source.ranges()]
+    whole, extents = source.buffer, [part.extent for part in source.ranges()]
     if strides := options.get("strides"):  # each view binds strides of its own
         options["strides"] = [Var(part, INT32) if isinstance(part, str) else part for part in strides]
-    view = describe(extents if shape is None else shape, dtype or source.buffer.dtype, *layout, **options)
-    if view.dtype != source.buffer.dtype:
-        raise TypeMismatchError(
-            f"the view is {view.dtype}, but `{source.buffer.name}` is {source.buffer.dtype}"
-        )
+    view = describe(extents if shape is None else shape, dtype or whole.dtype, *layout, **options)
+    if view.dtype != whole.dtype:
+        raise TypeMismatchError(f"the view is {view.dtype}, but `{whole.name}` is {whole.dtype}")
     match = S.MatchBuffer(source, view)
     if len(view.shape) > len(extents) or not _covers(match):
         raise ProgramError(f"a view of shape {view.shape} does not match `{source}`")

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.dtype import VOID, DType, dtype_of
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.expr import Address, Call, PrimExpr
 from primscript.ir.core.functions import argument
 from primscript.script.ir_builder.base import IRBuilder
 
@@ -47,7 +46,7 @@ def result_rule(name: str) -> str | int | None:
     return RESULTS.get(name, _MEMBERS.get(name, "void" if name.startswith(prefixes) else None))
 
 
-def implied_dtype(name: str, args: Sequence[PrimExpr]) -> DType:
+def implied_dtype(name: str, args: Sequence[E.PrimExpr]) -> DType:
     """The dtype of a call that does not name one."""
     rule = result_rule(name)
     if isinstance(rule, int):
@@ -55,7 +54,7 @@ def implied_dtype(name: str, args: Sequence[PrimExpr]) -> DType:
     return dtype_of(rule)
 
 
-def _call(name: str, args: Sequence[Any], dtype: object) -> PrimExpr:
+def _call(name: str, args: Sequence[Any], dtype: object) -> E.PrimExpr:
     rule = result_rule(name)
     if dtype is None and rule in (FIRST, LAST):
         if not args:
@@ -67,20 +66,20 @@ def _call(name: str, args: Sequence[Any], dtype: object) -> PrimExpr:
     kind = implied_dtype(name, operands) if dtype is None else dtype_of(dtype)
     span = IRBuilder.current().span if IRBuilder.is_in_scope() else None
     pointer = _known_pointer(*operands[:3]) if name == "tvm_access_ptr" and len(args) == 5 else None
-    return Call(kind, name, operands, span) if pointer is None else pointer
+    return E.Call(kind, name, operands, span) if pointer is None else pointer
 
 
-def _known_pointer(element: PrimExpr, data: PrimExpr, offset: PrimExpr) -> Address | None:
+def _known_pointer(element: E.PrimExpr, data: E.PrimExpr, offset: E.PrimExpr) -> E.Address | None:
     """`A.access_ptr(...)` as TVM prints it, which every target can compile."""
-    if not isinstance(data, Address) or data.indices or element.dtype != data.buffer.dtype:
+    if not isinstance(data, E.Address) or data.indices or element.dtype != data.buffer.dtype:
         return None
     if data.buffer.strides or not data.buffer.shape:
         return None
     return data.buffer.access_ptr(offset=ops.distance(*ops.unify(data.buffer.elem_offset, offset)))
 
 
-def function(name: str) -> Callable[..., PrimExpr]:
-    def call(*args: Any, dtype: object = None, **options: Any) -> PrimExpr:
+def function(name: str) -> Callable[..., E.PrimExpr]:
+    def call(*args: Any, dtype: object = None, **options: Any) -> E.PrimExpr:
         # TVM prints these two on the launch of a GPU kernel.
         launch, dtype = options.pop("launch_params", ()), options.pop("ret_ty", dtype)
         if options:
@@ -103,7 +102,7 @@ class Namespace:
             raise AttributeError(name)
         return Namespace(f"{self._path}.{name}")
 
-    def __call__(self, *args: Any, dtype: object = None) -> PrimExpr:
+    def __call__(self, *args: Any, dtype: object = None) -> E.PrimExpr:
         return _call(self._path, args, dtype)
 
 

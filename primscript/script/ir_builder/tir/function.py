@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import Buffer, PrimFunc, ops, replace, substitute
+from primscript.ir.core import Buffer, E, PrimFunc, ops, replace, substitute
 from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, HANDLE, VOID, DType, dtype_of
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.expr import FuncCall, PrimExpr, Var
 from primscript.ir.core.functions import argument
 from primscript.ir.core.module import GlobalVar
 from primscript.ir.core.stmt import Allocate, MatchBuffer, attr_value, make_attrs
@@ -22,8 +21,6 @@ from primscript.script.ir_builder.base import IRBuilder, enclosing
 from primscript.script.ir_builder.ir import deliver
 from primscript.script.ir_builder.tir.frames import BodyFrame, emit
 
-__all__ = ["arg", "call_tir", "func_attr", "func_name", "func_ret", "prim_func"]
-
 
 class FunctionFrame(BodyFrame):
     def __init__(self, private: bool, check: bool) -> None:
@@ -31,11 +28,11 @@ class FunctionFrame(BodyFrame):
         self.private, self.check = private, check
         self.name = "main"
         self.doc: str | None = None
-        self.params: list[Var | Buffer] = []
+        self.params: list[E.Var | Buffer] = []
         self.attrs: dict[str, Any] = {}
         self.ret_type = VOID
         self.names: Any = None  # the parser's, for the macros that the kernel calls
-        self.replacements: dict[Var, PrimExpr] = {}  # such as a handle, once it is matched
+        self.replacements: dict[E.Var, E.PrimExpr] = {}  # such as a handle, once it is matched
         self.least_float = FLOAT32
         self.variant: dict[str, Any] = {}  # of a generic kernel: what is chosen so far,
         self.choices: dict[str, Sequence[Any]] = {}  # and from what
@@ -67,17 +64,8 @@ class FunctionFrame(BodyFrame):
 
     def finish(self) -> None:
         body = self.take_body()
-        func = PrimFunc(
-            tuple(self.params),
-            body,
-            self.ret_type,
-            make_attrs(self.attrs),
-            name=self.name,
-            private=self.private,
-            doc=self.doc,
-            comments=self.comments,
-            span=self.span,
-        )
+        func = PrimFunc(tuple(self.params), body, self.ret_type, make_attrs(self.attrs), private=self.private)
+        func = replace(func, name=self.name, doc=self.doc, comments=self.comments, span=self.span)
         func = substitute(func, self.replacements)
         if self.check:
             verify_well_formed(func)
@@ -110,9 +98,9 @@ def prim_func(
     return FunctionFrame(is_private, check_well_formed)
 
 
-def arg(name: str, obj: Var | Buffer) -> Any:
+def arg(name: str, obj: E.Var | Buffer) -> Any:
     """Add a parameter to the open kernel, and return it."""
-    if not isinstance(obj, Var | Buffer):
+    if not isinstance(obj, E.Var | Buffer):
         raise TypeMismatchError(f"a parameter is a variable or a buffer, not {obj!r}")
     # One `T.Buffer(...)` may annotate several parameters.
     param = replace(obj, name=name) if isinstance(obj, Buffer) else IRBuilder.name(name, obj)
@@ -132,7 +120,7 @@ def func_attr(attrs: Mapping[str, Any]) -> None:
 
 def named_dtype(annotation: object) -> DType:
     """The dtype that `T.int32`, `"int32"` or `T.int32()` names."""
-    return annotation.dtype if isinstance(annotation, Var) else dtype_of(annotation)
+    return annotation.dtype if isinstance(annotation, E.Var) else dtype_of(annotation)
 
 
 def func_ret(ret_type: object) -> DType:
@@ -142,10 +130,10 @@ def func_ret(ret_type: object) -> DType:
     return frame.ret_type
 
 
-def call_tir(global_var: str | GlobalVar, *args: Any, dtype: object = VOID) -> FuncCall:
+def call_tir(global_var: str | GlobalVar, *args: Any, dtype: object = VOID) -> E.FuncCall:
     """Call a kernel of the module by its name. `dtype` is what it returns."""
     name = global_var if isinstance(global_var, str) else global_var.name_hint
-    return FuncCall(dtype_of(dtype), name, tuple(map(argument, args)), IRBuilder.current().span)
+    return E.FuncCall(dtype_of(dtype), name, tuple(map(argument, args)), IRBuilder.current().span)
 
 
 @dataclass(frozen=True)
@@ -162,14 +150,12 @@ class KernelSignature:
         params = tuple((p.name, HANDLE if isinstance(p, Buffer) else p.dtype) for p in func.params)
         return KernelSignature(name, params, func.ret_type, whole or (lambda: func))
 
-    def __call__(self, *args: Any) -> FuncCall:
-        if len(args) != len(self.params):
-            raise TypeMismatchError(
-                f"`{self.name_hint}` takes {len(self.params)} arguments, but is given {len(args)}"
-            )
+    def __call__(self, *args: Any) -> E.FuncCall:
+        if len(args) != (count := len(self.params)):
+            raise TypeMismatchError(f"`{self.name_hint}` takes {count} arguments, but is given {len(args)}")
         return call_tir(self.name_hint, *map(self._convert, args, self.params), dtype=self.ret_type)
 
-    def _convert(self, value: Any, param: tuple[str, DType]) -> PrimExpr:
+    def _convert(self, value: Any, param: tuple[str, DType]) -> E.PrimExpr:
         name, dtype = param
         if dtype != HANDLE:
             return ops.assignable(value, dtype, f"the parameter `{name}`")

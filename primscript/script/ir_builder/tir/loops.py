@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from primscript.ir.analysis.verify import THREADS
@@ -14,20 +14,9 @@ from primscript.ir.core.errors import LimitError, ProgramError, TypeMismatchErro
 from primscript.ir.core.expr import IntImm, PrimExpr, Var, int_value
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.script.ir_builder.base import IRBuilder
-from primscript.script.ir_builder.tir.frames import BodyFrame
+from primscript.script.ir_builder.tir.frames import BodyFrame, Notes
 from primscript.script.ir_builder.tir.function import FunctionFrame
 from primscript.script.ir_builder.tir.statements import Assert, BranchFrame, snapshot
-
-__all__ = [
-    "env_thread",
-    "grid",
-    "launch_thread",
-    "parallel",
-    "serial",
-    "thread_binding",
-    "unroll",
-    "vectorized",
-]
 
 LOOP_CALLS = ("serial", "parallel", "vectorized", "unroll", "thread_binding")  # by `ForKind`
 _NOTHING = S.SeqStmt()
@@ -69,7 +58,7 @@ def _loop(
     kind: S.ForKind,
     start: Any,
     stop: Any,
-    annotations: Mapping[str, Any] | None,
+    notes: Notes,
     step: Any = None,
     dtype: object = None,
     thread: str = "",
@@ -92,7 +81,7 @@ def _loop(
     else:
         var, index, last = _counted(first, last, stride, dtype)
         first = ops.index(0)
-    return LoopFrame([S.For(var, first, last, _NOTHING, kind, thread, S.make_attrs(annotations))], [index])
+    return LoopFrame([S.For(var, first, last, _NOTHING, kind, thread, S.make_attrs(notes))], [index])
 
 
 def _bounds(start: Any, stop: Any) -> tuple[PrimExpr, PrimExpr]:
@@ -107,9 +96,7 @@ def _bounds(start: Any, stop: Any) -> tuple[PrimExpr, PrimExpr]:
     return first, last
 
 
-def _counted(
-    first: PrimExpr, last: PrimExpr, stride: PrimExpr, dtype: object
-) -> tuple[Var, PrimExpr, PrimExpr]:
+def _counted(first: PrimExpr, last: PrimExpr, stride: PrimExpr, dtype: Any) -> tuple[Var, PrimExpr, PrimExpr]:
     """A loop with a step, as one that counts from zero: its variable, its index, and how often it runs."""
     first, stride = snapshot(first, "start"), snapshot(stride, "step")
     known = known_here()
@@ -171,7 +158,7 @@ def _loop_maker(kind: S.ForKind, doc: str) -> Callable[..., LoopFrame]:
         stop: Any = None,
         step: Any = None,
         *,
-        annotations: Mapping[str, Any] | None = None,
+        annotations: Notes = None,
         unroll: bool | None = None,
         dtype: object = None,
     ) -> LoopFrame:
@@ -196,7 +183,7 @@ def thread_name(thread: object) -> str:
 
 
 def thread_binding(
-    start: Any, stop: Any = None, thread: str | None = None, *, annotations: Mapping[str, Any] | None = None
+    start: Any, stop: Any = None, thread: str | None = None, *, annotations: Notes = None
 ) -> LoopFrame:
     """A loop whose iterations are GPU threads or blocks, such as `thread="threadIdx.x"`."""
     if isinstance(stop, str):

@@ -1,19 +1,17 @@
 """Attributes on statements, and the values that attributes hold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from primscript.ir.core import S, ops
+from primscript.ir.core import E, S, ops
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import Var
+from primscript.ir.core.functions import Function
 from primscript.ir.core.lambdas import IndexMapNote, Lambda, ReducerNote
 from primscript.ir.core.target import Target
 from primscript.script.ir_builder.tir.frames import BodyFrame, SimpleFrame
 from primscript.script.ir_builder.tir.loops import launch_as
-
-__all__ = ["attr", "comm_reducer", "index_map", "iter_var", "target"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +31,7 @@ def attr(node: Any, attr_key: str | None = None, value: Any = None) -> BodyFrame
         return launch_as(node.var, node.thread, value)
     notes = S.make_attrs(node) if attr_key is None else {attr_key: S.attr_value(value)}
     # TVM prints a pragma before its loop, about a variable that nothing has defined yet.
-    is_pragma = isinstance(node, Var) and str(attr_key).startswith("pragma_")
+    is_pragma = isinstance(node, E.Var) and str(attr_key).startswith("pragma_")
     subject = 0 if attr_key is None or is_pragma or isinstance(node, IterVar) else S.attr_value(node)
 
     def wrap(body: S.Stmt) -> S.Stmt:
@@ -50,10 +48,7 @@ def target(target_config: Any, host: Any = None) -> Target:
 
 
 def index_map(
-    mapping: Callable[..., Any],
-    *,
-    inverse_index_map: Callable[..., Any] | None = None,
-    index_dtype: object = "int64",
+    mapping: Function, *, inverse_index_map: Function | None = None, index_dtype: object = "int64"
 ) -> IndexMapNote:
     """A map from indices to indices, for use as an attribute."""
     dtypes = [dtype_of(index_dtype)]
@@ -61,7 +56,7 @@ def index_map(
     return IndexMapNote(Lambda.trace(mapping, dtypes), inverse)
 
 
-def comm_reducer(combiner: Callable[..., Any], identity: Sequence[Any]) -> ReducerNote:
+def comm_reducer(combiner: Function, identity: Sequence[Any]) -> ReducerNote:
     """How a reduction combines values and what it starts from, for use as an attribute."""
     start = tuple(map(ops.as_expr, identity))
     if not start:

@@ -9,22 +9,6 @@ from primscript.ir.core.errors import ProgramError, ScriptError
 from primscript.ir.core.functions import CONSTRUCTORS, call_intrin
 from primscript.script.ir_builder.tir import buffers, statements
 
-__all__ = [
-    "BufferLoad",
-    "Call",
-    "Range",
-    "Var",
-    "alloc_local",
-    "alloc_scalar",
-    "alloc_shared",
-    "masked_load",
-    "masked_store",
-    "prefetch",
-    "preflattened_buffer",
-    "realize",
-    "static_assert",
-]
-
 # Each means exactly what the name on its right does. `primscript migrate` rewrites them.
 RENAMED = {
     "block": "sblock",
@@ -52,19 +36,14 @@ RENAMED = {
     "LShift": "shift_left",
     "RShift": "shift_right",
     **{
-        f"tvm_call_{kind}{end}": f"call_{kind}{end}"
-        for kind in ("packed", "cpacked")
-        for end in ("", "_lowered")
+        f"tvm_call_{kind}": f"call_{kind}"
+        for kind in ("packed", "packed_lowered", "cpacked", "cpacked_lowered")
     },
 }
 # What to write in place of the names that TVM has had and we lack.
-ABSENT = {
-    **dict.fromkeys(("load", "store"), "index a buffer, or a view of the pointer from T.decl_buffer"),
-    **dict.fromkeys(
-        ("cta", "cta_id", "device_entry", "thread", "thread_id", "warp", "warp_id"),
-        "in place of an execution scope, use T.thread_binding or T.launch_thread",
-    ),
-}
+_SCOPES = ("cta", "cta_id", "device_entry", "thread", "thread_id", "warp", "warp_id")
+ABSENT = dict.fromkeys(("load", "store"), "index a buffer, or a view of the pointer from T.decl_buffer")
+ABSENT |= dict.fromkeys(_SCOPES, "in place of an execution scope, use T.thread_binding or T.launch_thread")
 
 
 def Var(name: str, dtype: object = "int32") -> E.Var:
@@ -160,7 +139,7 @@ def _view(source: buffer.Buffer, *shape: Any) -> buffer.Buffer:
         rest = source.size // ops.product(ops.shape(known))
         shape = tuple(rest if isinstance(extent, int) and extent == -1 else extent for extent in shape)
     return buffers.decl_buffer(
-        shape, dtype, source.data, elem_offset=source.elem_offset, scope=source.storage_scope
+        shape, dtype, source.data, elem_offset=source.elem_offset, scope=source.scope()
     )
 
 

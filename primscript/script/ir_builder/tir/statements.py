@@ -1,36 +1,17 @@
 """Stores, locals and control flow."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-from primscript.ir.core import Buffer, S, ops
+from primscript.ir.core import Buffer, E, S, ops
 from primscript.ir.core.buffer import SCALAR, BufferRegion
 from primscript.ir.core.dtype import VOID, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
-from primscript.ir.core.expr import Call, PrimExpr, Var
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.script.ir_builder.base import Frame, IRBuilder, enclosing
-from primscript.script.ir_builder.tir.frames import BodyFrame, append, emit
+from primscript.script.ir_builder.tir.frames import BodyFrame, SimpleFrame, append, emit
 from primscript.script.ir_builder.tir.function import named_dtype, open_function
-
-__all__ = [
-    "Assert",
-    "Else",
-    "If",
-    "Then",
-    "While",
-    "assume",
-    "bind",
-    "break_loop",
-    "breakpoint",
-    "buffer_store",
-    "continue_loop",
-    "evaluate",
-    "local_scalar",
-    "print",
-    "ret",
-    "tvm_storage_sync",
-]
 
 
 def buffer_store(buffer: Buffer, value: Any, indices: Sequence[Any], predicate: Any = None) -> None:
@@ -43,17 +24,17 @@ def buffer_store(buffer: Buffer, value: Any, indices: Sequence[Any], predicate: 
     emit(S.BufferStore, buffer, stored, target.indices, None if predicate is None else ops.truth(predicate))
 
 
-def bind(value: Any, type_annotation: object = None, *, var: Var | None = None) -> Var:
+def bind(value: Any, type_annotation: object = None, *, var: E.Var | None = None) -> E.Var:
     """Evaluate the value now, and name it for the rest of the enclosing body."""
     if var is None:
-        var = Var("", ops.as_expr(value).dtype if type_annotation is None else named_dtype(type_annotation))
+        var = E.Var("", ops.as_expr(value).dtype if type_annotation is None else named_dtype(type_annotation))
     if var.dtype == VOID:
         raise TypeMismatchError("this call gives no value to assign")
     emit(S.Bind, var, ops.assignable(value, var.dtype, f"`{var.name}`" if var.name else "the local"))
     return var
 
 
-def snapshot(value: PrimExpr, name: str = "value") -> PrimExpr:
+def snapshot(value: E.PrimExpr, name: str = "value") -> E.PrimExpr:
     """An expression that keeps the present value, whatever is stored later."""
     return IRBuilder.name(name, bind(value)) if is_volatile(value) else value
 
@@ -71,31 +52,31 @@ def evaluate(value: Any) -> None:
         emit(S.Evaluate, ops.as_expr(value))
 
 
-def _effect(op: str, *args: Any) -> PrimExpr:
-    return Call(VOID, op, tuple(map(ops.as_expr, args)), IRBuilder.current().span)
+def _effect(op: str, *args: Any) -> E.PrimExpr:
+    return E.Call(VOID, op, tuple(map(ops.as_expr, args)), IRBuilder.current().span)
 
 
-def print(*values: Any) -> PrimExpr:
+def print(*values: Any) -> E.PrimExpr:
     """Print values and strings on one line when the kernel runs."""
     return _effect("print", *(value if ops.is_operand(value) else str(value) for value in values))
 
 
-def breakpoint() -> PrimExpr:
+def breakpoint() -> E.PrimExpr:
     """Stop in the debugger when the kernel is interpreted. Compiled code goes on."""
     return _effect("breakpoint")
 
 
-def assume(cond: Any, *, dtype: object = None) -> PrimExpr:
+def assume(cond: Any, *, dtype: object = None) -> E.PrimExpr:
     """Note that a condition holds. Nothing checks it or relies on it."""
     return _effect("assume", ops.truth(cond))
 
 
-def tvm_storage_sync(storage_scope: str = "shared", *unused: Any, dtype: object = None) -> PrimExpr:
+def tvm_storage_sync(storage_scope: str = "shared", *unused: Any, dtype: object = None) -> E.PrimExpr:
     """Wait for all threads of the GPU block."""
     return _effect("tvm_storage_sync", storage_scope)
 
 
-def condition_of(value: Any) -> PrimExpr:
+def condition_of(value: Any) -> E.PrimExpr:
     test = ops.truth(value)
     if test.dtype.lanes > 1:
         raise TypeMismatchError(f"a condition is one value, but this is {test.dtype}; use T.Select")
@@ -133,22 +114,17 @@ def continue_loop() -> None:
     emit(S.Continue)
 
 
-class WhileFrame(BodyFrame):
-    def __init__(self, condition: PrimExpr) -> None:
-        super().__init__()
-        self.condition = condition
-
-    def build(self, body: S.Stmt) -> S.Stmt:
-        return S.While(self.condition, body)
+class WhileFrame(SimpleFrame):
+    """The parser looks for this class, to know that a statement repeats."""
 
 
 def While(condition: Any) -> WhileFrame:
     """Open a loop that runs while the condition holds."""
-    return WhileFrame(condition_of(condition))
+    return WhileFrame(functools.partial(S.While, condition_of(condition)))
 
 
 class IfFrame(Frame):
-    def __init__(self, condition: PrimExpr) -> None:
+    def __init__(self, condition: E.PrimExpr) -> None:
         self.condition = condition
         self.branches: list[S.Branch] = []
         self.otherwise: S.Stmt | None = None
@@ -163,7 +139,7 @@ class IfFrame(Frame):
 class BranchFrame(BodyFrame):
     """One arm of the open `If`. With no condition it is the `else`."""
 
-    def __init__(self, condition: PrimExpr | None) -> None:
+    def __init__(self, condition: E.PrimExpr | None) -> None:
         super().__init__()
         self.owner, self.condition = _open_if(), condition
 
