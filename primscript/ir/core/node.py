@@ -271,7 +271,7 @@ def descend(step: Callable[[In], Generator[In, Out, Out]], start: In) -> Out:
     return cast(Out, result)
 
 
-def each(tasks: Iterable[In]) -> Generator[In, Out, list[Out]]:
+def each(tasks: Iterable[In]) -> Generator[In, Any, list[Any]]:
     """Within a step of `descend`: recurse on each task in turn, and give the results."""
     results = []
     for task in tasks:

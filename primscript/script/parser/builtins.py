@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from primscript.ir.core import ops
-from primscript.ir.core.dtype import COMPLEX_ADVICE
-from primscript.ir.core.errors import TypeMismatchError
+from primscript.ir.core.errors import COMPLEX_ADVICE, TypeMismatchError
 from primscript.ir.core.expr import IntImm
 from primscript.ir.core.functions import FUNCTIONS
 from primscript.ir.core.operators import Operand

@@ -17,8 +17,8 @@ import numpy as np
 
 from primscript.ir.core import Buffer, E, ops
 from primscript.ir.core.buffer import BufferRegion
-from primscript.ir.core.dtype import COMPLEX_ADVICE, HANDLE
-from primscript.ir.core.errors import ScriptError, TypeMismatchError
+from primscript.ir.core.dtype import HANDLE
+from primscript.ir.core.errors import COMPLEX_ADVICE, ScriptError, TypeMismatchError
 from primscript.ir.core.node import descend, set_field
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.span import Span
