@@ -111,7 +111,7 @@ class _Operator:
     def run_in_place(self, keyset: Any, *args: Any) -> Any:
         if torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args):
             raise TypeMismatchError(
-                f"`{self.kernel.name}` writes to an argument, and PyTorch gives such an operator no gradient; "
+                f"`{self.kernel.name}` writes to an argument, so PyTorch gives it no gradient; "
                 "return the result instead"
             )
         return self.op.redispatch(keyset & torch._C._after_autograd_keyset, *args)

@@ -10,6 +10,7 @@ from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.shapes import evaluate, solve, solving_order
 from primscript.backend.runtime.tensor import empty, tensor
 from primscript.ir.core import Buffer, PrimFunc, find
+from primscript.ir.core.calling import DEFAULTS
 from primscript.ir.core.errors import ProgramError, UnknownNameError, suggest
 from primscript.ir.core.expr import Var
 from primscript.ir.core.module import IRModule
@@ -28,7 +29,7 @@ def sample_arguments(module: IRModule, name: str, given: Mapping[str, Any], seed
     """
     func = module[name]
     signature, random = Signature(func, module), np.random.default_rng(seed)
-    known = _sizes(func, signature, given)
+    known = _sizes(func, signature, {**func.attrs.get(DEFAULTS, {}), **given})
     shapes = {buffer: [max(evaluate(n, known), 0) for n in buffer.shape] for buffer in func.buffers}
     top = min([8, *(extent for shape in shapes.values() for extent in shape if extent > 1)])
     args = []

@@ -225,7 +225,7 @@ def reduced(combine: Callable[[Any, Any], E.PrimExpr], array: Any, start: Any = 
     if start is None and not isinstance(row, Buffer):
         require_shape([ops.minimum(shape[0], 1)], [ops.index(1)], "an empty array has no such element: it")
     dtype = combine(first, E.Var("x", dtype_of_elements(row))).dtype
-    widens = start is not None and not dtype.is_float and dtype.bits < 64  # as NumPy's sum does
+    widens = combine is ops.add and not dtype.is_float and dtype.bits < 64  # as NumPy's sum does
     total = IRBuilder.name("total", statements.local_scalar("int64" if widens else dtype))
     statements.buffer_store(total, first, ())
     with each_index(shape) as indices:

@@ -117,6 +117,8 @@ _ON_ARRAYS: dict[Any, Callable[..., Any]] = {
     enumerate: arrays.enumerated,
     reversed: arrays.backwards,
     **dict.fromkeys((sum, np.sum), lambda array, start=0: arrays.reduced(ops.add, array, start)),
+    any: lambda array: arrays.reduced(ops.logical_or, array, ops.truth(False)),
+    all: lambda array: arrays.reduced(ops.logical_and, array, ops.truth(True)),
     **dict.fromkeys((min, np.min), functools.partial(arrays.reduced, ops.minimum)),
     **dict.fromkeys((max, np.max), functools.partial(arrays.reduced, ops.maximum)),
 }

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import libcst as cst
 import numpy as np
 
-from primscript.ir.core import Buffer, E, ops
+from primscript.ir.core import Buffer, E, ops, substitute
 from primscript.ir.core.buffer import BufferRegion
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.errors import COMPLEX_ADVICE, ScriptError, TypeMismatchError
@@ -25,6 +25,7 @@ from primscript.ir.core.span import Span
 from primscript.ir.core.tracing import call_as_user
 from primscript.script.ir_builder.tir.annotations import chosen, is_dtype_variable
 from primscript.script.ir_builder.tir.function import open_function
+from primscript.script.ir_builder.tir.loops import LoopFrame
 from primscript.script.ir_builder.tir.spellings import BUFFER_METHODS, sliced
 from primscript.script.parser import arrays, builtins
 from primscript.script.parser.comparisons import compare, has_operand
@@ -312,24 +313,28 @@ class Evaluator:
         function.__signature__ = inspect.signature(binder)  # type: ignore[attr-defined]
         return function
 
-    def iterations(self, clause: cst.CompFor | None) -> Iterator[Evaluator]:
-        if clause is None:
-            yield self
-            return
-        for item in self(clause.iter):
-            inner = self.inside(unpack_names(clause.target, item))
+    def iterations(self, clause: cst.CompFor, items: Any) -> Iterator[Evaluator]:
+        for item in items:
+            inner, rest = self.inside(unpack_names(clause.target, item)), clause.inner_for_in
             if all(inner(condition.test) for condition in clause.ifs):
-                yield from inner.iterations(clause.inner_for_in)
+                yield from inner.iterations(rest, inner(rest.iter)) if rest else [inner]
 
     def ListComp(self, node: cst.ListComp) -> Steps:
-        yield from ()
-        return [inner(node.elt) for inner in self.iterations(node.for_in)]
+        clause, source = node.for_in, (yield node.for_in.iter)
+        if not arrays.is_array(source) and not isinstance(source, LoopFrame):
+            return [inner(node.elt) for inner in self.iterations(clause, source)]
+        items = arrays.items(source)
+        index, before = E.Var("i", items.shape[0].dtype), self.emitted()
+        value = ops.as_expr(self.inside(unpack_names(clause.target, items.at(index)))(node.elt))
+        if clause.ifs or clause.inner_for_in or self.emitted() != before:
+            raise ScriptError("this runs in the kernel, so it takes one `for` and one formula; write a loop")
+        return arrays.Computed(items.shape, lambda at: substitute(value, {index: ops.cast(at, index.dtype)}))
 
     GeneratorExp = ListComp
 
     def DictComp(self, node: cst.DictComp) -> Steps:
-        yield from ()
-        return {inner(node.key): inner(node.value) for inner in self.iterations(node.for_in)}
+        scopes = self.iterations(node.for_in, (yield node.for_in.iter))
+        return {inner(node.key): inner(node.value) for inner in scopes}
 
 
 def unpack(target: cst.BaseExpression, value: Any) -> Iterator[tuple[cst.BaseExpression, Any]]:

@@ -23,6 +23,7 @@ def located(error: Exception, span: Span | None) -> errors.Error:
     kind = next((ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs)), None)
     message = str(error) if kind and not isinstance(error, KeyError) else f"{type(error).__name__}: {error}"
     message = re.sub(r"[\w.]+\.<locals>\.", "", message)
+    message += "; if a function calls itself, write a loop" * isinstance(error, RecursionError)
     if isinstance(error, AttributeError) and error.name and "did you mean" not in message:
         message += errors.suggest(error.name, dir(error.obj))
     result = (kind or errors.ScriptError)(message, span)

@@ -90,6 +90,9 @@ BODIES = [
     "for out, row, k in zip(Y, X[1:], range(2, 99, 3)):\n    for x in row:\n        out[0] += x * k",
     "k = 0\nrow = Y[k]\nfor i in range(2):\n    k += 1\n    row[i] = k\na, b, c = X[k, :3]\nY[k, 0] = a - b * c",
     "for k in range(3):\n    n = int(X[0, 0] * 0) - k\n    Y[k, 0] = len(X[k, :n]) + sum(X[k, n:])",
+    "for i in range(len(X)):\n    Y[i, 0] = sum(a * b for a, b in zip(X[i], X[0])) + max(abs(x) for x in X[i])",
+    "for i in range(len(X)):\n    Y[i, :i] = [X[k, k] + k for k in range(i)]\n    Z[i, 0] = sum(k for k in range(i))",
+    "for i in range(len(X)):\n    Y[i, 0] = any(x > 0.5 for x in X[i]) and not all(X[i, k] > -0.7 for k in range(i))",
     # Swaps
     "Y[:] = X\nA, B = Y, Z\nfor t in range(5):\n    B[:] = A + t\n    A, B = B, A\nY[0] = A[1] * 2 + B[2]",
     "A, B = X, Z\nwhile A[0, 0] < 9:\n    B[:] = abs(A) * 2 + 1\n    old = A\n    A = B\n    B = old\nY[:] = A",
@@ -141,6 +144,8 @@ def test_a_body_means_what_it_does_in_python(body, shape):
         ("Y[0, 0] = X[0]", IndexError, "an array and not a number"),
         ("Y[0], Y[1] = Y[1], Y[0]", ValueError, "would not swap"),
         ("for t in range(3):\n    Y = Z", ValueError, "can only swap"),
+        ("Y[0, 0] = sum(x for x in X[0] if x > 0)", ValueError, "write a loop"),
+        ("Y[0, 0] = sum(sum(row) for row in X)", ValueError, "write a loop"),
         ("W = np.zeros(len(X))", TypeError, "T.alloc_buffer"),
         ("W = np.zeros(3)\nW[0] = X[0, 0]", ValueError, "T.alloc_buffer"),
         ("W = np.zeros_like(X)", TypeError, "T.alloc_buffer"),
@@ -155,6 +160,14 @@ def test_what_is_refused_says_why(body, error, message):
     with pytest.raises(error, match=message) as caught:
         kernel(body)(*arrays())
     assert isinstance(caught.value, primscript.Error)
+
+
+def test_a_named_region_of_a_block_stays_as_written():
+    body = "for i in range(2):\n    with T.sblock():\n        v = T.axis.spatial(2, i)\n        "
+    func = kernel(
+        body + "tile = X[v * 2 : v * 2 + 2, 0:3]\n        T.reads(tile)\n        Y[v, 0] = 1", "(4, 6)"
+    )
+    assert "T.reads(X[v * 2:v * 2 + 2, 0:3])" in func.script()
 
 
 def test_a_helper_that_python_can_run_is_still_one_expression():
@@ -172,7 +185,7 @@ def test_a_helper_that_python_can_run_is_still_one_expression():
 
 
 def test_an_error_in_a_helper_shows_the_helpers_line():
-    with pytest.raises(IndexError, match="given 1|not a number") as caught:
+    with pytest.raises(IndexError, match=r"given 1|not a number") as caught:
         kernel("Y[0, 0] = find(X, 0.5)")
     assert "x >= least" in str(caught.value)
 

@@ -146,6 +146,8 @@ def known_here() -> Analyzer:
             known = known.assume(frame.condition)
         for header in getattr(frame, "headers", ()):
             known = known.enter_range(header.loop_var, header.start, header.stop)
+        for axis in getattr(frame, "axes", ()):
+            known.bind(axis.var, axis.value)
         for stmt in getattr(frame, "statements", ()):
             if isinstance(stmt, S.Bind):
                 known.bind(stmt.var, stmt.value)
