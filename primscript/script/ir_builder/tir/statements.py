@@ -1,6 +1,5 @@
 """Stores, locals and control flow."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from primscript.ir.core.dtype import VOID, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.script.ir_builder.base import Frame, IRBuilder, enclosing
-from primscript.script.ir_builder.tir.frames import BodyFrame, SimpleFrame, append, emit
+from primscript.script.ir_builder.tir.frames import BodyFrame, append, emit
 from primscript.script.ir_builder.tir.function import named_dtype, open_function
 
 
@@ -114,13 +113,18 @@ def continue_loop() -> None:
     emit(S.Continue)
 
 
-class WhileFrame(SimpleFrame):
-    """The parser looks for this class, to know that a statement repeats."""
+class WhileFrame(BodyFrame):
+    def __init__(self, condition: E.PrimExpr) -> None:
+        super().__init__()
+        self.condition = condition
+
+    def build(self, body: S.Stmt) -> S.Stmt:
+        return S.While(self.condition, body)
 
 
 def While(condition: Any) -> WhileFrame:
     """Open a loop that runs while the condition holds."""
-    return WhileFrame(functools.partial(S.While, condition_of(condition)))
+    return WhileFrame(condition_of(condition))
 
 
 class IfFrame(Frame):
