@@ -131,9 +131,7 @@ class Translator:
             self.done = outer
             return result
         inner = guard.fitted(1) if isinstance(expr, E.Shuffle) else guard
-        operands = yield from each(
-            (child, inner) for child in children(expr) if isinstance(child, E.PrimExpr)
-        )
+        operands = yield from each((part, inner) for part in children(expr) if isinstance(part, E.PrimExpr))
         if isinstance(expr, E.BufferLoad):
             return self._load(expr, operands, guard)
         if isinstance(expr, E.Call) and expr.op == "check_index":

@@ -197,9 +197,9 @@ def device_of(args: Iterable[Any]) -> Device:
 def _is_on_host(value: Any) -> bool:
     """Whether an array says so. PyTorch's `is_cpu` is the quicker way to ask."""
     try:
-        return (
-            bool(value.is_cpu) if hasattr(value, "is_cpu") else value.__dlpack_device__()[0] in _HOST_MEMORY
-        )
+        if hasattr(value, "is_cpu"):
+            return bool(value.is_cpu)
+        return value.__dlpack_device__()[0] in _HOST_MEMORY
     except _REFUSALS:
         return False
 

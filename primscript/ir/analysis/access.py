@@ -104,9 +104,9 @@ class Access:
         moving = {*self.moving, *also_moving}
         merged = merge_ragged_splits(self.known, self.polys, moving, self.context.guards)
         swept = [sweep(merged.known, index, merged.moving) for index in merged.indices]
-        pairs = zip(swept, whole, strict=True)
         return [
-            full if own is None or not own.size.vars.isdisjoint(self.locals) else own for own, full in pairs
+            full if extent is None or not extent.size.vars.isdisjoint(self.locals) else extent
+            for extent, full in zip(swept, whole, strict=True)
         ]
 
 

@@ -9,8 +9,6 @@ from primscript.ir.core.intrinsics import is_effect, is_volatile
 from primscript.ir.passes.exits import jumps_of
 from primscript.ir.passes.gpu.threads import BARRIER, is_thread_loop, private_buffers
 
-Test = Callable[[S.Stmt], bool]
-
 
 class Varying:
     """Which values under `root` may differ when some variables do. Shared memory is one for all."""
@@ -59,7 +57,7 @@ class Varying:
             self._visit(body, apart)
 
 
-def guarded(condition: E.PrimExpr, stmt: S.Stmt, exempt: Test, varies: Varying) -> S.Stmt:
+def guarded(condition: E.PrimExpr, stmt: S.Stmt, exempt: Callable[[S.Stmt], bool], varies: Varying) -> S.Stmt:
     """`if condition: stmt`, except that every thread still reaches the `exempt` statements."""
     if not contains(stmt, exempt):
         return S.when(condition, stmt)
@@ -71,12 +69,13 @@ def guarded(condition: E.PrimExpr, stmt: S.Stmt, exempt: Test, varies: Varying) 
     jumps = jumps_of(stmt) if isinstance(stmt, S.For | S.While) else []
     outside = {part: _safe(condition, part, varies) for part in header(stmt) if isinstance(part, E.PrimExpr)}
     stmt = rewrite(stmt, mapping=outside, enter=lambda item: item is stmt or isinstance(item, S.Branch))
-    is_exempt: Test = lambda part: exempt(part) or part in jumps  # noqa: E731
-    return S.map_bodies(stmt, lambda body: guarded(condition, body, is_exempt, varies))
+    return S.map_bodies(
+        stmt, lambda body: guarded(condition, body, lambda part: exempt(part) or part in jumps, varies)
+    )
 
 
 def _guarded_sequence(
-    condition: E.PrimExpr, parts: Sequence[S.Stmt], exempt: Test, varies: Varying
+    condition: E.PrimExpr, parts: Sequence[S.Stmt], exempt: Callable[[S.Stmt], bool], varies: Varying
 ) -> S.Stmt:
     """Definitions stay outside the guards, so that they last past the exempt statements."""
     end = 1 + max(index for index, part in enumerate(parts) if contains(part, exempt))
