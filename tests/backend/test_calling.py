@@ -16,6 +16,7 @@ from primscript.script import from_source
 from primscript.script import ir as I
 from primscript.script import relax as R
 from primscript.script import tir as T
+from tests.support import gpu
 
 F = TypeVar("F", T.float32, np.float64)
 
@@ -85,6 +86,25 @@ def test_results_keywords_defaults_and_variants(way):
             assert (found.tolist(), count, type(count)) == (wanted, len(wanted), int)
     assert [np.ravel(part).tolist() for part in way(composed)(x)] == [[32, 51, 76, 107], [27, 33, 39], [3]]
     assert [np.ravel(part).tolist() for part in way(composed)(x - 1)] == [[-1, 0, 3, 8], [24, 35, 48], [0]]
+
+
+@T.prim_func
+def noisy(X: T.Buffer[T.float32, M, N]):
+    Y = T.alloc_buffer((M, N))
+    for i, row in enumerate(X):
+        Y[i] = [T.erfc(x / 99) + T.cbrt(x) + T.lgamma(x + 1) * T.random(i, j) for j, x in enumerate(row)]
+    return Y, Y[0] * 2
+
+
+@pytest.mark.parametrize("kind", gpu.RUNNABLE)
+def test_results_and_gradients_are_on_the_arguments_device(kind, monkeypatch):
+    device = gpu.open_gpu(kind, monkeypatch)
+    for kernel, args in ((noisy, [x]), (primscript.grad(noisy), [x + 1, x, x[0]])):
+        wanted = primscript.interpret(kernel)(*args)
+        found = primscript.compile(kernel, kind)(*(runtime.tensor(arg, device) for arg in args))
+        for result, value in zip(*((found, wanted) if kernel is noisy else ([found], [wanted])), strict=True):
+            assert result.device == device
+            assert_allclose(result.numpy(), value, 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize("kernel", [affine, steps, double])

@@ -43,6 +43,15 @@ def test_a_printed_script_is_a_python_file(dialect):
     ps.ir.assert_structural_equal(layer["matmul"], matmul())
 
 
+@pytest.mark.parametrize("dialect", ["classic", "typed", "tvm"])
+def test_a_printed_generic_kernel_with_results(dialect):
+    text = (STORED.with_name("results") / f"{dialect}.script").read_text(encoding="utf-8")
+    kernel = ps.script.from_source(text)
+    values, largest = kernel(X[2], scale=2)
+    assert values.tolist() == (2 * X[2]).tolist() and largest == 46
+    assert kernel(np.ones(2), np.ones(2))[0].tolist() == [2.5, 2.5]
+
+
 @pytest.mark.parametrize("form", ["json", "python"])
 def test_a_trace(form):
     sch = tir.Schedule(matmul())

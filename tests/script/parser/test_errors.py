@@ -43,7 +43,7 @@ MISTAKES = [
     ("x = N[0]\nfor i in range(2):\n    x = A[i]", TypeError, "T.int32(...)", "x = A[i]"),
     ("A[0] = 2 * A", TypeError, "whole array", "A[0] = 2 * A"),
     ("A[0] = math.gamma(A[1])", TypeError, "only known when the kernel runs", "math.gamma(A[1])"),
-    ("N[0] = sum(N[i] for i in range(n))", TypeError, "`for` statement", "N[i] for i in range(n)"),
+    ("N[0] = sum(list(range(n)))", TypeError, "`for` statement", "list(range(n))"),
     ('print(f"n is {n}")', ValueError, "cannot be in a string", 'f"n is {n}"'),
     ("N[0] == 1", ValueError, "never used", "N[0] == 1"),
     ("T.tvm_storage_sync", ValueError, "never called", "T.tvm_storage_sync"),
