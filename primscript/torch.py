@@ -152,8 +152,10 @@ class _Operator:
         seeds = [gradient for gradient in gradients if gradient is not None and gradient.is_floating_point()]
         if (own := self.given_backward) is None:
             wanted = [at for at, needed in enumerate(ctx.needs_input_grad) if needed]
-            variant = variant_for(self.kernel, args)
-            if (key := (variant.name, *wanted)) not in self.backwards:
+            if (
+                key := (*(getattr(arg, "dtype", arg is None) for arg in args), *wanted)
+            ) not in self.backwards:
+                variant = variant_for(self.kernel, args)
                 names = [self.layouts[variant.name][at].name for at in wanted]
                 self.backwards[key] = custom_op(grad(variant, names))
             found = self.backwards[key](*(arg for arg in args if arg is not None), *seeds)
