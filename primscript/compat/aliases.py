@@ -6,6 +6,7 @@ from typing import Any
 from primscript.backend.runtime.device import device
 from primscript.backend.targets import TARGETS, devices
 from primscript.ir.core.target import Target
+from primscript.ir.graph.info import TensorStructInfo
 
 _DEVICES = {kind: kind for kind in devices() if kind != "cpu"} | {"cl": "opencl", "gpu": "cuda"}
 
@@ -40,6 +41,9 @@ ALIASES: dict[str, Any] = {
     **_rows("Error", "TVMError", "error.TVMError", "error.DiagnosticError", "error.InternalError"),
     # Running
     **_rows("ir.core.dtype.dtype_of", "DataType", "runtime.DataType"),
+    "context": "device",
+    "relax.vm_build": "backend.driver.relax_build",
+    "relax.DynTensorType": lambda ndim=-1, dtype="float32": TensorStructInfo(dtype=dtype, ndim=ndim),
     "get_global_func": "backend.runtime.registry.get_global_func",
     "register_global_func": "register_func",
     "runtime.Executable": "runtime.Module",

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from primscript.backend.autoschedule.plan import autoschedule
+from primscript.backend.driver.compile import EXTRA_PASSES
 from primscript.ir.core import PrimFunc, replace
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.target import Target
+from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.relax.transform import Sequential
 
 __all__ = ["DefaultGPUSchedule", "PassContext", "Sequential", "module_pass", "prim_func_pass"]
@@ -26,11 +28,18 @@ def PassContext(
     instruments: Sequence[Any] = (),
     config: Mapping[str, Any] | None = None,
 ) -> Iterator[None]:
-    """Has no effect, since there is one pipeline. It refuses what would have run the user's code."""
-    if instruments or any(key.endswith("add_lower_pass") for key in config or ()):
-        hint = "apply the pass to the module before you build it"
-        raise ProgramError(f"lowering runs no custom pass or instrument; {hint}")
-    yield
+    """Only `tir.add_lower_pass` has an effect. Its passes run by phase, on loops with no blocks."""
+    if instruments:
+        raise ProgramError("lowering runs no instrument; `lower` shows its result")
+    phases = [
+        pair for key, pairs in (config or {}).items() if key.endswith("add_lower_pass") for pair in pairs
+    ]
+    passes = [extra for _, extra in sorted(phases, key=lambda pair: int(pair[0]))]
+    token = EXTRA_PASSES.set((lambda mod: mod.map_kernels(lower_blocks), *passes) if passes else ())
+    try:
+        yield
+    finally:
+        EXTRA_PASSES.reset(token)
 
 
 def DefaultGPUSchedule() -> Pass:

@@ -34,7 +34,7 @@ for use in ("tvm.relay", "import tvm.autotvm", "from tvm import rpc", "from tvm.
     with pytest.raises(primscript.Error, match="is not in primscript"):
         exec(use)
 assert not hasattr(tvm, "relay") and "tvm_ffi" not in sys.modules
-with pytest.raises(ValueError, match="custom pass"), tvm.transform.PassContext(config={"tir.add_lower_pass": []}):
+with pytest.raises(ValueError, match="instrument"), tvm.transform.PassContext(instruments=[print]):
     pass
 
 @T.prim_func

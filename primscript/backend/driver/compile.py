@@ -1,6 +1,7 @@
 """The way in to every back end: `compile`, and TVM's `build` and `lower`."""
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from primscript.backend.driver import build as driver
@@ -10,11 +11,12 @@ from primscript.backend.system.lock import COMPILING
 from primscript.ir.core import replace
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, as_module
-from primscript.ir.core.stmt import For, find_statements
+from primscript.ir.core.stmt import Allocate, For, find_statements, seq
 from primscript.ir.core.target import Target
 
 TargetLike = Target | str | Mapping[str, Any] | None
 Pipeline = Callable[[IRModule], IRModule] | str | None
+EXTRA_PASSES: ContextVar[tuple[Callable[[IRModule], IRModule], ...]] = ContextVar("passes", default=())
 
 
 def compile(
@@ -34,7 +36,7 @@ def compile(
     module = module_of(program)
     for pipeline in (relax_pipeline, tir_pipeline):
         module = as_module(pipeline(module)) if callable(pipeline) else module
-    return driver.build(Request(module, _target_of(module, target), bool(checked)))
+    return driver.build(Request(_with_extra_passes(module), _target_of(module, target), bool(checked)))
 
 
 def build(
@@ -69,7 +71,13 @@ def lower(
     """The program as a back end sees it, with no blocks and with flat buffers."""
     if isinstance(args, Target | str | Mapping):
         args, target = None, args
-    module = module_of(inputs, args, name or ("main" if args else None), binds)
+    # A TE schedule that is only printed may leave out its outputs, which are then allocated.
+    outputs = (op.outputs for op in getattr(inputs, "outputs", ()) if args)
+    absent = [tensor for made in outputs if {*args}.isdisjoint(made) for tensor in made]
+    module = module_of(inputs, args and [*args, *absent], name or ("main" if args else None), binds)
+    if absent:
+        module = module.map_kernels(lambda func: _with_inputs(func, len(args)))
+    module = _with_extra_passes(module)
     chosen = _target_of(module, target, "cuda" if _binds_threads(module) else "llvm")
     with COMPILING:
         return Request(module, chosen, checked).lowered()
@@ -89,6 +97,16 @@ def module_of(program: Any, args: Any = None, name: str | None = None, binds: An
         return replace(scheduled)
     module = as_module(program)
     return IRModule({name: program}) if name else module
+
+
+def _with_inputs(func: Any, count: int) -> Any:
+    return replace(func, params=func.params[:count], body=seq(*map(Allocate, func.params[count:]), func.body))
+
+
+def _with_extra_passes(module: IRModule) -> IRModule:
+    for extra in EXTRA_PASSES.get():
+        module = extra(module)
+    return module
 
 
 def _merged(modules: list[IRModule]) -> IRModule:

@@ -181,7 +181,8 @@ class _Writer:
             case G.StringImm():
                 return self.keep(value.value)
             case G.ExternFunc():
-                return self.keep(self.program.values.extern(value.global_symbol))
+                name, program = value.global_symbol, self.program
+                return self.keep(program.values.extern(name, program.kernels.get(name)))
             case G.GlobalVar():
                 return self.program.callee(value.name_hint)
         return self.names[value]

@@ -155,9 +155,9 @@ class Values:
         """`outward`, for values that `info` describes."""
         return self.outward
 
-    def extern(self, name: str) -> Callable[..., Any]:
-        """A registered function. It is looked up at each call, so it may be registered late."""
-        return lambda *args: get_global_func(name)(*map(self.outward, args))
+    def extern(self, name: str, kernel: Any) -> Callable[..., Any]:
+        """A registered function, which is looked up at each call, or else the module's `kernel`."""
+        return lambda *args: (get_global_func(name, kernel is not None) or kernel)(*map(self.outward, args))
 
     def truth(self, value: Any) -> bool:
         return bool(value.numpy() if isinstance(value, Tensor) else value)

@@ -72,7 +72,7 @@ def with_options(limits: Limits, target: Target) -> Limits:
 
 
 def _option(target: Target, name: str, default: int) -> int:
-    value = target.attrs.get(name, default)
-    if type(value) is not int or (name in target.attrs and value < 1):
+    value = (given := target.export()).get(name, default)
+    if type(value) is not int or (name in given and value < 1):
         raise TargetError(f"the target's `{name}` must be a positive whole number, but it is {value!r}")
     return value

@@ -123,6 +123,9 @@ def _matters(loop: S.For, pair: Conflict) -> bool:
         return True
     if not isinstance(store, S.BufferStore) or pair.other is not pair.write:
         return False
+    is_local = store.buffer.storage_scope == "local" and loop.thread.startswith("threadIdx")
+    if is_local and not any(loop.loop_var in index.vars for index in pair.write.polys or ()):
+        return False  # each thread has a copy
     return store.buffer in loaded(store.value) or loop.loop_var in symbols(store.value)
 
 

@@ -15,6 +15,7 @@ from primscript.ir.core.errors import TargetError
 _OPTIONS = {"mattr", "mcpu", "mtriple", "thread_warp_size"}
 _OPTIONS |= {"max_num_threads", "max_shared_memory_per_block", "max_threads_per_block"}
 _VENDORS = {"nvidia": "cuda", "apple": "metal"}  # of tags such as "nvidia/geforce-rtx-3090"
+_DEFAULTS = {"cuda": {"max_num_threads": 1024, "thread_warp_size": 32}}
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
 
 
@@ -38,7 +39,8 @@ class Target:
         own_host = options.pop("host", None)
         self.kind = TargetKind(kind)
         self.host: Target | None = Target(host or own_host) if host or own_host else None
-        self.attrs: dict[str, Any] = dict(sorted(options.items()))
+        self._given = dict(sorted(options.items()))
+        self.attrs: dict[str, Any] = _DEFAULTS.get(kind, {}) | self._given
 
     @property
     def is_gpu(self) -> bool:
@@ -75,7 +77,7 @@ class Target:
     def export(self) -> dict[str, Any]:
         """The dict that makes an equal target."""
         host = {"host": self.host.export()} if self.host else {}
-        return {"kind": str(self.kind), **self.attrs, **host}
+        return {"kind": str(self.kind), **self._given, **host}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Target) and self.export() == other.export()
@@ -84,7 +86,7 @@ class Target:
         return hash(str(self))
 
     def __str__(self) -> str:
-        options = (f"-{key}={shlex.quote(str(value))}" for key, value in self.attrs.items())
+        options = (f"-{key}={shlex.quote(str(value))}" for key, value in self._given.items())
         return " ".join([self.kind, *options])
 
     def __repr__(self) -> str:

@@ -69,6 +69,7 @@ class BlockBuilder:
         self.functions = Functions(self._start.functions)
         self._drafts: list[Draft] = []
         self._values: dict[G.Var, G.Expr] = {}
+        self._outputs: dict[G.Expr, G.Var] = {}  # by the value that `emit_output` was given
         # Gives the place and the comments of the next binding. The parser knows them.
         self.origin: Callable[[], tuple[Span | None, Comments | None]] = lambda: (None, None)
 
@@ -215,6 +216,7 @@ class BlockBuilder:
         value = self.normalize(output)
         var = self._bind(value, name_hint or self._new_name("gv"))
         self.expose(var)
+        self._outputs[value] = var
         return var
 
     def match_cast(self, value: Any, struct_info: Any, name_hint: str = "") -> G.Var:
@@ -293,6 +295,8 @@ class BlockBuilder:
         match value:
             case G.Var(struct_info=PrimStructInfo(value=E.Var() as size)) if self._is_param(value):
                 return G.PrimValue(size)  # a script has one name for the two
+            case G.DataflowVar() if value in self._outputs and not self._scope.in_dataflow:
+                return self._outputs[value]
             case G.GlobalVar() if value.name_hint in self.functions.by_name:
                 return self.functions.reference(value.name_hint)
             case G.Tuple():

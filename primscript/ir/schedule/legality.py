@@ -1,13 +1,15 @@
 """Whether a loop's iterations may run at once, or loops in another order."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from primscript.ir.analysis.access import Access
+from primscript.ir.analysis.access import Access, Footprint, footprint
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import Conflict, Dependence, carried, pairs, reverses
 from primscript.ir.analysis.reduction import reduction_of
-from primscript.ir.analysis.symbols import jumps_out, symbols
-from primscript.ir.core import Buffer, E, S
+from primscript.ir.analysis.symbols import definitions, jumps_out, loaded, symbols
+from primscript.ir.arith.poly import leaf
+from primscript.ir.core import Buffer, E, S, find, rewrite, substitute
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.schedule.dataflow import is_harmless, uses
@@ -47,11 +49,30 @@ def _only_reduces(conflict: Conflict, loops: Iterable[E.Var]) -> bool:
     return set(loops) <= loop_variables(block, reduce=True) - loop_variables(block, reduce=False)
 
 
+def _with_fixed_loads(loop: Site[S.For]) -> Footprint:
+    """Its footprint, with a name for each integer that it loads the same in every iteration."""
+    axes = {var: value for block in find(loop.stmt, S.Block) for var, value in block.bindings.items()}
+    fixed = {*loop.footprint.reads} - {*loop.footprint.writes}
+    names: dict[object, E.Var] = {}
+
+    def named(item: Any) -> E.Var | None:
+        if isinstance(item, E.BufferLoad) and item.buffer in fixed and item.dtype.is_int:
+            load = substitute(item, axes)
+            if inner.isdisjoint(symbols(load)) and not loaded(load.indices):
+                return names.setdefault(leaf(load), E.Var("loaded", load.dtype))
+        return None
+
+    inner = definitions(loop.stmt)
+    return footprint(rewrite(loop.stmt, named), loop.known, loop.views)
+
+
 def require_concurrent(loop: Site[S.For], thread: str = "", only: Only = None) -> None:
     """Refuse unless the iterations are independent. Threads of one GPU block may share a reduction."""
     for buffer, accesses in _written(loop, only):
         conflict = carried(loop.known, loop.stmt, accesses)
         if conflict is None or is_private(buffer, loop):
+            continue
+        if carried(loop.known, loop.stmt, _with_fixed_loads(loop).by_buffer[buffer]) is None:
             continue
         reduces = _only_reduces(conflict, [loop.stmt.loop_var])
         if reduces and thread.startswith("threadIdx"):

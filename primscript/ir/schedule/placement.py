@@ -9,13 +9,14 @@ from primscript.ir.analysis.aliasing import determined_loops
 from primscript.ir.analysis.coverage import covers, first_unwritten
 from primscript.ir.analysis.dependence import carried
 from primscript.ir.analysis.reduction import reduction_of
-from primscript.ir.analysis.symbols import defined, shares, symbols
+from primscript.ir.analysis.symbols import defined, loaded, shares, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import guess
 from primscript.ir.arith.poly import leaf
 from primscript.ir.arith.region import Extent, extent_of, join, sweep, with_ranges
 from primscript.ir.core import Buffer, E, S, ops, replace
 from primscript.ir.core.dtype import INT64
+from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.passes.lower_init import loop_variables, visits_once, why_init_must_stay
 from primscript.ir.schedule.dataflow import Dataflow, covers_axes, require_pure, uses, why_impure
@@ -220,11 +221,22 @@ def _require_finished(flow: Dataflow, block: Site[S.Block], loop: Site[S.For], i
             if not writer.is_under(loop):
                 raise ScheduleError(f"{block} also depends on {writer}, which is not under {loop}")
             reducing = loop_variables(writer.stmt, reduce=True) if isinstance(writer.stmt, S.Block) else set()
-            for site in around:
-                if site.stmt.loop_var in reducing and site.known.poly(site.stmt.extent) != 1:
+            rounds = [site for site in around if site.stmt.loop_var in reducing]
+            for site in rounds:
+                if site.known.poly(site.stmt.extent) != 1 and not _may_repeat(block, site):
                     raise ScheduleError(f"{block} depends on {writer}, whose reduction goes on over {site}")
             if not flow.is_invariant(buffer, block):
-                _require_written_once(around, buffer)
+                _require_written_once([site for site in around if site not in rounds], buffer)
+
+
+def _may_repeat(block: Site[S.Block], loop: Site[S.For]) -> bool:
+    """Whether it is a copy that may run in each iteration, since only what it writes last is seen."""
+    store = block.stmt.body
+    if not isinstance(store, S.BufferStore) or not isinstance(store.value, E.BufferLoad):
+        return False
+    is_seen = store.buffer in loop.footprint.by_buffer or loop.stmt.is_concurrent
+    is_plain = structural_equal(store.indices, store.value.indices) and not loaded(store.indices)
+    return is_plain and not is_seen and loop.known.proves(loop.stmt.extent > 0)
 
 
 def _require_written_once(loops: Sequence[Site[S.For]], buffer: Buffer) -> None:

@@ -141,11 +141,17 @@ class IfFrame(Frame):
 
 
 class BranchFrame(BodyFrame):
-    """One arm of the open `If`. With no condition it is the `else`."""
+    """One arm of the `If` that is open when it is entered. With no condition it is the `else`."""
 
-    def __init__(self, condition: E.PrimExpr | None) -> None:
+    def __init__(self, condition: E.PrimExpr | None, is_first: bool = False) -> None:
         super().__init__()
-        self.owner, self.condition = _open_if(), condition
+        self.condition, self.is_first = condition, is_first
+
+    def __enter__(self) -> Any:
+        complaint = "T.Then and T.Else must stand directly inside `with T.If(...):`"
+        self.owner = enclosing(IfFrame, complaint, directly=True)
+        self.condition = self.owner.condition if self.is_first else self.condition
+        return super().__enter__()
 
     def entered(self) -> Any:
         if self.condition is None and self.comments:  # an `else` has no node to hold them
@@ -160,10 +166,6 @@ class BranchFrame(BodyFrame):
             self.owner.branches.append(S.Branch(self.condition, body, self.comments))
 
 
-def _open_if() -> IfFrame:
-    return enclosing(IfFrame, "T.Then and T.Else must stand directly inside `with T.If(...):`", directly=True)
-
-
 def If(condition: Any) -> IfFrame:
     """Open an `if`, to be filled by `Then` and `Else`."""
     return IfFrame(condition_of(condition))
@@ -171,7 +173,7 @@ def If(condition: Any) -> IfFrame:
 
 def Then() -> BranchFrame:
     """Open the statements that run if the condition holds."""
-    return BranchFrame(_open_if().condition)
+    return BranchFrame(None, is_first=True)
 
 
 def Else() -> BranchFrame:
