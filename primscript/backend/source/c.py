@@ -113,13 +113,13 @@ class CEmitter(VectorEmitter):
         if failure not in self.failures:
             self.failures.append(failure)
         number = self.failures.index(failure) + 1
-        with self.braces(f"if ({condition})"):
-            self.line(f"{self.helper('ps_fail', c_helpers.FAIL)}(error, {number}, {index}, {extent});")
-            self.leave(self.exit.kept, self.exit.jump)
+        report = f"{self.helper('ps_fail', c_helpers.FAIL)}(error, {number}, {index}, {extent});"
+        self.pass_failure(condition, report)
 
-    def pass_failure(self, condition: object) -> None:
-        """Go on failing, if a call or a parallel loop has."""
+    def pass_failure(self, condition: object, *first: str) -> None:
+        """Go on failing, if a check, a call or a parallel loop has."""
         with self.braces(f"if ({condition})"):
+            self.line(*first)
             self.leave(self.exit.kept, self.exit.jump)
 
     def check_index(self, call: E.Call, index: Code, extent: Code) -> Code:

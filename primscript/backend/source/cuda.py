@@ -19,7 +19,6 @@ _TYPES |= {f"uint{bits}": f"unsigned {name}" for bits, name in _SIGNED.items()}
 _TYPES |= {"bool": "bool", "bfloat16": "unsigned short", "float16": "__half", **_FLOATS}
 _LANES = {f"{sign}int{bits}": sign + _SIGNED[bits] for bits in ("8", "16", "32") for sign in ("", "u")}
 _WORDS = "threadIdx blockIdx blockDim gridDim warpSize atomicAdd atomicMin atomicMax atomicCAS printf"
-_UINT16 = dtype_of("uint16")
 _AS_BITS = {"float16": "__half_as_ushort", "float32": "__float_as_uint", "float64": "__double_as_longlong"}
 _FROM_BITS = {"float16": "__ushort_as_half", "float32": "__uint_as_float", "float64": "__longlong_as_double"}
 
@@ -35,6 +34,7 @@ class CudaEmitter(GpuEmitter):
     shuffle_xor = "__shfl_xor_sync(0xffffffffu, {}, {})"
     atomic_dtypes = GpuEmitter.atomic_dtypes | {"uint64", "float32", "float64"}
     vector_literal = "make_{kind}({lanes})"
+    lane_dtypes: ClassVar = {"float16": dtype_of("uint16")}
     vector_types: ClassVar = {**_LANES, "bfloat16": "ushort", "float16": "ushort", **_FLOATS}
 
     def type_name(self, dtype: DType) -> str:
@@ -58,12 +58,6 @@ class CudaEmitter(GpuEmitter):
 
     def count_bits(self, name: str, value: Code) -> Code:
         return apply(f"__{name[:4]}{'ll' * (value.dtype.bits == 64)}", [value], INT32)
-
-    def from_lane(self, lane: Code) -> Code:
-        return self.pun(lane._replace(dtype=_UINT16), lane.dtype) if lane.dtype == "float16" else lane
-
-    def to_lane(self, value: Code) -> Code:
-        return self.pun(value, _UINT16) if value.dtype == "float16" else value
 
     def function(self, func: PrimFunc, kernel: Kernel, shared: list[Buffer]) -> None:
         # The arrays that the launch sizes lie one after another.

@@ -1,7 +1,6 @@
 """From the statements of a lowered kernel to lines of source.
 
-Vectors are taken a lane at a time, but for the loads and stores that `load_vector` and
-`store_vector` accept. `vectors.py` has the subclass for languages with vector arithmetic.
+`vectors.py` has the subclass for languages with vector arithmetic. `gpu.py` takes vectors a lane at a time.
 """
 
 import contextlib
@@ -10,13 +9,12 @@ from collections.abc import Iterator
 
 from primscript.backend.source.code import Code, Level
 from primscript.backend.source.expressions import Arm, ExpressionEmitter, Steps, extern_symbol
-from primscript.backend.source.lanes import contiguous_start
 from primscript.backend.source.names import identifiers
-from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, walk
+from primscript.ir.core import Buffer, E, PrimFunc, S, find
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.intrinsics import has_effects, is_effect
+from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.node import each
 from primscript.ir.passes.fast_math import expand_missing
 
@@ -25,6 +23,8 @@ _LARGEST_SIZE = 1 << 57
 
 
 class Emitter(ExpressionEmitter):
+    unroll_pragma = "#pragma unroll"
+
     def __init__(self) -> None:
         super().__init__()
         self.imported: dict[str, None] = {}  # the texts of `pragma_import_c`
@@ -83,13 +83,8 @@ class Emitter(ExpressionEmitter):
         """Whether the `element` of a buffer of floats can be read and assigned to as it is."""
         return True
 
-    def load_vector(self, load: E.BufferLoad, start: Code) -> list[Code] | None:
-        """The lanes of one wide load of neighbours from `start` on, or None to load each alone."""
-        return None
-
-    def store_vector(self, store: S.BufferStore, start: Code, lanes: list[Code]) -> bool:
-        """Write one wide store of neighbours from `start` on, or give False to store each alone."""
-        return False
+    def store_lanes(self, stmt: S.BufferStore) -> Steps[None]:
+        raise NotImplementedError
 
     def element_type(self, dtype: DType) -> str:
         """The type of an element in memory."""
@@ -129,7 +124,7 @@ class Emitter(ExpressionEmitter):
         return f"for ({self.type_name(var.dtype)} {var} = {start}; {self.compare('<', var, stop)}; ++{var})"
 
     def loop_pragma(self, loop: S.For) -> str:
-        return "#pragma unroll" if loop.kind == S.ForKind.UNROLLED else ""
+        return self.unroll_pragma if loop.kind == S.ForKind.UNROLLED else ""
 
     def loop(self, loop: S.For) -> None:
         """Any loop, as a serial one."""
@@ -249,48 +244,6 @@ class Emitter(ExpressionEmitter):
             value, *place = self.evaluate(stmt.value, index=index)
             self.write(stmt.buffer, place[0] if place else None, value)
 
-    def lanes(self, vector: E.PrimExpr) -> Steps[list[E.PrimExpr]]:
-        loaded = yield from self._load_vectors(vector)
-        lanes = yield from super().lanes(vector)
-        for load in loaded:
-            del self.vector_lanes[load]
-        return lanes
-
-    def store_lanes(self, stmt: S.BufferStore) -> Steps[None]:
-        """Every lane is computed before any is stored, since a store could change a later load."""
-        lanes = range(stmt.value.dtype.lanes)
-        values = yield from self._evaluated((yield from self.lanes(stmt.value)))
-        start = contiguous_start(stmt.indices[0]) if stmt.predicate is None else None
-        if start is not None and self.store_vector(stmt, (yield start), values):
-            return
-        indices = yield from self._evaluated([self.lane(stmt.indices[0], lane) for lane in lanes], True)
-        tests = [] if stmt.predicate is None else [self.lane(stmt.predicate, lane) for lane in lanes]
-        masks = yield from self._evaluated(tests)
-        for lane in lanes:
-            with self.braces(f"if ({masks[lane]})") if masks else contextlib.nullcontext():
-                self.write(stmt.buffer, indices[lane], values[lane])
-
-    def _evaluated(self, exprs: list[E.PrimExpr], are_indices: bool = False) -> Steps[list[Code]]:
-        """Their codes, with any loads made now, so that no later store changes them."""
-        codes = []
-        for expr in exprs:
-            if are_indices:
-                self.include([], expr)
-            code = yield expr
-            codes.append(self.define("t", code) if find(expr, E.BufferLoad) else code)
-        return codes
-
-    def _load_vectors(self, value: E.PrimExpr) -> Steps[list[E.PrimExpr]]:
-        """Make the wide loads that certainly happen, and give those that were made."""
-        loaded: list[E.PrimExpr] = []
-        for load in () if has_effects(value) else walk(value, _is_strict):
-            if isinstance(load, E.BufferLoad) and load.dtype.lanes > 1 and load.predicate is None:
-                start = contiguous_start(load.indices[0])
-                if start is not None and (lanes := self.load_vector(load, (yield start))):
-                    self.vector_lanes[load] = [self.stand_in(lane) for lane in lanes]
-                    loaded.append(load)
-        return loaded
-
 
 def _addend(store: S.BufferStore) -> E.PrimExpr | None:
     """The `x` of `A[i] = A[i] + x`, for the types whose `+=` means what ours does."""
@@ -299,7 +252,3 @@ def _addend(store: S.BufferStore) -> E.PrimExpr | None:
             plain = old.dtype in (FLOAT32, FLOAT64) and not has_effects(store)
             return addend if plain and structural_equal(old.indices, store.indices) else None
     return None
-
-
-def _is_strict(item: Node) -> bool:
-    return not (isinstance(item, E.IfThenElseExpr | E.And | E.Or | E.Let) or is_effect(item))

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 from primscript.backend.runtime.printing import FLOAT_FORMATS
 from primscript.backend.source.code import Code, Level, apply, infix, prefix, string_literal
 from primscript.backend.source.lanes import Lane, lane_of
-from primscript.backend.source.names import is_identifier
 from primscript.backend.source.scalars import ScalarEmitter, unsigned_of
 from primscript.ir.core import Buffer, E, walk
 from primscript.ir.core.dtype import BOOL, FLOAT32, HANDLE, VOID
@@ -355,6 +354,6 @@ class ExpressionEmitter(ScalarEmitter):
 def extern_symbol(call: E.Call) -> str:
     """The function that a `call_extern` names."""
     name = call.args[0].value if call.args and isinstance(call.args[0], E.StringImm) else ""
-    if not is_identifier(name):
+    if not (name.isascii() and name.isidentifier()):
         raise ProgramError(f"{name!r} is not the name of a C function", call.span)
     return name

@@ -1,5 +1,6 @@
 """What the GPU languages share: kernels, thread indices, address spaces, atomics and wide accesses."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import ClassVar
@@ -7,12 +8,14 @@ from typing import ClassVar
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
 from primscript.backend.source.code import Code, apply, infix
 from primscript.backend.source.emitter import Emitter
+from primscript.backend.source.expressions import Steps
 from primscript.backend.source.lanes import vector_locals_as_arrays
 from primscript.backend.source.scalars import unsigned_of
 from primscript.ir.analysis.symbols import is_shared
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops, walk
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, walk
 from primscript.ir.core.dtype import DType, dtype_of
+from primscript.ir.core.intrinsics import has_effects, is_effect
 from primscript.ir.passes.gpu.merge import DYNAMIC
 from primscript.ir.passes.gpu.threads import BARRIER, BLOCKS, SHUFFLE, THREADS, thread_loops
 
@@ -25,6 +28,10 @@ class GpuEmitter(Emitter):
     spaces: ClassVar[dict[str, str]] = {}  # the qualifier of a pointer to "global", "shared" or "private"
     vector_types: ClassVar[dict[str, str]] = {}  # the `float` of `float4`, for dtypes with wide accesses
     vector_literal: ClassVar[str] = "{kind}{{{lanes}}}"
+    lane_dtypes: ClassVar[dict[str, DType]] = {}  # for the dtypes that a vector type holds as their bits
+    least_shared_itemsize: ClassVar[int] = 1
+    # The indices of a block and of a thread, along an `axis` such as "x", which has a `number` too.
+    thread_indices: ClassVar[tuple[str, str]] = ("blockIdx.{axis}", "threadIdx.{axis}")
     barriers: ClassVar[dict[str, str]]  # the lines that order "shared" memory, and "global" memory too
     shuffle_xor: ClassVar[str] = ""  # of a value and a mask
     # The dtypes that the language's own atomics take. Floats only add: their min and max mistreat NaN.
@@ -56,9 +63,6 @@ class GpuEmitter(Emitter):
 
     def is_dynamic(self, buffer: Buffer) -> bool:
         return buffer.storage_scope == DYNAMIC
-
-    def thread_index(self, thread: str) -> str:
-        return thread
 
     def count_bits(self, name: str, value: Code) -> Code:
         return apply(name, [value], value.dtype)
@@ -94,7 +98,8 @@ class GpuEmitter(Emitter):
         shared = [a.buffer for a in S.find_statements(func.body, S.Allocate) if is_shared(a.buffer)]
         static = [buffer for buffer in shared if not self.is_dynamic(buffer)]
         grid, block = (tuple(extents.get(name, ops.const(1)) for name in axes) for axes in (BLOCKS, THREADS))
-        static_bytes = sum((E.int_value(b.size) or 0) * self.shared_itemsize(b.dtype) for b in static)
+        least = self.least_shared_itemsize
+        static_bytes = sum((E.int_value(b.size) or 0) * max(b.dtype.itemsize, least) for b in static)
         dynamic_bytes = tuple(_padded_bytes(buffer) for buffer in shared if self.is_dynamic(buffer))
         written = frozenset(self.written.intersection(func.buffers))
         kernel = Kernel(func, self.names.fresh(func.name), grid, block, static_bytes, dynamic_bytes, written)
@@ -116,9 +121,6 @@ class GpuEmitter(Emitter):
         sizes: set[object] = {extent for buffer in func.buffers for extent in buffer.shape}
         named = ((param, self.parameter(param, param in sizes)) for param in func.params)
         return [self.declare_param(param, name, at, func.noalias) for at, (param, name) in enumerate(named)]
-
-    def shared_itemsize(self, dtype: DType) -> int:
-        return dtype.itemsize
 
     def _find_memory(self, func: PrimFunc) -> None:
         self.spaces_of = dict.fromkeys(func.buffers, "global")
@@ -162,7 +164,8 @@ class GpuEmitter(Emitter):
             return
         if (var := loop.loop_var) in find(loop.body, E.Var):
             last = (E.int_value(loop.stop) or (1 << 31 if loop.thread in BLOCKS else 1 << 12)) - 1
-            index = Code(self.thread_index(loop.thread), UINT32, known=(0, max(last, 0)))
+            form, axis = self.thread_indices[loop.thread in THREADS], loop.thread[-1]
+            index = Code(form.format(axis=axis, number="xyz".index(axis)), UINT32, known=(0, max(last, 0)))
             self.values[var] = self.define(var.name, self.cast(index, var.dtype))
         self.body(loop.body)
 
@@ -196,49 +199,67 @@ class GpuEmitter(Emitter):
             wins = infix(wins, "||", self.compare("!=", value, value))
         return self.select(wins, value, old)
 
-    # Wide loads and stores
+    # Vectors are taken a lane at a time, but for wide loads and stores
 
-    def wide_type(self, access: E.BufferLoad | S.BufferStore) -> tuple[str, int] | None:
-        """The vector type that one access can use and its lanes, if the elements are aligned for it."""
+    def _wide_pieces(self, access: E.BufferLoad | S.BufferStore) -> Steps[list[tuple[str, int, Code]]]:
+        """The vector type, lanes and index of each wide access, if the elements are aligned neighbours."""
         buffer, (index,) = access.buffer, access.indices
-        assert isinstance(index, E.Ramp)
-        lanes = min(index.lanes, WIDE_BYTES // buffer.dtype.itemsize, 4)
+        if access.predicate is not None or not isinstance(index, E.Ramp) or E.int_value(index.stride) != 1:
+            return []
+        start, lanes = (yield index.base), min(index.lanes, WIDE_BYTES // buffer.dtype.itemsize, 4)
         usable = buffer.dtype in self.vector_types and lanes in (2, 4) and index.lanes % lanes == 0
         if not usable or self.space(buffer) == "private" or buffer in self.shifted:
-            return None
+            return []
         if Analyzer().poly(index.base).content % lanes:
-            return None
+            return []
         self.aligned.add(self.root(buffer))
-        return f"{self.vector_types[buffer.dtype]}{lanes}", lanes
+        steps = (self.integer(first, start.dtype) for first in range(lanes, index.lanes, lanes))
+        places = [start, *(self.arithmetic("+", start, step, exact=True) for step in steps)]
+        return [(f"{self.vector_types[buffer.dtype]}{lanes}", lanes, place) for place in places]
 
-    def _pieces(self, start: Code, count: int, lanes: int) -> list[Code]:
-        steps = (self.integer(first, start.dtype) for first in range(lanes, count, lanes))
-        return [start, *(self.arithmetic("+", start, step, exact=True) for step in steps)]
+    def lanes(self, vector: E.PrimExpr) -> Steps[list[E.PrimExpr]]:
+        """The wide loads that certainly happen are made first."""
+        certain = () if has_effects(vector) else walk(vector, _is_strict)
+        loads = [load for load in certain if isinstance(load, E.BufferLoad) and load.dtype.lanes > 1]
+        for load in loads:
+            for kind, count, index in (yield from self._wide_pieces(load)):
+                name, dtype = self.names.fresh("v"), load.buffer.dtype
+                self.line(f"{kind} {name} = {self.read_wide(kind, load.buffer, index)};")
+                parts = (
+                    Code(f"{name}.{lane}", self.lane_dtypes.get(dtype, dtype)) for lane in "xyzw"[:count]
+                )
+                values = (part if part.dtype == dtype else self.pun(part, dtype) for part in parts)
+                self.vector_lanes.setdefault(load, []).extend(map(self.stand_in, values))
+        lanes = yield from super().lanes(vector)
+        for load in loads:
+            self.vector_lanes.pop(load, None)
+        return lanes
 
-    def load_vector(self, load: E.BufferLoad, start: Code) -> list[Code] | None:
-        if (wide := self.wide_type(load)) is None:
-            return None
-        (kind, lanes), parts = wide, []
-        for index in self._pieces(start, load.dtype.lanes, lanes):
-            name = self.names.fresh("v")
-            self.line(f"{kind} {name} = {self.read_wide(kind, load.buffer, index)};")
-            parts += [self.from_lane(Code(f"{name}.{lane}", load.buffer.dtype)) for lane in "xyzw"[:lanes]]
-        return parts
+    def store_lanes(self, stmt: S.BufferStore) -> Steps[None]:
+        """Every lane is computed before any is stored, since a store could change a later load."""
+        lanes, bits = range(stmt.value.dtype.lanes), self.lane_dtypes.get(stmt.buffer.dtype)
+        values = yield from self._evaluated((yield from self.lanes(stmt.value)))
+        if pieces := (yield from self._wide_pieces(stmt)):
+            values = [self.pun(value, bits) if bits else value for value in values]
+            for at, (kind, count, index) in enumerate(pieces):
+                self.write_wide(kind, stmt.buffer, index, values[at * count :][:count])
+            return
+        indices = yield from self._evaluated([self.lane(stmt.indices[0], lane) for lane in lanes], True)
+        tests = [] if stmt.predicate is None else [self.lane(stmt.predicate, lane) for lane in lanes]
+        masks = yield from self._evaluated(tests)
+        for lane in lanes:
+            with self.braces(f"if ({masks[lane]})") if masks else contextlib.nullcontext():
+                self.write(stmt.buffer, indices[lane], values[lane])
 
-    def store_vector(self, store: S.BufferStore, start: Code, lanes: list[Code]) -> bool:
-        if (wide := self.wide_type(store)) is None:
-            return False
-        kind, count = wide
-        for piece, index in enumerate(self._pieces(start, len(lanes), count)):
-            values = [self.to_lane(lane) for lane in lanes[piece * count :][:count]]
-            self.write_wide(kind, store.buffer, index, values)
-        return True
-
-    def from_lane(self, lane: Code) -> Code:
-        return lane
-
-    def to_lane(self, value: Code) -> Code:
-        return value
+    def _evaluated(self, exprs: list[E.PrimExpr], are_indices: bool = False) -> Steps[list[Code]]:
+        """Their codes, with any loads made now, so that no later store changes them."""
+        codes = []
+        for expr in exprs:
+            if are_indices:
+                self.include([], expr)
+            code = yield expr
+            codes.append(self.define("t", code) if find(expr, E.BufferLoad) else code)
+        return codes
 
     def read_wide(self, kind: str, buffer: Buffer, index: Code) -> str:
         return f"*{self.pointer_as(kind, buffer, index)}"
@@ -251,3 +272,7 @@ class GpuEmitter(Emitter):
 def _padded_bytes(buffer: Buffer) -> E.PrimExpr:
     exact = ops.maximum(buffer.size, 1) * buffer.dtype.itemsize
     return ops.truncdiv(exact + (WIDE_BYTES - 1), WIDE_BYTES) * WIDE_BYTES
+
+
+def _is_strict(item: Node) -> bool:
+    return not (isinstance(item, E.IfThenElseExpr | E.And | E.Or | E.Let) or is_effect(item))

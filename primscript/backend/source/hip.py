@@ -9,7 +9,6 @@ from primscript.backend.source.gpu import GpuEmitter
 from primscript.backend.source.scalars import without
 from primscript.ir.core import Buffer
 from primscript.ir.core.dtype import FLOAT32, INT32, DType
-from primscript.ir.passes.gpu.threads import BLOCKS
 
 _PREAMBLE = """
 #if __has_include(<hip/hip_runtime.h>)
@@ -50,7 +49,8 @@ class HipEmitter(CudaEmitter):
 
     # Clang's own spellings, where CUDA has functions.
     type_name, convert, count_bits = GpuEmitter.type_name, GpuEmitter.convert, Emitter.count_bits
-    from_lane, to_lane, vector_literal = GpuEmitter.from_lane, GpuEmitter.to_lane, GpuEmitter.vector_literal
+    lane_dtypes, vector_literal = GpuEmitter.lane_dtypes, GpuEmitter.vector_literal
+    thread_indices = ("__builtin_amdgcn_workgroup_id_{axis}()", "__builtin_amdgcn_workitem_id_{axis}()")
 
     def pun(self, value: Code, dtype: DType) -> Code:
         return apply("__builtin_bit_cast", [self.type_name(dtype), self.convert(value, value.dtype)], dtype)
@@ -67,9 +67,6 @@ class HipEmitter(CudaEmitter):
         element = self.type_name(buffer.dtype)
         self.helper(kind, f"typedef {element} {kind} __attribute__((ext_vector_type({kind[-1]})));")
         return super().read_wide(kind, buffer, index)
-
-    def thread_index(self, thread: str) -> str:
-        return f"__builtin_amdgcn_{'workgroup' if thread in BLOCKS else 'workitem'}_id_{thread[-1]}()"
 
     def shuffle(self, value: Code, mask: Code) -> Code:
         moved = apply(self.helper("ps_shuffle_xor", _SHUFFLE), [self.reinterpret(value, INT32), mask], INT32)

@@ -30,10 +30,6 @@ def identifiers(source: str) -> set[str]:
     return set(re.findall(r"\b[A-Za-z_]\w*", source, re.ASCII))
 
 
-def is_identifier(text: str) -> bool:
-    return text.isascii() and text.isidentifier()
-
-
 def sanitize(hint: str) -> str:
     """ASCII letters, digits and single underscores, as close to `hint` as is safe."""
     plain = unicodedata.normalize("NFKD", hint).encode("ascii", "ignore").decode()

@@ -30,6 +30,7 @@ class OpenClEmitter(GpuEmitter):
     reserved = frozenset(identifiers(_WORDS))
     spaces: ClassVar = {"global": "__global ", "shared": "__local "}
     vector_types = _NUMBERS
+    thread_indices = ("get_group_id({number})", "get_local_id({number})")
     printf_integer = ("l", "long")
     barriers: ClassVar = {
         "shared": "barrier(CLK_LOCAL_MEM_FENCE);",
@@ -82,9 +83,6 @@ class OpenClEmitter(GpuEmitter):
             params.append(f"{self.pointer_type(buffer)} {name}")
         else:
             self.line(f"__local {self.array(buffer, name)} __attribute__((aligned({WIDE_BYTES})));")
-
-    def thread_index(self, thread: str) -> str:
-        return f"get_{'group' if thread.startswith('block') else 'local'}_id({'xyz'.index(thread[-1])})"
 
     def printed(self, value: Code) -> tuple[str, str]:
         # Here `%s` takes only a literal.

@@ -39,6 +39,8 @@ class WebGpuEmitter(GpuEmitter):
     printf_integer = None
     barriers: ClassVar = {"shared": "workgroupBarrier();", "global": "storageBarrier();\nworkgroupBarrier();"}
     atomic_bits = 32
+    least_shared_itemsize = 4
+    unroll_pragma = ""
 
     def __init__(self) -> None:
         super().__init__()
@@ -167,9 +169,6 @@ class WebGpuEmitter(GpuEmitter):
     def is_plain(self, buffer: Buffer) -> bool:
         return self.word_type(buffer) == buffer.dtype
 
-    def shared_itemsize(self, dtype: DType) -> int:
-        return max(dtype.itemsize, 4)
-
     def is_dynamic(self, buffer: Buffer) -> bool:
         return False
 
@@ -221,15 +220,12 @@ class WebGpuEmitter(GpuEmitter):
         return self.cast(part._replace(dtype=UINT32), BOOL) if dtype.is_bool else part
 
     def write(self, buffer: Buffer, index: Code | None, value: Code) -> None:
-        if index is not None and self.is_packed(buffer):
-            self._write_packed(buffer, index, value)
+        if index is None or not self.is_packed(buffer):
+            word, place = self.reinterpret(value, self.word_type(buffer)), self.element(buffer, index)
+            is_atomic = self.root(buffer) in self.atomics
+            self.line(f"atomicStore(&{place}, {word});" if is_atomic else f"{place} = {word};")
             return
-        word, place = self.reinterpret(value, self.word_type(buffer)), self.element(buffer, index)
-        is_atomic = self.root(buffer) in self.atomics
-        self.line(f"atomicStore(&{place}, {word});" if is_atomic else f"{place} = {word};")
-
-    def _write_packed(self, buffer: Buffer, index: Code, value: Code) -> None:
-        """No bit that ends up set is ever cleared, so another thread may store the same value."""
+        # No bit that ends up set is ever cleared, so another thread may store the same value.
         (place, shift), bits = self._word(buffer, index), 8 * buffer.dtype.itemsize
         word = value if value.dtype.is_float else self.cast(value, UINT32)
         new = self.define("bits", apply("insertBits", ["0xffffffffu", word, shift, f"{bits}u"], UINT32))
@@ -258,9 +254,6 @@ class WebGpuEmitter(GpuEmitter):
     def loop_header(self, var: Code, start: Code, stop: Code) -> str:
         test = self.compare("<", var, stop)
         return f"for (var {var}: {self.type_name(var.dtype)} = {start}; {test}; {var} += 1)"
-
-    def loop_pragma(self, loop: S.For) -> str:
-        return ""
 
     def function(self, func: PrimFunc, kernel: Kernel, shared: list[Buffer]) -> None:
         """Buffers are declared outside functions, so their names stay taken."""

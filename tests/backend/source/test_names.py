@@ -1,6 +1,6 @@
 import pytest
 
-from primscript.backend.source.names import Names, is_identifier
+from primscript.backend.source.names import Names
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ from primscript.backend.source.names import Names, is_identifier
 )
 def test_a_hint_becomes_a_safe_identifier(hint, name):
     assert Names().fresh(hint) == name
-    assert is_identifier(name)
+    assert name.isascii() and name.isidentifier()
 
 
 def test_names_differ_from_each_other_and_from_reserved_words():
