@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from primscript.backend.interpreter import buffers, values
+from primscript.backend.interpreter import values
 from primscript.backend.interpreter.debugger import Debugger, is_breakpoint
 from primscript.backend.interpreter.memory import Memory, Pointer
-from primscript.backend.interpreter.statements import Runner
+from primscript.backend.interpreter.statements import Runner, bind_layout
 from primscript.backend.interpreter.threads import Thread
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.results import as_function
@@ -111,7 +111,7 @@ class _Kernel:
             unknown = [size for size in self.sizes if size not in thread.values]
             whole = getattr(thread.values[buffer], "whole", None)
             if whole is not None and len(whole.shape) == len(buffer.shape):
-                buffers.bind_layout(thread, buffer, unknown, whole.shape, whole.strides)
+                bind_layout(thread, buffer, unknown, whole.shape, whole.strides)
         for size in self.sizes:
             if size not in thread.values:
                 raise TypeMismatchError(f"no argument gives `{name}` its size `{size.name}`")

@@ -4,33 +4,21 @@ A kernel's statements have no Python frames. So each stop makes one, of a functi
 be at that line of that file, and whose locals are the variables and buffers in scope.
 """
 
-from __future__ import annotations
-
 import ast
 import bdb
 import os
 import pdb
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from primscript.backend.interpreter.memory import View
 from primscript.backend.interpreter.threads import Thread
 from primscript.ir.core import Buffer, E, S
 from primscript.ir.core.span import Span
 
-
-class Scope(NamedTuple):
-    defined: tuple[E.Var | Buffer, ...]
-    outer: Scope | None
-
-    def symbols(self) -> Iterator[E.Var | Buffer]:
-        """Innermost first."""
-        scope: Scope | None = self
-        while scope is not None:
-            yield from scope.defined
-            scope = scope.outer
+Scope = list[E.Var | Buffer]  # innermost last
 
 
 def is_breakpoint(stmt: S.Stmt) -> bool:
@@ -89,7 +77,7 @@ def _uses_plain_pdb() -> bool:
 
 def _variables(scope: Scope, thread: Thread) -> dict[str, Any]:
     named: dict[str, Any] = {}
-    for symbol in scope.symbols():
+    for symbol in reversed(scope):
         if symbol.name.isidentifier() and symbol.name not in named:
             value = thread.values[symbol]
             value = value.snapshot() if isinstance(value, View) else value

@@ -135,8 +135,7 @@ class Translator:
         if isinstance(expr, E.BufferLoad):
             return self._load(expr, operands, guard)
         if isinstance(expr, E.Call) and expr.op == "check_index":
-            check = functools.partial(_check_index, expr.span or self.span)
-            return self.apply(check, guard.name, *operands)
+            return self.apply(_check_index, self.name(expr.span or self.span), guard.name, *operands)
         text = self._operation(expr, operands)
         return self._guarded(text, guard, expr.dtype) if is_effect(expr) else text
 
@@ -193,7 +192,7 @@ class Translator:
         if call.op in INTRINSICS:
             return self.apply(values.intrinsic(call.op, call.dtype), *operands)
         if call.op == "reinterpret":
-            return self.apply(values.reinterpreter(call.dtype), *operands)
+            return self.apply(values.reinterpret, *operands, self.name(call.dtype))
         if call.op == "any_lane":
             return self.apply(np.any, *operands)
         if call.op == "lane_mask":

@@ -3,19 +3,16 @@
 from collections import defaultdict
 
 from primscript.backend.interpreter.threads import in_lockstep
-from primscript.ir.analysis.symbols import defined, header
+from primscript.ir.analysis.symbols import defined, header, symbols
 from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, walk
 from primscript.ir.core.buffer import BufferRegion
 
 Loops = tuple[S.For, ...]
 
 
-def _own_parts(stmt: S.Stmt) -> list[Node]:
-    """The nodes of a statement, without the statements inside it or a block's declared regions."""
-    return [stmt, *walk((stmt.axes, stmt.predicate) if isinstance(stmt, S.Block) else header(stmt))]
-
-
-def _buffers(parts: list[Node]) -> list[Buffer]:
+def _own_buffers(stmt: S.Stmt) -> list[Buffer]:
+    """One for each use in a statement, without the statements inside it or a block's declared regions."""
+    parts = [stmt, *walk((stmt.axes, stmt.predicate) if isinstance(stmt, S.Block) else header(stmt))]
     return [item.buffer for item in parts if item.plan.references]  # type: ignore[attr-defined]
 
 
@@ -30,7 +27,7 @@ class Layout:
         self._visit(func.body, ())
 
     def _visit(self, stmt: S.Stmt, loops: Loops) -> None:
-        used = _buffers(_own_parts(stmt))
+        used = _own_buffers(stmt)
         match stmt:
             case S.Allocate(values=None):
                 self._roots[stmt.buffer], self._declared[stmt.buffer] = stmt.buffer, loops
@@ -123,6 +120,5 @@ def _without_unused(parts: list[S.Stmt]) -> S.Stmt:
     for part in reversed(parts):
         if defined(part) is None or defined(part) in needed:
             kept.append(part)
-            inside = list(walk(part))
-            needed.update(inside, _buffers(inside))
+            needed.update(symbols(part))
     return S.seq(*reversed(kept))

@@ -50,7 +50,8 @@ class Memory:
             self.cells[first] = value
             return
         cells = self._covering(offset, dtype)
-        parts = np.array([self._cell_or_zero(cell) for cell in cells], self.dtype)
+        is_sparse = isinstance(self.cells, dict)
+        parts = np.array([self.cells.get(at, 0) if is_sparse else self.cells[at] for at in cells], self.dtype)
         parts.view(np.uint8)[skipped : skipped + dtype.itemsize] = np.frombuffer(value.tobytes(), np.uint8)
         for cell, part in zip(cells, parts, strict=True):
             self.cells[cell] = part
@@ -58,9 +59,6 @@ class Memory:
     def _covering(self, offset: int, dtype: np.dtype[Any]) -> range:
         size = self.dtype.itemsize
         return range(offset // size, -(-(offset + dtype.itemsize) // size))
-
-    def _cell_or_zero(self, cell: int) -> Any:
-        return self.cells.get(cell, 0) if isinstance(self.cells, dict) else self.cells[cell]
 
 
 class Pointer(NamedTuple):

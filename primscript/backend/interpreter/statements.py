@@ -5,20 +5,27 @@ GPU block: its threads move through the statements together, as if each ended in
 """
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from primscript.backend.interpreter import buffers, values
-from primscript.backend.interpreter.debugger import Debugger, Scope
+import numpy as np
+
+from primscript.backend.interpreter import values
+from primscript.backend.interpreter.debugger import Debugger
 from primscript.backend.interpreter.expressions import CallKernel, Code, Translator
 from primscript.backend.interpreter.layout import Layout
+from primscript.backend.interpreter.memory import Ints, Memory, Pointer, View
 from primscript.backend.interpreter.threads import Iteration, Thread, in_lockstep
+from primscript.ir.analysis.access import matched_dimensions
 from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops
-from primscript.ir.core.errors import KernelAssertionError
+from primscript.ir.core.errors import AllocationError, KernelAssertionError, TypeMismatchError
 from primscript.ir.core.span import Span
 
 Threads = list[Thread]
 Run = Callable[[Threads], Threads]
+
+_ADDRESSABLE_BYTES = 1 << 47
 
 
 def _together(threads: Threads) -> Threads:
@@ -61,7 +68,7 @@ class Runner:
         self.func, self.call_kernel, self.checked, self.debugger = func, call, checked, debugger
         self.layout = Layout(func)
         self.span: Span | None = func.span
-        self.scope = Scope((*func.params, *func.sizes), None)
+        self.scope = [*func.params, *func.sizes][::-1]  # a later one hides an earlier one of its name
         self.starting: Code | None = None  # whether the enclosing block is at its start
 
     def _translator(self) -> Translator:
@@ -71,9 +78,10 @@ class Runner:
         return self._translator().evaluating(exprs)
 
     def body(self, body: S.Stmt, *defined: E.Var) -> Run:
-        outer, self.scope = self.scope, Scope(defined, self.scope)
+        outer = len(self.scope)
+        self.scope += reversed(defined)
         parts = [self._located(stmt) for stmt in S.statements(body)]
-        self.scope = outer
+        del self.scope[outer:]
 
         def run(threads: Threads) -> Threads:
             for part in parts:
@@ -84,13 +92,13 @@ class Runner:
         return parts[0] if len(parts) == 1 else run
 
     def _located(self, stmt: S.Stmt) -> Run:
-        outer, scope = self.span, self.scope
+        outer, visible = self.span, len(self.scope)
         span = self.span = stmt.span or outer
         run = self._statement(stmt)
         self.span = outer
         if self.debugger is None or span is None:
             return run
-        pause = each(self.debugger.before(stmt, span, self.func.name, scope))
+        pause = each(self.debugger.before(stmt, span, self.func.name, self.scope[:visible]))
         return lambda threads: run(pause(threads))
 
     def _statement(self, stmt: S.Stmt) -> Run:
@@ -117,38 +125,15 @@ class Runner:
                 return _choice([(self.starting, self.body(stmt.body))], lambda threads: threads)
             case S.AttrStmt():
                 return self.body(stmt.body)
-        return self._definition(stmt)
-
-    def _definition(self, stmt: S.Stmt) -> Run:
-        if isinstance(stmt, S.Bind):
-            self.scope = Scope((stmt.var,), self.scope)
-            return each(self._translator().binding({stmt.var: stmt.value}))
+            case S.Bind():
+                self.scope.append(stmt.var)
+                return each(self._translator().binding({stmt.var: stmt.value}))
         assert isinstance(stmt, S.Allocate | S.DeclBuffer | S.MatchBuffer)
-        outer, self.scope = self.scope, Scope((stmt.buffer,), self.scope)
+        self.scope.append(stmt.buffer)
         if isinstance(stmt, S.DeclBuffer):
             view, data = self.viewer(stmt.buffer), self.code(stmt.data)
             return each(lambda thread: thread.values.__setitem__(stmt.buffer, view(thread, data(thread))))
-        if isinstance(stmt, S.MatchBuffer):
-            new = [var for var in find(stmt.buffer, E.Var) if var not in outer.symbols()]
-            self.scope = Scope(tuple(new), self.scope)
-            return each(buffers.match(stmt, self.code, new))
-        return self.allocation(stmt)
-
-    def viewer(self, buffer: Buffer) -> buffers.Viewer:
-        return buffers.viewer(buffer, self.code)
-
-    def allocation(self, stmt: S.Allocate) -> Run:
-        allocate = buffers.allocation(stmt, self.code, self.checked, self.span)
-        if stmt.values is not None or not self.layout.is_common(stmt.buffer):
-            return each(allocate)
-
-        def allocate_once(threads: Threads) -> Threads:
-            allocate(threads[0])
-            for thread in threads:
-                thread.values[stmt.buffer] = threads[0].values[stmt.buffer]
-            return threads
-
-        return allocate_once
+        return self._match(stmt) if isinstance(stmt, S.MatchBuffer) else self.allocation(stmt)
 
     def _assertion(self, stmt: S.AssertStmt) -> Run:
         holds, span = self.code(stmt.condition), self.span
@@ -168,6 +153,63 @@ class Runner:
             return []
 
         return run
+
+    # Giving buffers their memory
+
+    def _integers(self, exprs: Iterable[E.PrimExpr]) -> Callable[[Thread], list[int]]:
+        parts = [self.code(expr) for expr in exprs]
+        return lambda thread: [int(part(thread)) for part in parts]
+
+    def viewer(self, buffer: Buffer) -> Callable[[Thread, Pointer], View]:
+        """Lays the buffer over the memory at a pointer."""
+        shape, strides = self._integers(buffer.shape), self._integers(buffer.strides)
+        offset = self.code(buffer.elem_offset)
+
+        def view(thread: Thread, data: Pointer) -> View:
+            if not isinstance(data, Pointer):
+                raise TypeMismatchError(f"`{buffer.name}` lies over a handle that is not an array")
+            return View(buffer, data, shape(thread), strides(thread), int(offset(thread)))
+
+        return view
+
+    def allocation(self, stmt: S.Allocate) -> Run:
+        buffer, dtype, span = stmt.buffer, stmt.buffer.dtype.numpy(), self.span
+        view, empty = self.viewer(buffer), Pointer(Memory("", dtype, 0, {}, self.checked), 0)
+        given = dict(enumerate(np.array(stmt.values or (), dtype)))
+
+        def allocate(thread: Thread) -> None:
+            laid = view(thread, empty)
+            last = laid.element_at([extent - 1 for extent in laid.shape])
+            count = (last + 1) * buffer.dtype.lanes if math.prod(laid.shape) else 0
+            if min(laid.shape, default=0) < 0 or count * dtype.itemsize > _ADDRESSABLE_BYTES:
+                raise AllocationError(f"cannot allocate `{buffer.name}` with shape {laid.shape}", span)
+            data = Pointer(Memory(buffer.name, dtype, count, dict(given), self.checked), 0)
+            thread.values[buffer] = View(buffer, data, laid.shape, laid.strides, laid.elem_offset)
+
+        def allocate_once(threads: Threads) -> Threads:
+            allocate(threads[0])
+            for thread in threads:
+                thread.values[buffer] = threads[0].values[buffer]
+            return threads
+
+        return allocate_once if stmt.values is None and self.layout.is_common(buffer) else each(allocate)
+
+    def _match(self, stmt: S.MatchBuffer) -> Run:
+        buffer, source, ranges = stmt.buffer, stmt.source.buffer, stmt.source.ranges()
+        axes, shape = matched_dimensions(stmt), self._integers(buffer.shape)
+        starts, stops = self._integers(r.start for r in ranges), self._integers(r.stop for r in ranges)
+        new = [var for var in find(buffer, E.Var) if var not in self.scope]
+        self.scope += reversed(new)
+
+        def bind(thread: Thread) -> None:
+            outer: View = thread.values[source]
+            first, last = starts(thread), stops(thread)
+            strides = [outer.strides[axis] for axis in axes]
+            bind_layout(thread, buffer, new, [last[axis] - first[axis] for axis in axes], strides)
+            data = Pointer(outer.memory, outer.base + outer.element_at(first) * outer.itemsize)
+            thread.values[buffer] = View(buffer, data, shape(thread), strides, 0)
+
+        return each(bind)
 
     # Blocks
 
@@ -261,6 +303,14 @@ class Runner:
                 body(round_)
 
         return iterate
+
+
+def bind_layout(thread: Thread, buffer: Buffer, new: Collection[E.Var], shape: Ints, strides: Ints) -> None:
+    """Give values to the `new` variables that stand alone in the buffer's shape, strides or offset."""
+    pairs = (*zip(buffer.shape, shape, strict=False), *zip(buffer.strides, strides, strict=False))
+    for expr, value in (*pairs, (buffer.elem_offset, 0)):
+        if isinstance(expr, E.Var) and expr in new:
+            thread.values[expr] = values.constant(value, expr.dtype)
 
 
 def _serial(var: E.Var, body: Run) -> Callable[[dict[Thread, range]], None]:

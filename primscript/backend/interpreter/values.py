@@ -61,12 +61,9 @@ def _saturate(value: float, dtype: DType) -> int:
     return 0 if math.isnan(value) else int(min(max(value, low), high))
 
 
-def reinterpreter(target: DType) -> Function:
-    def reinterpret(value: Any) -> Any:
-        lanes = np.frombuffer(value.tobytes(), target.numpy())
-        return lanes if target.lanes > 1 else lanes[0]
-
-    return reinterpret
+def reinterpret(value: Any, target: DType) -> Any:
+    lanes = np.frombuffer(value.tobytes(), target.numpy())
+    return lanes if target.lanes > 1 else lanes[0]
 
 
 def truncated_quotient(a: Any, b: Any) -> Any:
