@@ -83,10 +83,8 @@ def _within(part: Any, size: E.PrimExpr) -> Any:
 
     def position(end: E.PrimExpr) -> E.PrimExpr:
         # `N - 1` is left as it is: it is negative only for an array that is too short to have that part.
-        is_near_end = (
-            not isinstance(end, E.IntImm) and (known.poly(end) - known.poly(size)).constant is not None
-        )
-        if is_near_end or known.proves(end >= 0):
+        gap = None if isinstance(end, E.IntImm) else (known.poly(end) - known.poly(size)).constant
+        if gap is not None or known.proves(end >= 0):
             return end
         return known.simplify(size + end) if known.proves(end < 0) else ops.select(end < 0, size + end, end)
 

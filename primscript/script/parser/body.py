@@ -3,7 +3,7 @@
 import ast
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import libcst as cst
 
@@ -25,7 +25,6 @@ from primscript.script.parser.expressions import (
     combine,
     identifier,
     is_runtime,
-    refuse_pointer,
     target_name,
     unpack,
     unpack_names,
@@ -42,6 +41,7 @@ _NOT_A_PLACE = "a kernel can assign only to a name or to an element of a buffer"
 
 
 class BodyParser(LineParser):
+    noun = "a kernel"
     evaluate: KernelEvaluator
 
     def __init__(self, file: SourceFile, function: ast.FunctionDef, names: Names) -> None:
@@ -61,7 +61,8 @@ class BodyParser(LineParser):
             self.open_frames.append(opened)
             opened.callback(self.open_frames.pop)
             for target, value in bound:
-                self.define(target, value, loop)
+                for name, part in unpack_names(target, value).items():
+                    self.names.define(name, part, loop)
             for position.index, line in enumerate(syntax.lines_of(suite, trees)):
                 with self.names.statement(line.tree):
                     self.statement(line)
@@ -70,9 +71,6 @@ class BodyParser(LineParser):
     def nested(self, kind: str, suite: cst.BaseSuite, trees: list[ast.stmt], bound: Bound = ()) -> None:
         with self.names.scope(kind):
             self.body(suite, trees, bound)
-
-    def unsupported(self, node: cst.CSTNode, tree: ast.stmt) -> NoReturn:
-        raise ScriptError(f"a kernel cannot contain this kind of statement ({type(tree).__name__})")
 
     def Raise(self, node: cst.Raise, tree: ast.stmt) -> None:
         if len(self.names.scopes) > 1 or node.exc is None:
@@ -128,8 +126,7 @@ class BodyParser(LineParser):
         """The element or the region that a target names."""
         if not isinstance(target, cst.Subscript):
             raise ScriptError(_NOT_A_PLACE)
-        owner = self.evaluate.array(self.evaluate(target.value))
-        refuse_pointer(owner, target.value)
+        owner = self.evaluate.indexed(self.evaluate(target.value), target.value)
         if not isinstance(owner, Buffer | BufferRegion):
             hint = f"; for a list or an array of your own, {ALLOCATION_ADVICE}" * isinstance(owner, Iterable)
             raise ScriptError(_NOT_A_PLACE + hint)
@@ -188,13 +185,11 @@ class BodyParser(LineParser):
     def For(self, node: cst.For, tree: ast.For) -> None:
         if node.orelse or node.asynchronous:
             raise ScriptError("a kernel's `for` can have no `else` or `async`")
-        source = self.iterable(node.iter)
+        source, item = self.iterable(node.iter), None
         if arrays.is_array(source):
             items = arrays.items(source)
             source, item = loops.serial(items.shape[0]), items.at
-        elif isinstance(source, loops.LoopFrame):
-            item = None
-        else:
+        elif not isinstance(source, loops.LoopFrame):
             self.unrolled(node, tree, source)
             return
         with source as indices, self.loop(len(source.headers)), self.names.scope("loop"):
@@ -244,13 +239,6 @@ class BodyParser(LineParser):
                         break
             for stmt in S.statements(_going_on(whole, jumps, S.Break)):
                 append(self.builder, stmt)
-
-    def define(self, target: cst.BaseExpression, value: Any, loop: ast.For | None) -> None:
-        for name, part in unpack_names(target, value).items():
-            if loop is not None and (local := self.names.outlives_loop(name, loop)) is not None:
-                self.names.keep_index(name, local, part)
-            else:
-                self.names.define(name, part)
 
     def While(self, node: cst.While, tree: ast.While) -> None:
         if node.orelse:

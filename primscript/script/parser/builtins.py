@@ -78,9 +78,7 @@ _RUNTIME_VERSIONS: dict[Any, Callable[..., Any]] = {
     divmod: lambda a, b: (a // b, a % b),
     pow: ops.power,
     range: loops.serial,
-    **{
-        getattr(np, name): FUNCTIONS[name] for name in FUNCTIONS if isinstance(getattr(np, name, 0), np.ufunc)
-    },
+    **{getattr(np, f): FUNCTIONS[f] for f in FUNCTIONS if isinstance(getattr(np, f, 0), np.ufunc)},
     **{getattr(np, f"arc{name}"): FUNCTIONS[f"a{name}"] for name in ("sin", "cos", "tan", "tan2")},
     **{getattr(np, name): SCALAR_TYPES[name] for name in SCALAR_TYPES.keys() & vars(np).keys() - {"void"}},
     np.minimum: ops.minimum,
@@ -92,9 +90,7 @@ _EFFECTS: dict[Any, Callable[..., Any]] = {print: statements.print, breakpoint: 
 
 
 ALLOCATION_ADVICE = "write `Y = T.alloc_buffer(shape, dtype)`, and then `Y[:] = 0`"
-_ALLOCATORS = {
-    getattr(np, name + like) for name in ("zeros", "ones", "empty", "full") for like in ("", "_like")
-}
+_ALLOCATORS = {np.zeros, np.ones, np.empty, np.full, np.zeros_like, np.ones_like, np.empty_like, np.full_like}
 _ELEMENTWISE = {*FUNCTIONS.values(), *_RUNTIME_VERSIONS, *SCALAR_TYPES.values(), abs} - {all, any, range}
 _ELEMENTWISE -= {function for name, function in FUNCTIONS.items() if re.match("address|atomic|call_", name)}
 

@@ -39,11 +39,9 @@ class Definition:
         self.annotations = function.__annotations__
         self.name: str = function.__name__ if options.get("name") is None else options["name"]
         home = _defining_frame(function)
-        self.in_decorated_class = home is not None and _is_class_body(home) and self._is_decorated(home)
+        header = self.file.lines[home.f_code.co_firstlineno - 1] if home and _is_class_body(home) else ""
+        self.in_decorated_class = header.lstrip().startswith("@")
         self._seen = {} if home is None else _enclosing_variables(home)
-
-    def _is_decorated(self, body: FrameType) -> bool:
-        return self.file.lines[body.f_code.co_firstlineno - 1].lstrip().startswith("@")
 
     @functools.cached_property
     def enclosing(self) -> dict[str, Any]:

@@ -49,11 +49,7 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "BitXor": operator.xor,
     "MatrixMultiply": operator.matmul,
 }
-_UNARY: dict[str, Callable[[Any], Any]] = {
-    "Minus": operator.neg,
-    "Plus": operator.pos,
-    "BitInvert": operator.invert,
-}
+_UNARY: dict[type, Any] = {cst.Minus: operator.neg, cst.Plus: operator.pos, cst.BitInvert: operator.invert}
 
 
 def combine(operation: str, left: Any, right: Any) -> Any:
@@ -73,14 +69,6 @@ def _meaning(symbol: Any) -> Any:
     if is_dtype_variable(symbol):
         return chosen(symbol)
     return ops.as_expr(symbol) if isinstance(symbol, TypeVar | Operand) else symbol
-
-
-def refuse_pointer(indexed: object, node: cst.CSTNode) -> None:
-    if isinstance(indexed, E.PrimExpr) and indexed.dtype == HANDLE:
-        raise TypeMismatchError(
-            f"`{Text(node)}` is a pointer, which has no shape; "
-            f"index a view of it, such as T.decl_buffer(shape, dtype, data={Text(node)})"
-        )
 
 
 def identifier(node: cst.Name) -> str:
@@ -108,6 +96,8 @@ class Evaluator:
                 return _meaning(value) if isinstance(value, TypeVar | type) else value
             if type(node) is cst.Integer:
                 return int(node.value, 0)
+            if type(node) in (cst.Float, cst.SimpleString, cst.Ellipsis):
+                return ast.literal_eval(getattr(node, "value", "..."))
             return (yield from getattr(self, type(node).__name__, self.unsupported)(node))
         except Exception as error:
             raise located(error, self.span.narrow(Text(node)))  # noqa: B904
@@ -115,18 +105,8 @@ class Evaluator:
     def unsupported(self, node: cst.CSTNode) -> Steps:
         raise ScriptError("this kind of expression has no meaning in a script")
 
-    def literal(self, node: Any) -> Steps:
-        yield from ()
-        return ast.literal_eval(node.value)
-
-    Float = SimpleString = literal
-
     def Imaginary(self, node: cst.Imaginary) -> Steps:
         raise ScriptError(f"a kernel has no complex numbers; {COMPLEX_ADVICE}")
-
-    def Ellipsis(self, node: cst.Ellipsis) -> Steps:
-        yield from ()
-        return ...
 
     def ConcatenatedString(self, node: cst.ConcatenatedString) -> Steps:
         return (yield node.left) + (yield node.right)
@@ -153,6 +133,15 @@ class Evaluator:
     def array(self, value: Any, insists: bool = True) -> Any:
         """A value that is about to be used as an array."""
         return value
+
+    def indexed(self, value: Any, node: cst.CSTNode) -> Any:
+        """The value of a node that brackets follow."""
+        if isinstance(value, E.PrimExpr) and value.dtype == HANDLE:
+            raise TypeMismatchError(
+                f"`{Text(node)}` is a pointer, which has no shape; "
+                f"index a view of it, such as T.decl_buffer(shape, dtype, data={Text(node)})"
+            )
+        return self.array(value)
 
     def following(self, earlier: list[Any], node: cst.CSTNode) -> Steps:
         """Evaluate a node after the `earlier` values, which must not see what it stores."""
@@ -212,8 +201,7 @@ class Evaluator:
             owner = open_function().table(owner)
         if isinstance(owner, dict) and has_operand(key):
             return call_as_user(operator.getitem, owner, key)
-        refuse_pointer(owner, node.value)
-        if isinstance(self.array(owner), E.PrimExpr):
+        if isinstance(self.indexed(owner, node.value), E.PrimExpr):
             raise TypeMismatchError(f"`{Text(node.value)}` is a value, not an array; T.Shuffle picks lanes")
         if not arrays.is_array(owner):
             return owner[key]
@@ -255,7 +243,7 @@ class Evaluator:
         value = yield node.expression
         if isinstance(node.operator, cst.Not):
             return ops.logical_not(value) if isinstance(value, Operand) else not value
-        return builtins.elementwise(_UNARY[type(node.operator).__name__], value)
+        return builtins.elementwise(_UNARY[type(node.operator)], value)
 
     def conditionally(self, node: cst.CSTNode, test: Any, holds: bool) -> Steps:
         """Evaluate what runs only if the test holds, or fails. Gives the test to use, and the value."""

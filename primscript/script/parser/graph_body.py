@@ -4,7 +4,7 @@ import ast
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import libcst as cst
 
@@ -107,13 +107,14 @@ class Scope(Names):
 
     def __missing__(self, name: str) -> Any:
         if name in self.lookahead.locals:
-            raise UnknownNameError(
-                f"`{name}` is used before it is assigned, or is assigned in only one branch"
-            )
+            problem = "is used before it is assigned, or is assigned in only one branch"
+            raise UnknownNameError(f"`{name}` {problem}")
         return look_outside(name, self.outside, self)
 
 
 class GraphBodyParser(LineParser):
+    noun = "a graph function"
+
     def __init__(self, file: SourceFile, function: ast.FunctionDef, scope: Scope) -> None:
         super().__init__(file, GraphEvaluator(scope, file.span(function, header_only=True)))
         self.names, self.blocks = scope, frames.open_function().blocks
@@ -131,11 +132,6 @@ class GraphBodyParser(LineParser):
         while RESULT not in self.names and (line := next(lines, None)):
             self.statement(line)
         self.lines = outer
-
-    def unsupported(self, node: cst.CSTNode, tree: ast.stmt) -> NoReturn:
-        hint = "; make it a member of the module" if isinstance(tree, ast.FunctionDef) else ""
-        kind = type(tree).__name__
-        raise ScriptError(f"a graph function cannot contain this kind of statement ({kind}){hint}")
 
     def Expr(self, node: cst.Expr, tree: ast.stmt) -> None:
         value = self.evaluate(node.value)

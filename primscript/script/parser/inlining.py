@@ -21,10 +21,8 @@ def inline_kernel(callee: PrimFunc | GenericKernel, args: list[Any], options: di
     if isinstance(callee, GenericKernel):
         given = arguments_of(callee, args, options)
         callee, args, options = variant_for(callee, given), [arg for arg in given if arg is not None], {}
-    names, defaults = (
-        [param.name for param in calling.inputs_of(callee)],
-        callee.attrs.get(calling.DEFAULTS, {}),
-    )
+    names = [param.name for param in calling.inputs_of(callee)]
+    defaults = callee.attrs.get(calling.DEFAULTS, {})
     values = _bind(callee, calling.bind_arguments(callee.name, names, defaults, args, options))
     callee = with_result_parameter(callee)
     results, kinds = [], callee.attrs.get(calling.RESULTS, "none")

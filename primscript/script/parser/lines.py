@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import libcst as cst
 
 from primscript.ir.core import limits
-from primscript.ir.core.errors import LimitError
+from primscript.ir.core.errors import LimitError, ScriptError
 from primscript.ir.core.span import Span
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.parser import syntax
@@ -36,6 +36,8 @@ _unrolling: ContextVar[_Unrolling | None] = ContextVar("unrolling", default=None
 
 class LineParser:
     """Each method of a subclass that is named after a kind of statement parses that kind."""
+
+    noun: str  # what it parses, for messages
 
     def __init__(self, file: SourceFile, evaluate: Evaluator) -> None:
         self.file, self.evaluate, self.builder = file, evaluate, IRBuilder.current()
@@ -84,7 +86,8 @@ class LineParser:
             yield value
 
     def unsupported(self, node: cst.CSTNode, tree: ast.stmt) -> NoReturn:
-        raise NotImplementedError
+        hint = "; make it a member of the module" if isinstance(tree, ast.FunctionDef) else ""
+        raise ScriptError(f"{self.noun} cannot contain this kind of statement ({type(tree).__name__}){hint}")
 
     def Pass(self, node: cst.Pass, tree: ast.stmt) -> None:
         pass

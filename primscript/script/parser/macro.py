@@ -76,10 +76,8 @@ class _MacroBody(BodyParser):
         IRBuilder.name_many([name] * len(results), results)
         exits = {}
         for mark, row in zip(self.returns, rows, strict=True):
-            pairs = zip(results, row, strict=True)
-            exits[mark] = S.seq(
-                *(S.BufferStore(r, ops.cast(v, r.dtype), (), span=mark.span) for r, v in pairs)
-            )
+            casts = {r: ops.cast(value, r.dtype) for r, value in zip(results, row, strict=True)}
+            exits[mark] = S.seq(*(S.BufferStore(r, value, (), span=mark.span) for r, value in casts.items()))
         self.frame.statements += S.statements(with_exits_at_end(body, exits))
         loads = tuple(result[()] for result in results)
         return loads if isinstance(values[0], tuple) else loads[0] if loads else None
@@ -144,15 +142,9 @@ def _pass_by_value(frame: BodyFrame, start: int, arguments: dict[str, Any]) -> N
     body = S.seq(*frame.statements[start:])
     views = [stmt for stmt in earlier_statements() if isinstance(stmt, S.DeclBuffer | S.MatchBuffer)]
     written = set(footprint(body, Analyzer(), views).writes)
-    stale = {
-        value: E.Var(name, value.dtype)
-        for value, name in loading.items()
-        if written.intersection(footprint(S.Evaluate(value), Analyzer(), views).reads)
-    }
-    frame.statements[start:] = [
-        *(S.Bind(var, value) for value, var in stale.items()),
-        *S.statements(substitute(body, stale)),
-    ]
+    reads = {value: footprint(S.Evaluate(value), Analyzer(), views).reads for value in loading}
+    stale = {value: E.Var(loading[value], value.dtype) for value in loading if written & set(reads[value])}
+    frame.statements[start:] = [*map(S.Bind, stale.values(), stale), *S.statements(substitute(body, stale))]
 
 
 def parse(definition: Definition, members: Members | None) -> Macro:
@@ -167,20 +159,11 @@ def local_macro(parser: BodyParser, node: cst.FunctionDef, tree: ast.FunctionDef
     """A `def` inside a kernel, which sees the kernel's names as they are when it is called."""
     if len(tree.decorator_list) > is_decorated(tree, "macro", "inline"):
         raise ScriptError("a function inside a kernel can have no decorator but @T.macro")
-    parameters = []
-    for kind, group in _parameter_groups(node.params):
-        for part in group:
+    own, parameters = node.params, []
+    groups: Any = own.posonly_params, own.params, [own.star_arg], own.kwonly_params, [own.star_kwarg]
+    kinds: Any = type(inspect.Parameter.VAR_KEYWORD)  # an enum, in that same order
+    for kind, group in zip(kinds, groups, strict=True):
+        for part in (part for part in group if isinstance(part, cst.Param)):
             default = frozen(parser.evaluate(part.default)) if part.default else inspect.Parameter.empty
             parameters.append(inspect.Parameter(identifier(part.name), kind, default=default))
     return Macro(parser.file, tree, node, inspect.Signature(parameters), lambda: parser.names)
-
-
-def _parameter_groups(given: cst.Parameters) -> list[tuple[Any, Sequence[cst.Param]]]:
-    kinds = inspect.Parameter
-    return [
-        (kinds.POSITIONAL_ONLY, given.posonly_params),
-        (kinds.POSITIONAL_OR_KEYWORD, given.params),
-        (kinds.VAR_POSITIONAL, [given.star_arg] if isinstance(given.star_arg, cst.Param) else []),
-        (kinds.KEYWORD_ONLY, given.kwonly_params),
-        (kinds.VAR_KEYWORD, [given.star_kwarg] if given.star_kwarg else []),
-    ]

@@ -66,8 +66,8 @@ def _key(definition: Definition) -> Iterator[str]:
     for name in sorted(_names(*tree.body) - Lookahead(tree).locals):
         yield f"{name} {_describe(outside.get(name, _UNDEFINED))}"
     around = ChainMap(definition.enclosing, outside)
-    headers = {arg.arg: arg.annotation for arg in ast.walk(tree.args) if isinstance(arg, ast.arg)}
     yield _describe((definition.function.__defaults__, *(definition.function.__kwdefaults__ or {}).values()))
+    headers = {arg.arg: arg.annotation for arg in ast.walk(tree.args) if isinstance(arg, ast.arg)}
     for key, written in (headers | {"return": tree.returns}).items():
         value = definition.annotations.get(key, "")
         yield _describe(value)
@@ -79,12 +79,10 @@ def _key(definition: Definition) -> Iterator[str]:
 def _names(*roots: ast.AST, quoted: bool = False) -> set[str]:
     found = set()
     for item in (item for root in roots for item in ast.walk(root)):
+        if isinstance(item, _REACHES_OUT) or (isinstance(item, ast.Attribute) and item.attr.startswith("_")):
+            raise _OpenError
         if isinstance(item, ast.Name):
             found.add(item.id)
-        elif isinstance(item, _REACHES_OUT) or (
-            isinstance(item, ast.Attribute) and item.attr.startswith("_")
-        ):
-            raise _OpenError
         elif quoted and isinstance(item, ast.Constant) and isinstance(item.value, str):
             if not item.value.isascii() or re.search(r"\.\s*_", item.value):
                 raise _OpenError

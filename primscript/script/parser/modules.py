@@ -42,9 +42,7 @@ def ir_module(mod: type | None = None, check_well_formed: bool = True, *, s_tir:
         return functools.partial(ir_module, check_well_formed=check_well_formed)
     if not isinstance(mod, type):
         raise TypeMismatchError(f"@I.ir_module goes on a class, not on {mod!r}")
-    entries: dict[str, Any] = {
-        k: v.__func__ if isinstance(v, staticmethod) else v for k, v in vars(mod).items()
-    }
+    entries = {key: v.__func__ if isinstance(v, staticmethod) else v for key, v in vars(mod).items()}
     waiting = {d.name: d for d in entries.values() if isinstance(d, Definition) and d.parser != "macro"}
     members = Members(mod)
     members._declared = {k: KernelSignature.of(k, v) for k, v in entries.items() if isinstance(v, PrimFunc)}
@@ -58,7 +56,7 @@ def ir_module(mod: type | None = None, check_well_formed: bool = True, *, s_tir:
         elif isinstance(value, BaseFunc):
             functions[key] = value
     doc = inspect.cleandoc(mod.__doc__) if mod.__doc__ else None
-    attrs = entries.get("__module_attrs__", {})
+    attrs = vars(mod).get("__module_attrs__", {})
     kind = GenericKernel if VARIANTS in attrs else IRModule
     return kind(members._added | functions, attrs, name=mod.__name__, doc=doc)
 

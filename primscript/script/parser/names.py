@@ -26,6 +26,8 @@ from primscript.script.parser.lookahead import Lookahead
 from primscript.script.parser.swaps import Swapped
 from primscript.script.parser.widths import Widths
 
+_EXPIRED = object()  # the value of a name that an inner scope has taken over
+
 
 class Outside(ChainMap[str, Any]):
     """The names around a function. A missing one raises an error for the user."""
@@ -62,11 +64,6 @@ class Local:
     declared: bool = False
     key: int | None = None  # in `Widths`
     is_literal: bool = False  # it starts from a Python number, which takes the dtype of what it meets
-
-
-@dataclass
-class Expired:
-    reason: str
 
 
 @dataclass
@@ -118,8 +115,9 @@ class Names(Mapping[str, Any]):
         return look_outside(name, self.outside, self)
 
     def _read(self, name: str, value: Any) -> Any:
-        if isinstance(value, Expired):
-            raise ScriptError(f"`{name}` {value.reason}; give one of them another name")
+        if value is _EXPIRED:
+            reason = "was taken over by an inner loop or branch that has ended"
+            raise ScriptError(f"`{name}` {reason}; give one of them another name")
         if not isinstance(value, Local):
             return value
         if value.buffer is None:
@@ -164,23 +162,19 @@ class Names(Mapping[str, Any]):
             raise ScriptError(f"`{name}` is swapped")  # which ends this parse
         owner.values[name] = value
 
-    def outlives_loop(self, name: str, loop: ast.For) -> Local | None:
-        """The local that is to keep a loop's index, if the name is assigned before it and read after."""
-        owner = self._owner(name)
-        local = None if owner is None else owner.values[name]
-        return local if isinstance(local, Local) and self.lookahead.index_escapes(loop, name) else None
-
-    def keep_index(self, name: str, local: Local, value: Any) -> None:
-        self._store(name, local, value)
-        self.scopes[-1].values[name] = local if self._assigned_later(name, nested=False) else value
-
     def _assigned_later(self, name: str, nested: bool) -> bool:
         places = self.scopes[-1].positions
         return any(self.lookahead.last_assignments(at.body)[nested].get(name, -1) > at.index for at in places)
 
-    def define(self, name: str, value: Any) -> None:
-        """Bind a parameter, a loop's index, or a symbol that a call has just made."""
+    def define(self, name: str, value: Any, loop: ast.For | None = None) -> None:
+        """Bind a parameter, the index of a `loop`, or a symbol that a call has just made."""
         owner = self._owner(name)
+        old = owner and owner.values[name]
+        # A local that is assigned before the loop and read after it keeps the index.
+        if loop and isinstance(old, Local) and self.lookahead.index_escapes(loop, name):
+            self._store(name, old, value)
+            self.scopes[-1].values[name] = old if self._assigned_later(name, nested=False) else value
+            return
         if owner is not None and owner is not self.scopes[-1] and self.scopes[-1].kind != "block":
             self._shadow(name, owner)
         if _is_unnamed(value):
@@ -194,10 +188,9 @@ class Names(Mapping[str, Any]):
         """In Python the inner value would outlive its loop, and reach the next turn of outer ones."""
         between = self.scopes[self.scopes.index(owner) + 1 : -1]
         if any(scope.kind == "loop" and name in scope.read for scope in between):
-            raise ScriptError(
-                f"`{name}` is already in use in the enclosing loop; give one of them another name"
-            )
-        owner.values[name] = Expired("was taken over by an inner loop or branch that has ended")
+            advice = "give one of them another name"
+            raise ScriptError(f"`{name}` is already in use in the enclosing loop; {advice}")
+        owner.values[name] = _EXPIRED
 
     def declare(self, name: str, dtype: DType) -> Local:
         """`x: T.int32`, with no value."""
@@ -244,7 +237,7 @@ class Names(Mapping[str, Any]):
             self._store(name, old, value if dtype is None else ops.assignable(value, dtype, f"`{name}`"))
         elif owner is not None and not here and type(old) is Buffer and type(value) is Buffer:
             self._swap(name, owner, value)
-        elif owner is not None and not here and not isinstance(old, Expired):
+        elif owner is not None and not here and old is not _EXPIRED:
             raise ScriptError(
                 f"`{name}` cannot be changed inside this {self.scopes[-1].kind}, as only numbers can vary "
                 "while a kernel runs, and only whole buffers be swapped; use another name"

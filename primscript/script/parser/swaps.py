@@ -66,9 +66,7 @@ class Swapped:
                 order = _after(order, self.marks[stmt])
                 done.append(S.BufferStore(self.turn, ops.index(self.orders.index(order)), ()))
                 continue
-            real = dict(
-                zip(self.placeholders.values(), (self.buffers[index] for index in order), strict=True)
-            )
+            real = {own: self.buffers[n] for own, n in zip(self.placeholders.values(), order, strict=True)}
             if not self.swaps(stmt):
                 done.append(substitute(stmt, real))
                 continue

@@ -48,8 +48,7 @@ def with_variants(definition: Definition, parse: Callable[[Variant], PrimFunc]) 
                 error.message += f" (where {', '.join(f'{k} is {v or None}' for k, v in variant.items())})"
                 raise
     written = inspect.signature(definition.function).parameters
-    defaults = func.attrs.get(DEFAULTS, {}) | {
-        name: None for name in written if written[name].default is None
-    }
+    optional = [name for name in written if written[name].default is None]
+    defaults = func.attrs.get(DEFAULTS, {}) | dict.fromkeys(optional)
     attrs = {PARAMETERS: list(written), VARIANTS: variants, DEFAULTS: defaults}
     return GenericKernel(kernels, attrs, name=definition.name, doc=func.doc)
