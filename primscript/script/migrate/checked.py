@@ -37,8 +37,12 @@ def migrate(text: str, filename: str = "<script>", typed: bool = False) -> Migra
             programs[position] = _program(old, unit)
         except Error as error:
             notes.append(f"`{unit.name}` is left as it is, since it cannot be checked: {error}")
+    imports, t = Imports(), _namespace(old, "tir", "tirx")
+    # Text for `from_source` imports neither namespace, and has both.
+    t, i = ("T", "I") if t is None else (t, _namespace(old, "ir") or "")
     try:
-        module, left = _rewritten(_parsed(text), old, set(programs), typed)
+        module, chosen = _parsed(text).visit(imports), set(programs)
+        module = _typed(module, old, chosen, t, i) if typed else module.visit(_InUnits(Current(t, i), chosen))
     except RecursionError:
         raise LimitError(f"{filename} has an expression too deep to rewrite") from None
     new = running.read(module.code, filename)
@@ -47,7 +51,7 @@ def migrate(text: str, filename: str = "<script>", typed: bool = False) -> Migra
         is_checked = position in programs and not is_decorated(unit, "macro", "inline")
         if is_checked and not structural_equal(programs[position], _program(new, unit)):
             raise ScriptError(f"migrating would change `{unit.name}`, so nothing is changed")
-    notes += [f"the import of `{name}` is left as it is, since primscript has none" for name in left]
+    notes += [f"the import of `{name}` is left as it is, since primscript has none" for name in imports.left]
     return Migration("\ufeff" * text.startswith("\ufeff") + module.code, notes)
 
 
@@ -127,19 +131,6 @@ class _InUnits(cst.CSTTransformer):
     def _is_unit(self, node: cst.CSTNode) -> bool:
         named = (getattr(part.decorator, "func", part.decorator) for part in getattr(node, "decorators", ()))
         return any(isinstance(part, cst.Attribute) and part.attr.value in _DECORATORS for part in named)
-
-
-def _rewritten(
-    module: cst.Module, file: SourceFile, chosen: set[int], typed: bool
-) -> tuple[cst.Module, list[str]]:
-    imports = Imports()
-    t = _namespace(file, "tir", "tirx")
-    # Text for `from_source` imports neither namespace, and has both.
-    t, i = ("T", "I") if t is None else (t, _namespace(file, "ir") or "")
-    module = module.visit(imports)
-    if not typed:
-        return module.visit(_InUnits(Current(t, i), chosen)), imports.left
-    return _typed(module, file, chosen, t, i), imports.left
 
 
 def _typed(module: cst.Module, file: SourceFile, chosen: set[int], t: str, i: str) -> cst.Module:

@@ -18,14 +18,6 @@ def _exists(module: str, member: str = "*") -> bool:
         return False
 
 
-def _dotted(name: str) -> Any:
-    return cst.parse_expression(name)
-
-
-def _as(name: str) -> cst.AsName:
-    return cst.AsName(cst.Name(name))
-
-
 class Imports(cst.CSTTransformer):
     """An import of something that this package lacks stays as it is, and is listed in `left`."""
 
@@ -43,9 +35,9 @@ class Imports(cst.CSTTransformer):
             self.left.append(old)
             return alias
         if alias.asname:
-            return alias.with_changes(name=_dotted(new))
+            return alias.with_changes(name=cst.parse_expression(new))
         # `import tvm.testing` binds `tvm`, and our submodules load when they are used.
-        return alias.with_changes(name=cst.Name("primscript"), asname=_as("tvm"))
+        return alias.with_changes(name=cst.Name("primscript"), asname=cst.AsName(cst.Name("tvm")))
 
     def leave_ImportFrom(self, original_node: cst.ImportFrom, updated_node: cst.ImportFrom) -> cst.ImportFrom:
         old = (updated_node.module and get_full_name_for_node(updated_node.module)) or ""
@@ -57,7 +49,7 @@ class Imports(cst.CSTTransformer):
             self.left += [f"{old}.{name}" for name in missing]
             return updated_node
         names = [_member(alias) for alias in aliases] or updated_node.names
-        return updated_node.with_changes(module=_dotted(new), names=names)
+        return updated_node.with_changes(module=cst.parse_expression(new), names=names)
 
     def leave_Attribute(self, original_node: cst.Attribute, updated_node: cst.Attribute) -> cst.Attribute:
         name = updated_node.attr.value
@@ -75,7 +67,7 @@ def _member(alias: cst.ImportAlias) -> cst.ImportAlias:
     old = alias.evaluated_name
     if old not in RENAMED:
         return alias
-    return alias.with_changes(name=cst.Name(RENAMED[old]), asname=alias.asname or _as(old))
+    return alias.with_changes(name=cst.Name(RENAMED[old]), asname=alias.asname or cst.AsName(cst.Name(old)))
 
 
 def _is_import(line: cst.CSTNode) -> bool:

@@ -36,8 +36,7 @@ class _TypedExpressions(ExpressionPrinter):
     # Linters would have these two simplified, which makes another program.
 
     def Not(self, item: E.Not) -> Steps:
-        is_simplified = isinstance(item.a, E.EQ | E.NE | E.Not)
-        return self.joined("T.Not({})", item.a) if is_simplified else super().Not(item)
+        return self.constructor(item) if isinstance(item.a, E.EQ | E.NE | E.Not) else super().Not(item)
 
     def And(self, item: E.And) -> Steps:
         parts: list[E.PrimExpr] = [item]
@@ -75,22 +74,18 @@ class TypedPrinter(KernelPrinter):
     def returns(self, func: PrimFunc) -> str:
         if RESULTS not in func.attrs:
             return super().returns(func) or " -> None"
-        types = [
-            f"T.{result.dtype}" if kind == "scalar" else self.annotation(result) or _any_extents(result)
-            for result, kind in zip(results_of(func), result_kinds(func.attrs[RESULTS]), strict=True)
-        ]
-        return (
-            f" -> {types[0]}"
-            if func.attrs[RESULTS] == "buffer"
-            else f" -> tuple[{listed_results(func, types)}]"
-        )
+        types = list(map(self.result_type, results_of(func), result_kinds(func.attrs[RESULTS])))
+        listed = listed_results(func, types)
+        return f" -> {types[0]}" if func.attrs[RESULTS] == "buffer" else f" -> tuple[{listed}]"
+
+    def result_type(self, result: Buffer, kind: str) -> str:
+        if kind == "scalar":
+            return f"T.{result.dtype}"
+        return self.annotation(result) or f"T.Buffer[T.{result.dtype}{', int' * result.ndim}]"
 
     def default(self, param: E.Var, value: float) -> str:
-        return (
-            self.text(value)
-            if param.dtype in ("float32", "int32", "bool")
-            else f"T.{param.dtype}({self.text(value)})"
-        )
+        text = self.text(value)
+        return text if param.dtype in ("float32", "int32", "bool") else f"T.{param.dtype}({text})"
 
     def undeclared_sizes(self, func: PrimFunc) -> list[E.Var]:
         wide = {size for size in func.sizes if size.dtype == INT64}
@@ -137,10 +132,6 @@ class TypedPrinter(KernelPrinter):
         name = name.lower() if name.isupper() and not is_array else name  # or it is a constant
         is_excused = symbol in self.used or name.startswith("_")
         return self.page.define(symbol, name if is_excused else f"_{name}", avoid=avoid)
-
-
-def _any_extents(buffer: Buffer) -> str:
-    return f"T.Buffer[T.{buffer.dtype}{', int' * buffer.ndim}]"
 
 
 def _has_only_shape(buffer: Buffer) -> bool:
@@ -216,8 +207,10 @@ class TvmPrinter(KernelPrinter):
             return
         call = "sblock_alloc_buffer" if stmt in self.block_level else "alloc_buffer"
         self.line(stmt, f"{self.define(buffer)} = T.{call}({self.layout(buffer)})")
-        for value, place in zip(stmt.values or (), _positions(buffer), strict=False):
-            self.BufferStore(S.BufferStore(buffer, ops.const(value, buffer.dtype), place))
+        if stmt.values:
+            places = itertools.product(*(map(ops.index, range(E.int_value(n) or 0)) for n in buffer.shape))
+            for value, place in zip(stmt.values, places, strict=False):
+                self.BufferStore(S.BufferStore(buffer, ops.const(value, buffer.dtype), place))
 
     def view_layout(self, view: Buffer) -> str:
         # Without an offset factor, TVM requires the region to start where its buffer does.
@@ -242,13 +235,4 @@ class TvmPrinter(KernelPrinter):
         self.line(stmt, f"return {0 if stmt.value is None else self.text(stmt.value)}")
 
 
-def _positions(buffer: Buffer) -> Iterator[tuple[E.PrimExpr, ...]]:
-    """Each element's indices, in row-major order."""
-    yield from itertools.product(*(map(ops.index, range(E.int_value(n) or 0)) for n in buffer.shape))
-
-
-DIALECTS: dict[str, type[KernelPrinter]] = {
-    "classic": KernelPrinter,
-    "typed": TypedPrinter,
-    "tvm": TvmPrinter,
-}
+DIALECTS = {"classic": KernelPrinter, "typed": TypedPrinter, "tvm": TvmPrinter}

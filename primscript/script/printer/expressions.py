@@ -169,35 +169,27 @@ class ExpressionPrinter:
 
     # Operations
 
-    def Cast(self, item: E.Cast) -> Steps:
-        return self.joined("T.Cast({})", item.dtype, item.value)
+    def constructor(self, item: E.PrimExpr) -> Steps:
+        """A node that is spelled as a call of its class."""
+        fields = (getattr(item, name) for name in item.plan.arguments)
+        return self.joined(f"T.{type(item).__name__}({{}})", *fields)
+
+    Cast = Ramp = Broadcast = Shuffle = Select = constructor
 
     def Binary(self, item: E.Binary) -> Steps:
         kind = type(item)
         promotes = item.a.dtype.is_bool and not isinstance(item, E.Compare | E.And | E.Or | E.Min | E.Max)
         if promotes or ops.fold(kind, item.a, item.b) is not None:
-            return self.joined(f"T.{kind.__name__}({{}})", item.a, item.b)
+            return self.constructor(item)
         if kind in _BINARY_CALLS and not (kind is E.Div and item.dtype.is_float):
             return self.joined(f"T.{_BINARY_CALLS[kind]}({{}})", item.a, item.b)
         return self.infix(item.symbol, item.a, item.b)
 
     def Not(self, item: E.Not) -> Steps:
-        if isinstance(item.a, E.IntImm):
-            return self.joined("T.Not({})", item.a)
-        return self.prefix("not ", item.a)
+        return self.constructor(item) if isinstance(item.a, E.IntImm) else self.prefix("not ", item.a)
 
-    def Select(self, item: E.Select) -> Steps:
-        name = "if_then_else" if isinstance(item, E.IfThenElseExpr) else "Select"
-        return self.joined(f"T.{name}({{}})", item.condition, item.true_value, item.false_value)
-
-    def Ramp(self, item: E.Ramp) -> Steps:
-        return self.joined("T.Ramp({})", item.base, item.stride, item.lanes)
-
-    def Broadcast(self, item: E.Broadcast) -> Steps:
-        return self.joined("T.Broadcast({})", item.value, item.lanes)
-
-    def Shuffle(self, item: E.Shuffle) -> Steps:
-        return self.joined("T.Shuffle({})", item.vectors, item.indices)
+    def IfThenElseExpr(self, item: E.IfThenElseExpr) -> Steps:
+        return self.joined("T.if_then_else({})", item.condition, item.true_value, item.false_value)
 
     def Let(self, item: E.Let) -> Steps:
         if not self.page.knows(item.var):

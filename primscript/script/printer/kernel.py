@@ -83,9 +83,8 @@ class KernelPrinter:
                 page.write_doc(func.doc)
                 for line in (*declarations, *map(self.declaration, free)):
                     page.write(line)
-                if attrs := {
-                    key: value for key, value in func.attrs.items() if key not in self.spelled_attrs
-                }:
+                attrs = {key: value for key, value in func.attrs.items() if key not in self.spelled_attrs}
+                if attrs:
                     page.write(page.mark(func, func, f"T.func_attr({self.text(attrs)})"))
                 self.fragment(func.body)
                 if self.result and not always_returns(func.body):
@@ -120,11 +119,8 @@ class KernelPrinter:
         defaults = func.attrs.get(DEFAULTS, {}) if DEFAULTS in self.spelled_attrs else {}
         for at, param in enumerate(func.params[: len(func.params) - len(results)]):
             name = self.text(param)
-            if (
-                param.name not in defaults
-                and "*" not in params
-                and any(p.name in defaults for p in func.params[:at])
-            ):
+            follows_default = any(earlier.name in defaults for earlier in func.params[:at])
+            if follows_default and param.name not in defaults and "*" not in params:
                 params.append("*")
             if isinstance(param, E.Var):
                 default = f" = {self.default(param, defaults[param.name])}" if param.name in defaults else ""
@@ -136,13 +132,10 @@ class KernelPrinter:
                 params.append(f"{handle}: T.handle")
                 declarations.append(f"{name} = T.match_buffer({handle}, {self.layout(param)})")
         if results:
-            declarations += [
-                f"{self.text(result)} = T.alloc_buffer({self.layout(result)})" for result in results
-            ]
+            declarations += [f"{self.text(r)} = T.alloc_buffer({self.layout(r)})" for r in results]
             kinds = zip(results, result_kinds(func.attrs[RESULTS]), strict=True)
-            self.result = listed_results(
-                func, [self.text(result) + "[()]" * (kind == "scalar") for result, kind in kinds]
-            )
+            texts = [self.text(result) + "[()]" * (kind == "scalar") for result, kind in kinds]
+            self.result = listed_results(func, texts)
         return params, declarations
 
     def default(self, param: E.Var, value: float) -> str:
@@ -258,11 +251,10 @@ class KernelPrinter:
     def Return(self, stmt: S.Return) -> None:
         self.line(stmt, f"return {self.result if stmt.value is None else self.text(stmt.value)}".rstrip())
 
-    def Break(self, stmt: S.Break) -> None:
-        self.line(stmt, "break")
+    def Break(self, stmt: S.Break | S.Continue) -> None:
+        self.line(stmt, type(stmt).__name__.lower())
 
-    def Continue(self, stmt: S.Continue) -> None:
-        self.line(stmt, "continue")
+    Continue = Break
 
     # Compound statements
 
