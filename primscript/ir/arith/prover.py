@@ -1,5 +1,6 @@
 """What is known about integers at one place in a program, and what follows from it."""
 
+import bisect
 import math
 from collections.abc import Iterator
 from typing import Self
@@ -109,13 +110,10 @@ class Prover:
         """A constant that `poly` never exceeds, as low as can be proved but at least 0."""
         if poly.constant is not None:
             return max(poly.constant, 0)
-        low, high = 0, int(min(self.interval(poly)[1], 1 << 24))
-        if not self.nonnegative(high - poly):
+        most = int(min(self.interval(poly)[1], 1 << 24))
+        if not self.nonnegative(most - poly):
             return None
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (low, middle) if self.nonnegative(middle - poly) else (middle + 1, high)
-        return max(high, 0)
+        return bisect.bisect_left(range(most), True, key=lambda bound: self.nonnegative(bound - poly))
 
     # Proofs
 

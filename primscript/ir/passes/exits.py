@@ -61,10 +61,9 @@ def with_exits_at_end(body: S.Stmt, exits: Exits) -> S.Stmt:
     """Where an `if` leaves, what follows it moves into the arm that stays. Only other exits need a flag."""
 
     def always_leaves(arm: S.Stmt | None) -> bool:
-        return any(
-            part in exits or (isinstance(part, S.IfThenElse) and all(map(always_leaves, _arms(part))))
-            for part in S.statements(arm)
-        )
+        branching = (part for part in S.statements(arm) if isinstance(part, S.IfThenElse))
+        leaves = any(part in exits for part in S.statements(arm))
+        return leaves or any(all(map(always_leaves, _arms(part))) for part in branching)
 
     def nested(parts: Sequence[S.Stmt]) -> S.Stmt:
         for at, stmt in enumerate(parts):

@@ -10,13 +10,11 @@ from primscript.ir.core import Buffer, E, S, ops, replace, substitute, walk
 Fixed = dict[int, E.Var]  # the index on some axes
 
 
-def filled(buffer: Buffer, value: Callable[[Any], Any] = lambda at: 0, fixed: Fixed | None = None) -> S.Stmt:
+def filled(buffer: Buffer, fixed: Fixed, value: Callable[[Any], Any] = lambda at: 0) -> S.Stmt:
     """Store into every element, or into those of one slice."""
     indices = {axis: E.Var(f"i{axis}", extent.dtype) for axis, extent in enumerate(buffer.shape)}
-    loops = [
-        S.loop(var, buffer.shape[axis], S.seq()) for axis, var in indices.items() if axis not in (fixed or ())
-    ]
-    at = tuple((indices | (fixed or {})).values())
+    loops = [S.loop(var, buffer.shape[axis], S.seq()) for axis, var in indices.items() if axis not in fixed]
+    at = tuple((indices | fixed).values())
     return S.nest(loops, S.BufferStore(buffer, ops.cast(value(at), buffer.dtype), at))
 
 

@@ -14,13 +14,11 @@ from primscript.ir.core.node import children, post_order
 from primscript.ir.passes.gradient.forward import cannot
 
 
-def _extreme(ahead: PrimExpr, g: PrimExpr, a: PrimExpr, b: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
+def _extreme(ahead: PrimExpr, g: PrimExpr, a: PrimExpr, b: PrimExpr) -> tuple[PrimExpr, ...]:
     """A tie shares the gradient, except with a constant: as in PyTorch, relu has the slope 0 at 0."""
     tie = 0.0 if E.FloatImm in (type(a), type(b)) else g * 0.5
     is_tied = ops.eq(a, b)
-    return ops.select(is_tied, tie, ops.select(ahead, g, 0.0)), ops.select(
-        is_tied, tie, ops.select(ahead, 0.0, g)
-    )
+    return tuple(ops.select(is_tied, tie, ops.select(ahead, *shares)) for shares in ((g, 0.0), (0.0, g)))
 
 
 # From the result's gradient, the result and the operands: each operand's gradient.
@@ -89,17 +87,13 @@ def propagate(expr: PrimExpr, gradient: PrimExpr, adjoints: Mapping[Any, Buffer]
         return var
 
     # The arms of a choice are evaluated only if they are chosen, and so are their gradients.
-    order: list[Any] = post_order(
-        expr, lambda item: item in active and not isinstance(item, E.Select | E.BufferLoad)
-    )
+    opened = {item for item in active if not isinstance(item, E.Select | E.BufferLoad)}
+    order: list[Any] = post_order(expr, opened.__contains__)
     uses = collections.Counter(part for item in order for part in children(item))
     values: dict[Node, PrimExpr] = {}
 
-    def named(item: Any) -> PrimExpr:
-        result: PrimExpr = rewrite(
-            item, mapping=values, enter=lambda part: not isinstance(part, E.BufferLoad)
-        )
-        return result
+    def named(item: Any) -> Any:
+        return rewrite(item, mapping=values, enter=lambda part: not isinstance(part, E.BufferLoad))
 
     for item in order:
         if isinstance(item, E.Call | E.Div | E.Select) or uses[item] > 1:
@@ -130,6 +124,5 @@ def _shares(item: PrimExpr, g: PrimExpr, result: PrimExpr, operands: list[PrimEx
     if derivative is None:  # a step function
         return (None,) * len(operands)
     slopes = derivative(result, *operands)
-    return tuple(
-        None if slope is None else g * slope for slope in (slopes if isinstance(slopes, tuple) else (slopes,))
-    )
+    slopes = slopes if isinstance(slopes, tuple) else (slopes,)
+    return tuple(None if slope is None else g * slope for slope in slopes)

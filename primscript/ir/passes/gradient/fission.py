@@ -55,9 +55,8 @@ class _Splitter:
         if nest is None or not self.pays(nest.store, {loop.loop_var for loop in (*around, *nest.loops)}):
             return None
         piece, at = nest.statement(), tuple(loop.loop_var for loop in around)
-        lets: list[Any] = [
-            symbol for symbol in symbols(piece) if symbol in self.own - definitions(piece) - set(at)
-        ]
+        outer = self.own - definitions(piece) - set(at)
+        lets: list[Any] = [symbol for symbol in symbols(piece) if symbol in outer]
         is_small = any(set(at) <= symbols(load).keys() for load in self.loads)  # no larger than some array
         if not self.written.isdisjoint(loaded(piece) - {store.buffer}) or (lets and not is_small):
             return None

@@ -24,18 +24,17 @@ class Memory:
     def __init__(self, body: S.Stmt, known: Analyzer) -> None:
         self.known, self.accesses = known, footprint(body, known).accesses
         self.order = {access: at for at, access in enumerate(self.accesses)}
-        self.outer: dict[Buffer, set[E.Var]] = {}  # the loops around each allocation
-        for loop in S.find_statements(body, S.For):
-            for inner in S.find_statements(loop, S.Allocate):
-                self.outer.setdefault(inner.buffer, set()).add(loop.loop_var)
+        loops = S.find_statements(body, S.For)
+        # Each loop, with each buffer that is allocated inside it.
+        self.renewed = {(h.loop_var, own.buffer) for h in loops for own in S.find_statements(h, S.Allocate)}
         self.writes: dict[Buffer, list[Access]] = {}
         for access in self.accesses:
             self.writes.setdefault(access.buffer, []).extend([access] * access.is_write)
         self.tapes: dict[E.BufferLoad, Buffer] = {}
         self.recalled: dict[Any, E.PrimExpr] = {}  # what stands for each such load afterwards
         # No dependence sees the iterations of a `while`.
-        loops = S.find_statements(body, S.While)
-        unseen = {load for loop in loops for load in find(loop, E.BufferLoad) if load.buffer in stored(loop)}
+        whiles = S.find_statements(body, S.While)
+        unseen = {load for loop in whiles for load in find(loop, E.BufferLoad) if load.buffer in stored(loop)}
         for read in self.accesses:
             load = read.node
             if not isinstance(load, E.BufferLoad):
@@ -52,7 +51,7 @@ class Memory:
         dependence, held = Dependence(self.known, first, second), dict[E.Var, int]()
         for var in dependence.loops:
             if var is later_in:
-                return var not in self.outer.get(first.buffer, ()) and dependence.allows(held | {var: 1})
+                return (var, first.buffer) not in self.renewed and dependence.allows(held | {var: 1})
             held[var] = 0
         return later_in is None and dependence.allows(held)
 
@@ -74,15 +73,9 @@ class Memory:
     def carries(self, loop: S.For, buffers: Container[Buffer], but: set[Node]) -> bool:
         """Whether two iterations meet in one of the buffers, other than by two accesses of `but`."""
         inside = [a for a in self.accesses if loop in a.context.loops and a.buffer in buffers]
-        for first, second in itertools.product(inside, repeat=2):
-            conflicts = first.buffer is second.buffer and (first.is_write or second.is_write)
-            if (
-                conflicts
-                and not {first.node, second.node} <= but
-                and self.meets(first, second, loop.loop_var)
-            ):
-                return True
-        return False
+        pairs = ((a, b) for a, b in itertools.product(inside, repeat=2) if a.buffer is b.buffer)
+        conflicts = ((a, b) for a, b in pairs if (a.is_write or b.is_write) and not {a.node, b.node} <= but)
+        return any(self.meets(*pair, loop.loop_var) for pair in conflicts)
 
     def is_rewritten_outside(self, buffer: Buffer, loop: S.For) -> bool:
         """Whether two runs of the loop may store to one element."""

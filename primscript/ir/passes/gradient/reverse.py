@@ -53,22 +53,22 @@ def _on_copies(func: PrimFunc, seeds: Any, wrt: Container[Any]) -> tuple[S.Stmt,
     for param in (param for param in func.buffers if param in found.writes):
         copy, fixed = Buffer(param.name, param.shape, param.dtype), dict[int, E.Var]()
         is_read = param in wrt or (param not in results_of(func) and first_unwritten(found.by_buffer[param]))
-        body = S.seq(filled(copy, param.__getitem__) if is_read else None, substitute(body, {param: copy}))
-        body = allocated_inside(body, copy, fixed)
+        start = filled(copy, {}, param.__getitem__) if is_read else None
+        body = allocated_inside(S.seq(start, substitute(body, {param: copy})), copy, fixed)
         if param in seeds:
             given[copy] = seeds[param], fixed
     return body, given
 
 
 def _zeroed(body: S.Stmt, adjoint: Buffer) -> S.Stmt:
-    return beside_uses(body, adjoint, lambda fixed: filled(adjoint, fixed=fixed), True, {})
+    return beside_uses(body, adjoint, functools.partial(filled, adjoint), True, {})
 
 
 def _delivered(body: S.Stmt, adjoint: Buffer, gradient: Buffer) -> S.Stmt:
     body = _zeroed(body, adjoint)
     if adjoint.dtype == gradient.dtype and not adjoint.is_scalar:
         return substitute(body, {adjoint: gradient})
-    narrowed = functools.partial(filled, gradient, adjoint.__getitem__)
+    narrowed = functools.partial(filled, gradient, value=adjoint.__getitem__)
     return S.seq(S.Allocate(adjoint), beside_uses(body, adjoint, narrowed, False, {}))
 
 
@@ -79,11 +79,10 @@ def _seeded(body: S.Stmt, adjoint: Buffer, seed: E.Var | Buffer, fixed: dict[int
         return ops.cast(seed[at] if isinstance(seed, Buffer) else seed, adjoint.dtype)
 
     if adjoint in stored(body):
-        copy = functools.partial(filled, adjoint, value)
+        copy = functools.partial(filled, adjoint, value=value)
         return S.seq(S.Allocate(adjoint), beside_uses(body, adjoint, copy, True, fixed))
-    return substitute(
-        body, {load: value(load.indices) for load in find(body, E.BufferLoad) if load.buffer is adjoint}
-    )
+    loads = (load for load in find(body, E.BufferLoad) if load.buffer is adjoint)
+    return substitute(body, {load: value(load.indices) for load in loads})
 
 
 class _Reverser:
@@ -108,9 +107,8 @@ class _Reverser:
     def backward(self, body: S.Stmt, change: Callable[[S.Stmt], S.Stmt] = lambda step: step) -> S.Stmt:
         """The statements in reverse, with the adjoints of what they define."""
         parts = S.statements(body)
-        steps = S.seq(
-            *(change(step) for part in reversed(parts) for step in S.statements(self.reverse(part)))
-        )
+        reverses = (step for part in reversed(parts) for step in S.statements(self.reverse(part)))
+        steps = S.seq(*map(change, reverses))
         for symbol in (symbol for part in parts if (symbol := defined(part)) in self.adjoints):
             adjoint = self.adjoints[symbol]
             if symbol in self.seeds:
@@ -173,7 +171,7 @@ class _Reverser:
                 raise cannot("a running maximum or minimum that is read between its steps", loop.span)
             if not winner.shape:
                 chosen = stored(tuple(site for site in self.selections.tests if winner in stored(site)))
-                clears = (filled(adjoint) for local, adjoint in self.adjoints.items() if local in chosen)
+                clears = (filled(adjoint, {}) for local, adjoint in self.adjoints.items() if local in chosen)
                 steps.append(S.when(ops.ne(winner[()], 0), S.seq(*clears)))
         return S.seq(*steps)
 

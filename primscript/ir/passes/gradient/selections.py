@@ -25,7 +25,7 @@ class Selections:
         parts: list[S.Stmt] = []
         for stmt in list(map(self.in_statement, S.statements(body))):
             records = self.records.pop(defined(stmt), ())
-            parts += stmt, *(S.seq(S.Allocate(record), filled(record)) for record in records)
+            parts += stmt, *(S.seq(S.Allocate(record), filled(record, {})) for record in records)
         return body if parts == list(S.statements(body)) else S.seq(*parts)
 
     def in_statement(self, stmt: S.Stmt) -> S.Stmt:

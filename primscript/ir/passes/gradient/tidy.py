@@ -39,10 +39,8 @@ def without_dead_code(body: S.Stmt, wanted: set[Any]) -> S.Stmt:
 def with_lets(body: S.Stmt) -> S.Stmt:
     """A local that only its own sequence stores to becomes lets, and a sum that starts from 0 loses the 0."""
     parts = S.statements(body)
-    nested = stored(tuple(part for part in parts if S.bodies(part)))
-    straight = {
-        part.buffer for part in parts if isinstance(part, S.Allocate) and part.buffer.is_scalar
-    } - nested
+    straight = {part.buffer for part in parts if isinstance(part, S.Allocate) and part.buffer.is_scalar}
+    straight -= stored(tuple(part for part in parts if S.bodies(part)))
     values: dict[Any, E.PrimExpr] = {}
 
     def current(item: Node) -> Node | None:
@@ -63,9 +61,8 @@ def with_lets(body: S.Stmt) -> S.Stmt:
             if isinstance(symbol, Buffer):
                 values[symbol] = var = E.Var(symbol.name, symbol.dtype)
                 stmt = S.Bind(var, stmt.value, span=stmt.span)
-        done.append(
-            _from_zero(stmt, done) if isinstance(stmt, S.BufferStore) else S.map_bodies(stmt, with_lets)
-        )
+        stmt = _from_zero(stmt, done) if isinstance(stmt, S.BufferStore) else S.map_bodies(stmt, with_lets)
+        done.append(stmt)
     return S.seq(*done)
 
 
@@ -79,9 +76,8 @@ def _from_zero(store: S.BufferStore, done: list[S.Stmt]) -> S.Stmt:
     if not (isinstance(last, S.BufferStore) and _is_zero(last.value) and isinstance(store.value, E.Add)):
         return store
     own = store.buffer[store.indices]
-    if store.buffer in symbols(store.value.b) or not structural_equal(
-        (last.buffer[last.indices], store.value.a), (own, own)
-    ):
+    is_same_place = structural_equal((last.buffer[last.indices], store.value.a), (own, own))
+    if not is_same_place or store.buffer in symbols(store.value.b):
         return store
     done.pop()
     return replace(store, value=store.value.b)
