@@ -18,8 +18,7 @@ _FEW_OUTPUTS = 8192  # below this, threads do better to share a long reduction t
 
 def schedule_blocks(tiler: Tiler) -> None:
     sch, scope = tiler.sch, tiler.sch.get_sblock("root")
-    if len(free_nests(sch, scope)) == len(sch.get_child_blocks(scope)):
-        inline_elementwise(sch, scope, products.is_contraction)
+    inline_elementwise(sch, scope)
     for nest in free_nests(sch, scope):
         with attempt(sch):
             _share_reduction(tiler, nest)

@@ -22,7 +22,7 @@ from primscript.backend.autoschedule.threads import is_better_alone, is_worth_th
 from primscript.backend.autoschedule.windows import with_shared_columns
 from primscript.backend.targets import Record
 from primscript.ir.analysis.contraction import unrounded_product
-from primscript.ir.analysis.symbols import contains, fresh_copy, loaded, stored, symbols
+from primscript.ir.analysis.symbols import fresh_copy, loaded, stored, symbols
 from primscript.ir.arith import Analyzer
 from primscript.ir.core import Buffer, E, PrimFunc, S, find, replace, rewrite
 from primscript.ir.passes.normalize import normalize, relies_on_guards, with_accumulator
@@ -30,6 +30,7 @@ from primscript.ir.passes.place_buffers import place_buffers
 from primscript.ir.passes.propagate_locals import propagate_locals
 from primscript.ir.passes.remove_continue import remove_continue
 from primscript.ir.passes.resolve_views import resolve_views
+from primscript.ir.passes.walker import map_branches
 from primscript.ir.schedule.infer_blocks import without_blocks
 from primscript.ir.schedule.single_writer import standard_nest
 
@@ -177,12 +178,7 @@ def _scheduled(run: Sequence[tuple[S.Stmt, S.Stmt]], scope: Scope) -> S.Stmt:
 
 def _statement(stmt: S.Stmt, scope: Scope) -> S.Stmt:
     if isinstance(stmt, S.IfThenElse):
-        branches = []
-        for branch in stmt.branches:
-            branches.append(replace(branch, body=_body(branch.body, scope.under(branch.condition))))
-            scope = scope.under(branch.condition, False)
-        otherwise = stmt.else_case and _body(stmt.else_case, scope)
-        return replace(stmt, branches=tuple(branches), else_case=otherwise)
+        return map_branches(stmt, scope, Scope.under, _body)
     if isinstance(stmt, S.While):
         return replace(stmt, body=_body(stmt.body, dataclasses.replace(scope, depth=scope.depth + 1)))
     if not isinstance(stmt, S.For):
@@ -206,15 +202,15 @@ def _loop(loop: S.For, scope: Scope) -> S.Stmt:
     if isinstance(loop.body, S.For) and (pieces := restructure.split_at_pivot(loop.body, scope.enter(loop))):
         loop = replace(loop, body=pieces)  # first, so that the estimate sees its vectors
     found, name = scope.iterations(loop), loop.loop_var.name
-    if accumulators(found) is None and (
-        pieces := restructure.distributed(loop, scope) or restructure.split_at_pivot(loop, scope)
-    ):
-        return _body(pieces, scope)
+    is_ordered = accumulators(found) is None
+    for split in (restructure.distributed, restructure.split_at_pivot):
+        if is_ordered and (pieces := split(loop, scope)):
+            return _body(pieces, scope)
     if is_worth_threads(loop, scope) and not _has_better_inside(loop, scope):
         if (tasks := threaded(loop, scope)) is not None:
             parts = S.statements(tasks)
             return S.seq(*(_inside(p, scope) if isinstance(p, S.For) and p.kind else p for p in parts))
-        if accumulators(found) is None:
+        if is_ordered:
             notes.refused(loop, f"loop `{name}` stays serial: {found.why_ordered()}")
     if costs.plan(loop, scope).vectorizes:
         return _vectorized(loop, scope)
@@ -260,14 +256,10 @@ def _with_accumulators(stmt: S.Stmt, known: Analyzer) -> S.Stmt:
 
 def _vectorized(loop: S.For, scope: Scope) -> S.Stmt:
     def unrolled(inner: S.Stmt) -> S.Stmt | None:
-        is_short = (
-            isinstance(inner, S.For) and (E.int_value(inner.extent) or _MOST_UNROLLED + 1) <= _MOST_UNROLLED
-        )
-        if is_short and not contains(
-            S.bodies(inner)[0], lambda part: bool(S.bodies(part)) and not isinstance(part, S.SeqStmt)
-        ):
-            return replace(inner, kind=S.ForKind.UNROLLED)
-        return None
+        if not isinstance(inner, S.For) or (E.int_value(inner.extent) or _MOST_UNROLLED + 1) > _MOST_UNROLLED:
+            return None
+        is_straight = not any(map(S.bodies, S.statements(inner.body)))
+        return replace(inner, kind=S.ForKind.UNROLLED) if is_straight else None
 
     every, lanes = accumulators(scope.iterations(loop)), costs.lanes(loop, scope)
     private = ", each lane with its own accumulators" * bool(every)

@@ -9,7 +9,6 @@ from primscript.backend.autoschedule.choices import Choices
 from primscript.backend.autoschedule.inlining import inline_elementwise
 from primscript.backend.autoschedule.memory import scratch_excess
 from primscript.backend.autoschedule.nest import Nest, free_nests
-from primscript.backend.autoschedule.products import is_contraction
 from primscript.backend.autoschedule.steps import attempt, kernel_of
 from primscript.backend.autoschedule.vrmpy import register, row_for
 from primscript.backend.targets import Record
@@ -30,8 +29,7 @@ def schedule_hexagon(func: PrimFunc, record: Record, choices: Choices) -> PrimFu
     with attempt(sch):
         sch.infer_blocks()
     root = sch.get_sblock("root")
-    if len(free_nests(sch, root)) == len(sch.get_child_blocks(root)):
-        inline_elementwise(sch, root, is_contraction)
+    inline_elementwise(sch, root)
     for nest in free_nests(sch, root):
         if _choose_axes(nest, record.instructions):
             with attempt(sch, nest.block, "`vrmpy`"):
@@ -66,9 +64,7 @@ def _spread(sch: Schedule, nest: Nest) -> None:
 def _is_dense(nest: Nest) -> bool:
     """Whether each access runs on from the end of one row into the next."""
     steps = itertools.product(itertools.pairwise(nest.spatial), nest.accesses)
-    return all(
-        nest.stride(x, outer) == nest.stride(x, inner) * nest.size(inner) for (outer, inner), x in steps
-    )
+    return all(nest.stride(x, row) == nest.stride(x, along) * nest.size(along) for (row, along), x in steps)
 
 
 def _parallel(sch: Schedule, loops: Sequence[LoopRV]) -> None:

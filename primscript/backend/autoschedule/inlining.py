@@ -1,24 +1,24 @@
 """Folding elementwise blocks into their readers, where that saves more than it repeats."""
 
-from collections.abc import Callable
-
-from primscript.backend.autoschedule.nest import Nest, is_costly
+from primscript.backend.autoschedule.nest import Nest, free_nests, is_costly
+from primscript.backend.autoschedule.products import is_contraction
 from primscript.backend.autoschedule.steps import attempt
 from primscript.ir.core import E, S, walk
 from primscript.ir.schedule import BlockRV, Schedule
 
 _CHEAP_OPERATIONS = 6
 _MOST_NODES = 400  # so that a long chain does not grow without end
-_Reuses = Callable[[Nest], bool]
 
 
-def inline_elementwise(sch: Schedule, scope: BlockRV, reuses: _Reuses = lambda nest: False) -> None:
-    """`reuses` says which readers take each element many times, and so should find it ready."""
+def inline_elementwise(sch: Schedule, scope: BlockRV) -> None:
+    """Unless the user has scheduled some block of the scope."""
+    if len(free_nests(sch, scope)) < len(sch.get_child_blocks(scope)):
+        return
     for handle in sch.get_child_blocks(scope):
         nest = Nest(sch, handle)
         with attempt(sch):
             readers = nest.consumers() if nest.is_elementwise and len(nest.stores) == 1 else []
-            if readers and _pays(nest, readers, reuses):
+            if readers and _pays(nest, readers):
                 sch.compute_inline(handle)
 
 
@@ -30,12 +30,13 @@ def only_moves(nest: Nest) -> bool:
     return copies and even
 
 
-def _pays(nest: Nest, readers: list[Nest], reuses: _Reuses) -> bool:
+def _pays(nest: Nest, readers: list[Nest]) -> bool:
     if only_moves(nest):
         return True
     buffer = nest.stores[0].buffer
     nodes = list(walk(nest.block.body))
-    if any(reuses(reader) or not reader.is_regular for reader in readers) or len(nodes) > _MOST_NODES:
+    # A contraction takes each element many times, and so should find it ready.
+    if any(is_contraction(reader) or not reader.is_regular for reader in readers) or len(nodes) > _MOST_NODES:
         return False
     reads = [reader.points() for reader in readers for load in reader.loads if load.buffer is buffer]
     if sum(reads) <= nest.points():

@@ -22,10 +22,8 @@ def scratch_excess(written: PrimFunc, scheduled: PrimFunc) -> Buffer | None:
     allowed = _GROWTH * sum(_bytes(buffer) * max(4 // buffer.dtype.itemsize, 1) for buffer in named)
 
     def excess(func: PrimFunc) -> Buffer | None:
-        for buffer in locals_of(func.body):
-            if _bytes(buffer) > max(allowed, _HARMLESS_BYTES if E.int_value(buffer.size) else 0):
-                return buffer
-        return None
+        large = (buffer for buffer in locals_of(func.body) if _bytes(buffer) > allowed)
+        return next((b for b in large if _bytes(b) > _HARMLESS_BYTES or not E.int_value(b.size)), None)
 
     return excess(scheduled) and excess(place_buffers(lower_blocks(scheduled)))
 

@@ -17,7 +17,7 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.reduction import Reduction, reduction_in
 from primscript.ir.analysis.symbols import fresh_copy, is_invariant, stored, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, E, Node, S, ops, replace, rewrite, substitute
+from primscript.ir.core import Buffer, E, Node, S, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.equality import structural_equal
@@ -128,7 +128,8 @@ def _totals(found: Iterations, buffer: Buffer) -> list[Accumulator]:
 
 def _searches(found: Iterations, buffer: Buffer) -> list[Accumulator]:
     guard = next((g for g in S.find_statements(found.loop, S.IfThenElse)[::-1] if buffer in stored(g)), None)
-    if guard is None or len(S.bodies(guard)) > 1 or not any(guard is s for s in _once(found.loop.body)):
+    once = walk(found.loop.body, lambda item: not isinstance(item, S.For | S.While))  # in an iteration
+    if guard is None or len(S.bodies(guard)) > 1 or guard not in set(once):
         return []
     parts = S.statements(guard.then_case)
     stores = [part for part in parts if isinstance(part, S.BufferStore) and _is_element(found, part)]
@@ -146,12 +147,6 @@ def _searches(found: Iterations, buffer: Buffer) -> list[Accumulator]:
                 cells = [_place(store), *(_place(other) for other in stores if other is not store), when]
                 return [Search(guard, relation, cells)] if when.dtype.kind == "int" else []
     return []
-
-
-def _once(body: S.Stmt) -> list[S.Stmt]:
-    """The statements that run at most once in an iteration."""
-    inner = [] if isinstance(body, S.For | S.While) else S.bodies(body)
-    return [body, *(stmt for part in inner for stmt in _once(part))]
 
 
 class Copies:

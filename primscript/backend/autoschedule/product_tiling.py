@@ -13,7 +13,7 @@ from primscript.backend.autoschedule import notes, products
 from primscript.backend.autoschedule.nest import Nest
 from primscript.backend.autoschedule.tiling import Loops, Tiler
 from primscript.backend.autoschedule.units import Unit
-from primscript.ir.core.expr import Mul
+from primscript.ir.core.expr import Mul, PrimExpr
 from primscript.ir.schedule import BlockRV, LoopRV
 
 _CHUNK_STEPS = 512
@@ -142,15 +142,34 @@ class ProductTiler:
         return chunks
 
     def pack(self, handle: BlockRV, loop: LoopRV, packer: Tiler | None) -> None:
-        summed, tile, pack = self.summed, self.tile, Nest(self.sch, handle)
+        """Copy in the order that suits the source, to panels of columns in the order that the sum reads."""
+        sch, summed, tile, pack = self.sch, self.summed, self.tile, Nest(self.sch, handle)
         load = next(load for load in summed.loads if load.buffer is pack.stores[0].buffer)
-        places = {index: at for at, index in enumerate(load.indices or ())}
+        places = {index: at for at, index in enumerate(load.indices or ())}  # the dimension of each axis
         if packer is None:
-            self.sch.compute_at(handle, loop, preserve_unit_loops=True)
-        across = pack.block.axes[places[tile.n]].var
-        depths = {pack.block.axes[places[tile.dot.axis]].var: tile.dot.row.k} if tile.dot else {}
-        outer = products.schedule_packing(pack, across, tile.width, self.tiler.lanes(summed), depths)
-        order = [places[own] for own in summed.reduce if own in places]
-        products.lay_out_panels(pack, tile, places, order)
+            sch.compute_at(handle, loop, preserve_unit_loops=True)
+        loops, across = pack.loops(), pack.block.axes[places[tile.n]].var
+        together: list[LoopRV] = []  # over the values of a summed axis that lie in one lane
+        if tile.dot:
+            depth = pack.block.axes[places[tile.dot.axis]].var
+            loops[depth], *together = sch.split(loops[depth], [None, tile.dot.row.k])
+        is_in_order = all(abs(pack.stride(source, across)) <= 1 for source in pack.loads)
+        width = tile.width if is_in_order else self.tiler.lanes(summed)
+        strips, lane = sch.split(loops.pop(across), [None, width])
+        outer = [*loops.values(), strips] if is_in_order else [strips, *loops.values()]
+        sch.reorder(*outer, lane, *together)
+        sch.vectorize(lane)
+
+        def panels(*indices: PrimExpr) -> list[PrimExpr]:
+            parts = dict(enumerate(indices))
+            column = parts.pop(places[tile.n])
+            lanes = [column % tile.width]
+            if tile.dot:
+                lanes.append(parts[places[tile.dot.axis]] % tile.dot.row.k)
+                parts[places[tile.dot.axis]] //= tile.dot.row.k
+            steps = [parts.pop(places[axis]) for axis in summed.reduce if axis in places]
+            return [*parts.values(), column // tile.width, *steps, *lanes]
+
+        sch.transform_layout(handle, ("write", 0), panels)
         if packer is not None:
             packer.share(outer, 4 * pack.points() * pack.operations)

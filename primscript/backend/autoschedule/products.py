@@ -8,7 +8,7 @@ A tile of the output stays in registers for the whole sum.
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from primscript.backend.autoschedule import notes
 from primscript.backend.autoschedule.choices import Choices
@@ -19,7 +19,7 @@ from primscript.ir.analysis.access import Access
 from primscript.ir.arith.ranges import fits, value_range
 from primscript.ir.core import E, walk
 from primscript.ir.core.dtype import dtype_of
-from primscript.ir.schedule import BlockRV, LoopRV, Schedule
+from primscript.ir.schedule import BlockRV, Schedule
 
 _LEAST_REUSE = 3  # with fewer rows than this, packing costs more than it saves
 _MOST_ROWS = 8  # rows a power of two apart share a cache set, which has about this many ways
@@ -280,24 +280,6 @@ def _needs_staging(nest: Nest, factor: Factor, dot: Dot | None) -> bool:
     return not factor.is_plain or (across and nest.points(nest.reduce) > 64)
 
 
-def lay_out_panels(pack: Nest, tile: Tile, places: dict[Any, int], summed: list[int]) -> None:
-    """Store the packed operand as panels of columns, each in the order that the sum reads it.
-
-    `places` has the dimension of each axis, and `summed` lists those of the sum.
-    """
-
-    def panels(*indices: E.PrimExpr) -> list[E.PrimExpr]:
-        dimension, parts = places[tile.n], list(indices)
-        lanes = [indices[dimension] % tile.width]
-        if tile.dot:
-            at, depth = places[tile.dot.axis], tile.dot.row.k
-            parts[at], lanes = indices[at] // depth, [*lanes, indices[at] % depth]
-        batch = [index for at, index in enumerate(indices) if at != dimension and at not in summed]
-        return [*batch, indices[dimension] // tile.width, *(parts[at] for at in summed), *lanes]
-
-    pack.sch.transform_layout(pack.handle, ("write", 0), panels)
-
-
 def lay_out_lanes(summed: Nest, lanes: E.Var) -> None:
     """Store a reduction's accumulators with the vector axis last, so that they can be registers."""
     _move_last(summed.sch, summed.handle, summed.stores[0], lanes)
@@ -308,24 +290,3 @@ def _move_last(sch: Schedule, writer: BlockRV, access: Access, axis: E.Var) -> N
     at = next(at for at, index in enumerate(indices) if axis in index.vars)
     if at != len(indices) - 1:
         sch.transform_layout(writer, ("write", 0), lambda *i: (*i[:at], *i[at + 1 :], i[at]))
-
-
-def schedule_packing(pack: Nest, n: E.Var, width: int, lanes: int, depths: dict[E.Var, int]) -> list[LoopRV]:
-    """Copy in the order that suits the source. Returns the outer loops.
-
-    `depths` says how many values of a summed axis lie together in each lane.
-    """
-    sch, loops, together = pack.sch, pack.loops(), []
-    for axis, depth in depths.items():
-        loops[axis], group = sch.split(loops[axis], [None, depth])
-        together.append(group)
-    others = [loop for axis, loop in loops.items() if axis is not n]
-    if all(abs(pack.stride(load, n)) <= 1 for load in pack.loads):
-        outer, inner = sch.split(loops[n], [None, width])
-        order = [*others, outer]
-    else:
-        outer, inner = sch.split(loops[n], [None, lanes])
-        order = [outer, *others]
-    sch.reorder(*order, inner, *together)
-    sch.vectorize(inner)
-    return order

@@ -23,27 +23,20 @@ _GAIN = 0.7  # the loops as written stay unless another shape is estimated to ta
 
 def written_out(body: S.Stmt) -> S.Stmt:
     """With its very short inner loops as straight code, so that the loop around them is innermost."""
-
-    def rule(loop: S.Stmt) -> S.Stmt | None:
-        if not isinstance(loop, S.For) or loop.kind != S.ForKind.SERIAL or jumps_out(loop.body):
-            return None
-        start, stop = E.int_value(loop.start), E.int_value(loop.stop)
-        if start is None or stop is None or stop - start > SHORT:
-            return None
-        parts = list(S.walk_statements(loop.body))
-        is_plain = not any(isinstance(part, S.For | S.While | S.Block) for part in parts)
-        if not is_plain or (stop - start) * len(parts) > _MOST_WRITTEN_OUT:
-            return None
-        values = (ops.const(index, loop.loop_var.dtype) for index in range(start, stop))
-        return S.seq(*(fresh_copy(substitute(loop.body, {loop.loop_var: value})) for value in values))
-
-    def visit(stmt: S.Stmt) -> S.Stmt:
-        if _is_long_sum(stmt):  # whose window may yet be part of a register tile
-            return stmt
-        stmt = S.map_bodies(stmt, visit)
-        return rule(stmt) or stmt
-
-    return visit(body)
+    if _is_long_sum(body):  # whose window may yet be part of a register tile
+        return body
+    loop = S.map_bodies(body, written_out)
+    if not isinstance(loop, S.For) or loop.kind != S.ForKind.SERIAL or jumps_out(loop.body):
+        return loop
+    start, stop = E.int_value(loop.start), E.int_value(loop.stop)
+    if start is None or stop is None or stop - start > SHORT:
+        return loop
+    parts = list(S.walk_statements(loop.body))
+    is_plain = not any(isinstance(part, S.For | S.While | S.Block) for part in parts)
+    if not is_plain or (stop - start) * len(parts) > _MOST_WRITTEN_OUT:
+        return loop
+    values = (ops.const(index, loop.loop_var.dtype) for index in range(start, stop))
+    return S.seq(*(fresh_copy(substitute(loop.body, {loop.loop_var: value})) for value in values))
 
 
 def _is_long_sum(stmt: S.Stmt) -> bool:

@@ -10,7 +10,7 @@ import math
 
 from primscript.backend.autoschedule import costs, notes
 from primscript.backend.autoschedule.scope import Scope
-from primscript.ir.analysis.reduction import Reduction, reduction_in
+from primscript.ir.analysis.reduction import Reduction, plain_stores, reduction_in
 from primscript.ir.analysis.symbols import definitions, fresh_copy, jumps_out, perfect_nest, stored, symbols
 from primscript.ir.arith import Poly
 from primscript.ir.arith.ranges import fits, value_range
@@ -99,17 +99,9 @@ def _reduced(
 
 def _reductions(body: S.Stmt) -> list[Reduction]:
     """If the body is lets and then updates, each of its own accumulator and in any order, those."""
-    lets: dict[E.Var, E.PrimExpr] = {}
-    found: list[Reduction] = []
-    for stmt in S.statements(body):
-        if isinstance(stmt, S.Bind) and not found:
-            lets[stmt.var] = substitute(stmt.value, lets)
-            continue
-        reduction = reduction_in(substitute(stmt, lets)) if isinstance(stmt, S.BufferStore) else None
-        if reduction is None or not reduction.exact or reduction.values[0].dtype.bits < 8:
-            return []
-        found.append(reduction)
-    return found if len(stored(body)) == len(found) else []
+    stores = plain_stores(body) or []
+    found = [r for r in map(reduction_in, stores) if r and r.exact and r.values[0].dtype.bits >= 8]
+    return found if len(stored(body)) == len(stores) == len(found) else []
 
 
 def _moves_with(terms: tuple[E.PrimExpr, ...], row: S.For, slide: S.For, scope: Scope) -> bool:
