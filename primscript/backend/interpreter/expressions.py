@@ -28,6 +28,7 @@ CallKernel = Callable[..., Any]  # (thread, the `FuncCall`, *arguments)
 _SYMBOLS = {E.And: "&", E.Or: "|"}
 _FUNCTIONS = {E.Min: np.minimum, E.Max: np.maximum, E.Mod: np.fmod}
 _ATOMICS = {"add": operator.add, "min": np.minimum, "max": np.maximum}
+_compile = functools.lru_cache(maxsize=4096)(compile)
 
 
 class Guard(NamedTuple):
@@ -72,7 +73,7 @@ class Translator:
 
     def _finish(self, result: str) -> Code:
         body = "\n ".join(["scope = thread.values", *self.lines, f"return {result}"])
-        exec(_compiled(f"def run(thread):\n {body}"), self.constants)
+        exec(_compile(f"def run(thread):\n {body}", "<kernel>", "exec"), self.constants)
         code: Code = self.constants["run"]
         return code
 
@@ -208,11 +209,6 @@ class Translator:
                 return self.apply(values.intrinsic(name, call.dtype), *operands[1:])
         span = call.span or self.span
         raise TargetError(f"the interpreter cannot call `{symbol}`, which only compiled code has", span)
-
-
-@functools.lru_cache(maxsize=4096)
-def _compiled(source: str) -> Any:
-    return compile(source, "<kernel>", "exec")
 
 
 def _check_index(span: Span | None, needed: Any, index: Any, extent: Any, message: str) -> Any:

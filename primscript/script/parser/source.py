@@ -1,6 +1,5 @@
 """Finding the text of a decorated function, and guarding libcst against what would crash it."""
 
-from __future__ import annotations
 import __future__
 
 import ast

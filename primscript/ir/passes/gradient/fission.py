@@ -14,10 +14,11 @@ from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.passes.gather import flattened
 from primscript.ir.passes.gradient.chain_rule import summand
-from primscript.ir.passes.gradient.tidy import without_dead_code
+from primscript.ir.passes.gradient.tidy import tidied, without_dead_code
 
 
-def with_sums_apart(whole: S.Stmt) -> S.Stmt:
+def with_sums_apart(stmt: S.Stmt) -> S.Stmt:
+    whole = tidied(stmt, stored(stmt) - definitions(stmt)) if S.bodies(stmt) else stmt
     if not isinstance(whole, S.For):
         return whole
     splitter = _Splitter(whole)

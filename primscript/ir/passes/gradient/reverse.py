@@ -19,7 +19,7 @@ from primscript.ir.passes.gradient.fission import with_sums_apart
 from primscript.ir.passes.gradient.forward import cannot
 from primscript.ir.passes.gradient.memory import Memory, refuse_lost
 from primscript.ir.passes.gradient.selections import Selections
-from primscript.ir.passes.gradient.tidy import subject, with_lets, without_dead_code
+from primscript.ir.passes.gradient.tidy import subject, tidied
 
 # An output's gradient, and the indices of the slice that one copy of the output holds.
 _Seed = tuple[E.Var | Buffer, dict[int, E.Var]]
@@ -29,22 +29,14 @@ def differentiate(func: PrimFunc, seeds: Mapping[Buffer, Any], gradients: Mappin
     """A body that fills the `gradients` of some parameters, from the `seeds`: those of the outputs."""
     body, given = _on_copies(func, seeds, gradients)
     reverser = _Reverser(func.with_body(body), gradients, given)
-    backward = reverser.backward(reverser.body, _with_sums_apart)
+    backward = reverser.backward(reverser.body, with_sums_apart)
     for param, gradient in gradients.items():
         backward = _delivered(backward, reverser.adjoints[param], gradient)
     body = S.seq(reverser.memory.again(reverser.body), backward)
     checks = (stmt for stmt in S.statements(body) if isinstance(stmt, S.AssertStmt))
-    body = _tidied(body, {*gradients.values(), *checks})
+    body = tidied(body, {*gradients.values(), *checks})
     refuse_lost(body)
     return body
-
-
-def _with_sums_apart(stmt: S.Stmt) -> S.Stmt:
-    return with_sums_apart(_tidied(stmt, stored(stmt) - definitions(stmt))) if S.bodies(stmt) else stmt
-
-
-def _tidied(body: S.Stmt, wanted: set[Any]) -> S.Stmt:
-    return without_dead_code(with_lets(without_dead_code(body, wanted)), wanted)
 
 
 def _on_copies(func: PrimFunc, seeds: Any, wrt: Container[Any]) -> tuple[S.Stmt, dict[Any, _Seed]]:

@@ -7,6 +7,10 @@ from primscript.ir.core import Buffer, E, Node, S, replace, rewrite
 from primscript.ir.core.equality import structural_equal
 
 
+def tidied(body: S.Stmt, wanted: set[Any]) -> S.Stmt:
+    return without_dead_code(with_lets(without_dead_code(body, wanted)), wanted)
+
+
 def subject(stmt: S.Stmt) -> Any:
     """The variable or buffer that a statement gives a value or memory, or else the statement."""
     return stmt.var if isinstance(stmt, S.Bind) else getattr(stmt, "buffer", stmt)
