@@ -1,9 +1,11 @@
 """Parsing a `@T.prim_func`: its signature, then its body."""
 
 import ast
-import functools
 import inspect
+import itertools
+import math
 import typing
+from collections.abc import Sequence
 from types import UnionType
 from typing import Any
 
@@ -12,8 +14,9 @@ import libcst as cst
 from primscript.ir.core import Buffer, PrimFunc, S, find, ops
 from primscript.ir.core.calling import DEFAULTS
 from primscript.ir.core.dtype import VOID
-from primscript.ir.core.errors import ScriptError
+from primscript.ir.core.errors import Error, LimitError, ScriptError
 from primscript.ir.core.expr import Var
+from primscript.ir.core.generic import PARAMETERS, VARIANTS, GenericKernel
 from primscript.ir.passes.private_locals import with_private_scratch
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import function
@@ -27,8 +30,24 @@ from primscript.script.parser.names import Names, Outside
 from primscript.script.parser.results import Results, declares_results
 from primscript.script.parser.signature import Signature
 from primscript.script.parser.source import SourceFile
-from primscript.script.parser.variants import Variant, with_variants
 from primscript.script.parser.widths import Widths
+
+_MOST_VARIANTS = 256
+
+
+class Variant(dict[str, Any]):
+    """The dtype of each variable, and whether each option is given. What it meets first, it chooses."""
+
+    def __init__(self, *chosen: Any) -> None:
+        super().__init__(*chosen)
+        self.choices: dict[str, Sequence[Any]] = {}
+
+    def choose(self, name: str, choices: Sequence[Any]) -> Any:
+        self.choices[name] = choices
+        return self.setdefault(name, choices[0])
+
+    def omitted(self) -> list[str]:
+        return [name for name, value in self.items() if value is False]
 
 
 def _parameter(name: str, annotation: Any, default: Any) -> Var | Buffer | None:
@@ -85,8 +104,30 @@ def declare(definition: Definition, members: Members) -> function.KernelSignatur
     return function.KernelSignature.of(definition.name, builder.get(), whole)
 
 
-def parse(definition: Definition, members: Members | None) -> Any:
-    return with_variants(definition, functools.partial(_parse_variant, definition, members))
+def parse(definition: Definition, members: Members | None) -> PrimFunc | GenericKernel:
+    """A kernel with dtype variables or optional parameters is parsed once for each choice of them."""
+    func = _parse_variant(definition, members, first := Variant())
+    if not first:
+        return func
+    if math.prod(map(len, first.choices.values())) > _MOST_VARIANTS:
+        raise LimitError(f"its dtypes and options make more than {_MOST_VARIANTS} variants", func.span)
+    kernels, variants = dict[str, Any](), {}
+    for values in itertools.product(*first.choices.values()):
+        variant = Variant(zip(first, values, strict=True))
+        words = [value for value in values if isinstance(value, str)] + [f"no_{n}" for n in variant.omitted()]
+        name = "_".join([definition.name, *(words or ["all"])])
+        try:
+            kernels[name] = func if variant == first else _parse_variant(definition, members, variant)
+            variants[name] = variant
+        except Error as error:
+            if not {True, False} <= set(values):  # or else two options go together
+                error.message += f" (where {', '.join(f'{k} is {v or None}' for k, v in variant.items())})"
+                raise
+    written = inspect.signature(definition.function).parameters
+    optional = [name for name in written if written[name].default is None]
+    defaults = func.attrs.get(DEFAULTS, {}) | dict.fromkeys(optional)
+    attrs = {PARAMETERS: list(written), VARIANTS: variants, DEFAULTS: defaults}
+    return GenericKernel(kernels, attrs, name=definition.name, doc=func.doc)
 
 
 def _parse_variant(definition: Definition, members: Members | None, variant: Variant) -> PrimFunc:
