@@ -105,7 +105,7 @@ class KernelEvaluator(Evaluator):
         try:
             result = super().call(function, args, options)
         except Exception as error:
-            from primscript.script.parser.macro import parsed_helper  # which is built on this module
+            from primscript.script.parser.helpers import parsed_helper  # which is built on this module
 
             is_ours = isinstance(error, Error) or has_operand(inputs) or any(map(is_array, inputs))
             if not is_ours or (helper := parsed_helper(function, self)) is None:
