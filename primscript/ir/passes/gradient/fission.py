@@ -14,10 +14,11 @@ from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.passes.gather import flattened
 from primscript.ir.passes.gradient.chain_rule import summand
-from primscript.ir.passes.gradient.tidy import without_dead_code
+from primscript.ir.passes.gradient.tidy import tidied, without_dead_code
 
 
-def with_sums_apart(whole: S.Stmt) -> S.Stmt:
+def with_sums_apart(stmt: S.Stmt) -> S.Stmt:
+    whole = tidied(stmt, stored(stmt) - definitions(stmt)) if S.bodies(stmt) else stmt
     if not isinstance(whole, S.For):
         return whole
     splitter = _Splitter(whole)
@@ -55,9 +56,8 @@ class _Splitter:
         if nest is None or not self.pays(nest.store, {loop.loop_var for loop in (*around, *nest.loops)}):
             return None
         piece, at = nest.statement(), tuple(loop.loop_var for loop in around)
-        lets: list[Any] = [
-            symbol for symbol in symbols(piece) if symbol in self.own - definitions(piece) - set(at)
-        ]
+        outer = self.own - definitions(piece) - set(at)
+        lets: list[Any] = [symbol for symbol in symbols(piece) if symbol in outer]
         is_small = any(set(at) <= symbols(load).keys() for load in self.loads)  # no larger than some array
         if not self.written.isdisjoint(loaded(piece) - {store.buffer}) or (lets and not is_small):
             return None
