@@ -105,6 +105,8 @@ class _Operator:
         return f"{kind} {name if name.isascii() else f'arg{at}'}{f'={defaults[name]}' if is_stated else ''}"
 
     def run(self, *args: Any) -> Any:
+        if torch.autograd.forward_ad._current_level >= 0:  # PyTorch would take the derivative to be zero
+            raise TypeMismatchError(f"`{self.kernel.name}` has no forward-mode derivative; use `backward`")
         with torch.no_grad():
             return self.kernel(*args)
 

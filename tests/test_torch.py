@@ -173,3 +173,12 @@ def test_a_bare_kernel_is_one_graph_break(kernel):
 def test_primscript_does_not_import_pytorch():
     text = "import sys, primscript; from primscript import *; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", text], text=True) == "False\n"
+
+
+def test_forward_mode_is_refused_and_not_zero():
+    @T.prim_func
+    def square(X: T.Buffer((3,))):
+        return X * X
+
+    with pytest.raises(TypeError, match="forward-mode"):
+        torch.func.jvp(custom_op(square), (torch.ones(3),), (torch.ones(3),))

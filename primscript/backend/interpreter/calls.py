@@ -21,6 +21,7 @@ from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import LimitError, TypeMismatchError
 from primscript.ir.core.generic import GenericKernel, dispatcher
 from primscript.ir.core.module import IRModule, as_module
+from primscript.ir.passes.gpu.allreduce import lower_allreduces
 
 
 def interpret(program: PrimFunc | IRModule, checked: bool = True) -> Interpreted:
@@ -70,6 +71,7 @@ class Interpreted:
 
 class _Kernel:
     def __init__(self, func: PrimFunc, owner: Interpreted) -> None:
+        func = lower_allreduces(func)
         self.func, self.module, self.checked, self.sizes = func, owner.module, owner.checked, func.sizes
         runner = Runner(func, owner.call_kernel, owner.checked, owner.debugger)
         self.viewers = {buffer: runner.viewer(buffer) for buffer in func.buffers}

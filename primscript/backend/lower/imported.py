@@ -36,7 +36,8 @@ def c_as_llvm(source: str, options: Sequence[str] = (), compiler: str | None = N
     """C as LLVM assembly that can be inlined: optimised, and with no processor of its own."""
     from primscript.backend.system.toolchain import clang, run_tool  # a warm start needs no `subprocess`
 
-    flags = ["-x", "c", "-S", "-emit-llvm", "-O2", "-fPIC", "-Werror=implicit-function-declaration"]
+    language = "c++" if 'extern "C"' in source and "__cplusplus" not in source else "c"
+    flags = ["-x", language, "-S", "-emit-llvm", "-O2", "-fPIC", "-Werror=implicit-function-declaration"]
     command = [*([compiler] if compiler else clang()), *flags, *options, "-o", "-", "-"]
     return _PROCESSOR.sub("", run_tool(command, "compile the C code", source))
 

@@ -5,6 +5,7 @@ Each public kernel also has an entry that takes its arguments in slots, as those
 
 import graphlib
 import itertools
+import re
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
@@ -69,6 +70,7 @@ class CEmitter(VectorEmitter):
             self.outlined = []
         for name, symbol in symbols.items():
             self._entry(symbol, self.kernels[name], kernels[name])
+        self.imported = {re.sub(r'extern "C"(?!\s*\{)', "", text): None for text in self.imported}
         return self.source("\n".join(f"#include <{name}>" for name in self.includes), c_helpers.WARNINGS)
 
     def _kernel(self, name: str, func: PrimFunc, written: frozenset[int]) -> None:

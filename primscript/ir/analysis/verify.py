@@ -1,5 +1,6 @@
 """The rules that a well-formed kernel keeps, beyond the types that its nodes check."""
 
+from primscript.ir.analysis.symbols import jumps_out
 from primscript.ir.core import Buffer, E, Node, PrimFunc, S, errors, find, limits, walk
 from primscript.ir.core.errors import Error, ProgramError, TypeMismatchError, UnknownNameError, reported_at
 from primscript.ir.core.module import IRModule, as_module
@@ -113,8 +114,12 @@ def always_returns(body: S.Stmt) -> bool:
     for stmt in S.statements(body):
         if isinstance(stmt, S.Return):
             return True
-        if isinstance(stmt, S.While) and E.int_value(stmt.condition) == 1:
-            return not S.find_statements(stmt.body, S.Break)
+        if (
+            isinstance(stmt, S.While)
+            and E.int_value(stmt.condition) == 1
+            and not jumps_out(stmt.body, S.Break)
+        ):
+            return True
         whole = stmt.else_case is not None if isinstance(stmt, S.IfThenElse) else isinstance(stmt, S.AttrStmt)
         whole = whole or (isinstance(stmt, S.Block) and stmt.predicate is None)
         if whole and all(map(always_returns, S.bodies(stmt))):

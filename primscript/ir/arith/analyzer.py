@@ -105,6 +105,11 @@ class Analyzer(Prover):
                 self._lets[var] = value
                 self._forget()
 
+    def offset(self, dtype: DType) -> E.Var:
+        """A new variable of either sign. As with a size, arithmetic on it is taken not to overflow."""
+        self._everywhere[leaf(var := E.Var("offset", dtype))] = (-math.inf, math.inf)
+        return var
+
     def _named(self, var: E.Var, value: E.PrimExpr) -> Poly:
         poly = self.exact(value)
         if not any(atom.op == "opaque" for atom in poly.atoms) and not poly.volatile:

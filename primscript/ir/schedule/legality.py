@@ -7,9 +7,10 @@ from primscript.ir.analysis.access import Access, Footprint, footprint
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.dependence import Conflict, Dependence, carried, pairs, reverses
 from primscript.ir.analysis.reduction import reduction_of
-from primscript.ir.analysis.symbols import definitions, jumps_out, loaded, symbols
+from primscript.ir.analysis.symbols import definitions, jumps_out, symbols
+from primscript.ir.arith.analyzer import is_index
 from primscript.ir.arith.poly import leaf
-from primscript.ir.core import Buffer, E, S, find, rewrite, substitute
+from primscript.ir.core import Buffer, E, S, find, substitute, walk
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.passes.lower_init import loop_variables
 from primscript.ir.schedule.dataflow import is_harmless, uses
@@ -49,21 +50,23 @@ def _only_reduces(conflict: Conflict, loops: Iterable[E.Var]) -> bool:
     return set(loops) <= loop_variables(block, reduce=True) - loop_variables(block, reduce=False)
 
 
-def _with_fixed_loads(loop: Site[S.For]) -> Footprint:
-    """Its footprint, with a name for each integer that it loads the same in every iteration."""
+def _with_offsets(loop: Site[S.For]) -> Footprint:
+    """Its footprint, with an offset for each integer of unknown size that is the same in every iteration."""
     axes = {var: value for block in find(loop.stmt, S.Block) for var, value in block.bindings.items()}
-    fixed = {*loop.footprint.reads} - {*loop.footprint.writes}
-    names: dict[object, E.Var] = {}
+    changing, known = {*definitions(loop.stmt), *loop.footprint.writes}, loop.known
+    changing |= {view.buffer for view in loop.views}
+    offsets: dict[object, E.Var] = {}
 
     def named(item: Any) -> E.Var | None:
-        if isinstance(item, E.BufferLoad) and item.buffer in fixed and item.dtype.is_int:
-            load = substitute(item, axes)
-            if inner.isdisjoint(symbols(load)) and not loaded(load.indices):
-                return names.setdefault(leaf(load), E.Var("loaded", load.dtype))
-        return None
+        if not isinstance(item, E.BufferLoad | E.Var) or item in axes or not is_index(item):
+            return None
+        value = substitute(item, axes)
+        if not changing.isdisjoint(symbols(value)) or known.fits(known.poly(value) * 2, item.dtype):
+            return None
+        return offsets.setdefault(leaf(value), known.offset(item.dtype))
 
-    inner = definitions(loop.stmt)
-    return footprint(rewrite(loop.stmt, named), loop.known, loop.views)
+    names = {item: name for item in walk(loop.stmt.body) if (name := named(item)) is not None}
+    return footprint(substitute(loop.stmt, names), known, loop.views)
 
 
 def require_concurrent(loop: Site[S.For], thread: str = "", only: Only = None) -> None:
@@ -72,7 +75,7 @@ def require_concurrent(loop: Site[S.For], thread: str = "", only: Only = None) -
         conflict = carried(loop.known, loop.stmt, accesses)
         if conflict is None or is_private(buffer, loop):
             continue
-        if carried(loop.known, loop.stmt, _with_fixed_loads(loop).by_buffer[buffer]) is None:
+        if carried(loop.known, loop.stmt, _with_offsets(loop).by_buffer[buffer]) is None:
             continue
         reduces = _only_reduces(conflict, [loop.stmt.loop_var])
         if reduces and thread.startswith("threadIdx"):

@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from primscript.ir.core import Buffer, E, find, ops, substitute, walk
+import numpy as np
+
+from primscript.ir.core import Buffer, E, S, find, ops, substitute, walk
 from primscript.ir.core.buffer import BufferRegion, Range
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import BoundsError, Error, TypeMismatchError
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.ir_builder.tir import buffers, loops, statements
+from primscript.script.ir_builder.tir.frames import SimpleFrame
 from primscript.script.ir_builder.tir.function import open_function
 
 
@@ -36,6 +39,7 @@ class Computed:
 
     shape: tuple[E.PrimExpr, ...]
     at: Callable[..., Any]
+    is_formula: bool = False  # in NumPy it would be a new array
     is_symbol, name = True, "..."  # for the error of `ops.as_expr`
 
 
@@ -105,6 +109,11 @@ def pinned(array: Any) -> Any:
     return substitute(view, {end: statements.snapshot(end, "index") for end in ends})
 
 
+def taken(array: Any, name: str = "value") -> Any:
+    """An array that is about to outlive its expression: later stores change a view of it, but no formula."""
+    return stored(array, name) if isinstance(array, Computed) and array.is_formula else pinned(array)
+
+
 def subscript(array: Any, key: Any) -> Any:
     """`array[key]`: an element, or with slices or fewer indices a view."""
     parts = list(key) if isinstance(key, tuple | list) else [key]
@@ -123,7 +132,9 @@ def subscript(array: Any, key: Any) -> Any:
         sizes = zip(view.region, view.buffer.shape, strict=True)
         parts = [_inside(own, size, *next(rest)) if isinstance(own, Range) else own for own, size in sizes]
     found = getattr(array, "buffer", array)[tuple(parts)]
-    return _clipped(found) if isinstance(found, BufferRegion) else found
+    if not isinstance(found, BufferRegion):
+        return found
+    return _clipped(found) if isinstance(array, Buffer) else View(found.buffer, found.region)
 
 
 def _inside(own: Range, size: E.PrimExpr, part: Any, length: E.PrimExpr) -> Any:
@@ -167,12 +178,16 @@ def require_shape(found: Sequence[E.PrimExpr], wanted: Sequence[E.PrimExpr], wha
 
 def mapped(function: Callable[..., Any], operands: Sequence[Any]) -> Computed:
     """A function of numbers, applied to each element."""
-    parts = [pinned(part) if is_array(part) else _now(part) for part in operands]
+    parts = [pinned(part) if is_array(part) else _now(part) for part in map(_as_table, operands)]
     shapes = [shape_of(part) for part in parts if is_array(part)]
     widest = max(shapes, key=len)
     for shape in shapes:
         require_shape(shape, widest[len(widest) - len(shape) :], "one operand")
-    return Computed(widest, lambda *at: function(*(element(part, at) for part in parts)))
+    return Computed(widest, lambda *at: function(*(element(part, at) for part in parts)), True)
+
+
+def _as_table(value: Any) -> Any:
+    return open_function().table(value) if isinstance(value, list | tuple | np.ndarray) else value
 
 
 def _now(value: Any) -> Any:
@@ -193,8 +208,8 @@ def assign(target: Any, value: Any) -> None:
     pair = mapped(lambda *both: both, [target, value])
     shape = shape_of(target)
     require_shape(pair.shape, shape, "the value")
-    place, source = pair.at(*(E.Var("i", extent.dtype) for extent in shape))
-    own = [load for load in find(source, E.BufferLoad) if load.buffer is place.buffer]
+    (place, source), work = _sample(pair)
+    own = [load for load in find((source, *work), E.BufferLoad) if load.buffer is place.buffer]
     if not all(structural_equal(load.indices, place.indices) for load in own):
         assign(target, stored(value, "copy"))
         return
@@ -203,8 +218,14 @@ def assign(target: Any, value: Any) -> None:
         statements.buffer_store(place.buffer, source, place.indices)
 
 
+def _sample(array: Any) -> tuple[Any, list[S.Stmt]]:
+    """Any one element, and the statements that compute it, which are not kept."""
+    with (frame := SimpleFrame(lambda _: S.seq())):
+        return element(array, [E.Var("i", extent.dtype) for extent in shape_of(array)]), frame.statements[:]
+
+
 def dtype_of_elements(array: Any) -> Any:
-    return ops.as_expr(element(array, [E.Var("i", extent.dtype) for extent in shape_of(array)])).dtype
+    return ops.as_expr(_sample(array)[0]).dtype
 
 
 def stored(array: Any, name: str) -> Buffer:
@@ -239,7 +260,7 @@ def items(iterable: Any) -> Computed:
         (loop,), (index,) = iterable.headers, iterable.indices
         var, start = loop.loop_var, statements.snapshot(loop.start)
         return Computed((loop.extent,), lambda at: substitute(index, {var: ops.cast(start + at, var.dtype)}))
-    array = pinned(iterable if is_array(iterable) else open_function().table(iterable))
+    array = taken(iterable if is_array(iterable) else open_function().table(iterable))
     if not (shape := shape_of(array)):
         raise TypeMismatchError("an array with no dimensions has nothing to loop over")
     if len(shape) == 1:

@@ -21,6 +21,7 @@ from primscript.script.ir_builder.tir.frames import Capture, append
 from primscript.script.ir_builder.tir.function import open_function
 from primscript.script.parser import arrays, syntax
 from primscript.script.parser.builtins import ALLOCATION_ADVICE
+from primscript.script.parser.comparisons import has_operand
 from primscript.script.parser.expressions import (
     combine,
     identifier,
@@ -106,10 +107,16 @@ class BodyParser(LineParser):
         pairs = [pair for target in node.targets for pair in unpack(target.target, value)]
         if len(pairs) > 1:
             # All values are taken before any is stored, so that a swap swaps.
+            names = {
+                id(part): identifier(t) for t, part in pairs if arrays.is_array(part) and type(t) is cst.Name
+            }
             taken = {id(part): part for _, part in pairs}
-            taken = {key: frozen(part) for key, part in taken.items()}
+            taken = {key: frozen(part, names.get(key, "value")) for key, part in taken.items()}
             pairs = [(target, taken[id(part)]) for target, part in pairs]
-            if any(isinstance(target, cst.Subscript) and arrays.is_array(part) for target, part in pairs[1:]):
+            if any(
+                isinstance(target, cst.Subscript) and isinstance(part, BufferRegion)
+                for target, part in pairs[1:]
+            ):
                 raise ScriptError("slices are views, so these would not swap; copy one to a buffer first")
         for target, part in pairs:
             self.assign(target, part)
@@ -130,7 +137,7 @@ class BodyParser(LineParser):
         if not isinstance(owner, Buffer | BufferRegion):
             hint = f"; for a list or an array of your own, {ALLOCATION_ADVICE}" * isinstance(owner, Iterable)
             raise ScriptError(_NOT_A_PLACE + hint)
-        return arrays.subscript(owner, self.evaluate.run(self.evaluate.key(target)))
+        return self.evaluate.part(owner, self.evaluate.run(self.evaluate.key(target)))
 
     def store(self, target: cst.CSTNode, place: Any, value: Any) -> None:
         self.builder.span = self.evaluate.span.narrow(syntax.Text(target))
@@ -138,10 +145,15 @@ class BodyParser(LineParser):
             raise ScriptError(f"a Python sequence cannot change while the kernel runs; {ALLOCATION_ADVICE}")
         if isinstance(value, E.PrimExpr) and value.dtype.lanes > 1 and isinstance(place, BufferRegion):
             place = region_of(place).as_expr()
-        elif arrays.is_vector(place) and not _is_whole(place) and not arrays.is_elementwise(value):
+        elif arrays.is_vector(place) and not _is_whole(place) and not _has_items(value):
             place = place.as_expr()
         if isinstance(place, E.BufferLoad):
             statements.buffer_store(place.buffer, value, place.indices)
+        elif isinstance(value, list | tuple) and has_operand(value):
+            rows = arrays.items(place)
+            arrays.require_shape([ops.index(len(value))], rows.shape, "the value")
+            for at, item in enumerate(frozen(value)):
+                self.store(target, rows.at(ops.index(at)), item)
         else:
             arrays.assign(place, value)
 
@@ -149,6 +161,8 @@ class BodyParser(LineParser):
         operation = type(node.operator).__name__.removesuffix("Assign")
         if isinstance(node.target, cst.Name):
             old, before = self.evaluate(node.target), self.evaluate.emitted()
+            # A slice that is updated and never read is meant as a view, not as a vector.
+            self.evaluate.array(old, self.names.lookahead.reads(node.target.value) == 1)
             change = self.evaluate(node.value)
             if isinstance(old, list) and operation == "Add":
                 self.evaluate.call(old.extend, [change], {})
@@ -340,6 +354,10 @@ class BodyParser(LineParser):
             statements.break_loop()
 
     Continue = Break
+
+
+def _has_items(value: Any) -> bool:
+    return arrays.is_elementwise(value) or isinstance(value, list | tuple)
 
 
 def _is_whole(region: BufferRegion) -> bool:

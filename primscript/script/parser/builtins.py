@@ -137,6 +137,8 @@ def call(function: Any, args: list[Any], options: dict[str, Any]) -> Any:
     """Call a function, or its counterpart for values of the kernel."""
     if not isinstance(function, _KNOWN_KINDS):
         return function(*args, **options)
+    if getattr(function, "__name__", "") == "prange":  # Numba's
+        return loops.serial(*args)
     if function in _ALLOCATORS and has_operand([*args, *(getattr(arg, "shape", 0) for arg in args)]):
         raise TypeMismatchError(f"NumPy cannot make an array while the kernel runs; {ALLOCATION_ADVICE}")
     has_range = function in (zip, enumerate) and any(isinstance(arg, loops.LoopFrame) for arg in args)

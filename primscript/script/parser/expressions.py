@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import libcst as cst
 import numpy as np
 
-from primscript.ir.core import Buffer, E, ops, substitute
+from primscript.ir.core import Buffer, E, ops
 from primscript.ir.core.buffer import BufferRegion
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.errors import COMPLEX_ADVICE, ScriptError, TypeMismatchError
@@ -143,6 +143,9 @@ class Evaluator:
             )
         return self.array(value)
 
+    def part(self, array: Any, key: Any) -> Any:
+        return arrays.subscript(array, key)
+
     def following(self, earlier: list[Any], node: cst.CSTNode) -> Steps:
         """Evaluate a node after the `earlier` values, which must not see what it stores."""
         before = self.emitted()
@@ -205,7 +208,7 @@ class Evaluator:
             raise TypeMismatchError(f"`{Text(node.value)}` is a value, not an array; T.Shuffle picks lanes")
         if not arrays.is_array(owner):
             return owner[key]
-        result = arrays.subscript(owner, key)
+        result = self.part(owner, key)
         if isinstance(result, E.BufferLoad):
             set_field(result, "span", self.span.narrow(Text(node)))
         return result
@@ -311,12 +314,14 @@ class Evaluator:
         clause, source = node.for_in, (yield node.for_in.iter)
         if not arrays.is_array(source) and not isinstance(source, LoopFrame):
             return [inner(node.elt) for inner in self.iterations(clause, source)]
+        if clause.ifs or clause.inner_for_in:
+            raise ScriptError("this runs in the kernel, so it takes one `for` and no `if`; write a loop")
         items = arrays.items(source)
-        index, before = E.Var("i", items.shape[0].dtype), self.emitted()
-        value = ops.as_expr(self.inside(unpack_names(clause.target, items.at(index)))(node.elt))
-        if clause.ifs or clause.inner_for_in or self.emitted() != before:
-            raise ScriptError("this runs in the kernel, so it takes one `for` and one formula; write a loop")
-        return arrays.Computed(items.shape, lambda at: substitute(value, {index: ops.cast(at, index.dtype)}))
+
+        def element(at: E.PrimExpr) -> Any:
+            return self.inside(unpack_names(clause.target, items.at(at)))(node.elt)
+
+        return arrays.Computed(items.shape, element, True)
 
     GeneratorExp = ListComp
 

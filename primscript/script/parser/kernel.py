@@ -168,10 +168,10 @@ def _build(signature: Signature, widths: Widths, variant: Variant) -> PrimFunc:
 
 def _finished(frame: function.FunctionFrame, results: Results, widths: Widths) -> list[S.Stmt]:
     """The steps that need the whole body."""
-    body = results.finish(S.seq(*(table for _, table in frame.tables.values()), *frame.statements))
+    body = S.seq(*(table for _, table in frame.tables.values()), *frame.statements)
     for swapped in reversed(widths.swapped):
         body = swapped.resolve(body)
-    return widths.keep_python_integers(list(S.statements(with_private_scratch(body))))
+    return widths.keep_python_integers(list(S.statements(with_private_scratch(results.finish(body)))))
 
 
 class _KernelBody(BodyParser):
@@ -180,7 +180,10 @@ class _KernelBody(BodyParser):
         self.results = results
 
     def Return(self, node: cst.Return, tree: ast.stmt) -> None:
-        self.results.give(self.evaluate(node.value) if node.value else None)
+        value = self.evaluate(node.value) if node.value else None
+        for part in value if isinstance(value, tuple) else (value,):
+            self.evaluate.array(part, self.results.frame.ret_type == "void")
+        self.results.give(value)
 
 
 def _named_sizes(frame: function.FunctionFrame) -> dict[str, Var]:

@@ -123,6 +123,9 @@ class Lookahead:
         """Whether that line or a later one reads the name."""
         return any(line >= start and not stored for line, stored in self._mentions.get(name, ()))
 
+    def reads(self, name: str) -> int:
+        return sum(not stored for _, stored in self._mentions.get(name, ()))
+
     def _is_read_next(self, name: str, after: int) -> bool:
         return next((not stored for line, stored in self._mentions[name] if line > after), False)
 

@@ -25,7 +25,7 @@ from primscript.script.ir_builder.tir.frames import BodyFrame, append, earlier_s
 from primscript.script.ir_builder.tir.function import FunctionFrame
 from primscript.script.ir_builder.tir.statements import local_scalar
 from primscript.script.parser import syntax
-from primscript.script.parser.arrays import View, pinned
+from primscript.script.parser.arrays import View, taken
 from primscript.script.parser.body import BodyParser
 from primscript.script.parser.entry import Definition
 from primscript.script.parser.expressions import identifier
@@ -130,7 +130,7 @@ class Macro:
             raise TypeMismatchError(f"the {kind} `{self.tree.name}` is called wrongly: {error}") from None
         given.apply_defaults()
         if self.is_helper:
-            return {name: settled(name, pinned(value)) for name, value in given.arguments.items()}
+            return {name: settled(name, taken(value, name)) for name, value in given.arguments.items()}
         return {name: frozen(v, name) if has_effects(v) else v for name, v in given.arguments.items()}
 
 

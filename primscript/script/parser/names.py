@@ -225,7 +225,7 @@ class Names(Mapping[str, Any]):
         owner = self._owner(name)
         old = None if owner is None else owner.values[name]
         here = owner is self.scopes[-1]
-        if isinstance(value, BufferRegion) and (name in self.widths.views or not arrays.is_vector(value)):
+        if isinstance(value, BufferRegion) and not arrays.is_vector(value):
             value = arrays.pinned(value)
         elif isinstance(value, arrays.Computed):
             value = arrays.stored(value, name)
@@ -319,6 +319,8 @@ def frozen(value: Any, name: str = "value") -> Any:
         old = list(value.values())
         return value if (new := frozen(old, name)) is old else dict(zip(value, new, strict=True))
     if type(value) not in (tuple, list):
-        return statements.snapshot(value.as_expr(), name) if _is_expression(value) else arrays.pinned(value)
+        return (
+            statements.snapshot(value.as_expr(), name) if _is_expression(value) else arrays.taken(value, name)
+        )
     parts = [frozen(part, name) for part in value]
     return value if all(a is b for a, b in zip(parts, value, strict=True)) else type(value)(parts)

@@ -23,7 +23,7 @@ from primscript.script.ir_builder.tir.frames import BodyFrame, append
 from primscript.script.ir_builder.tir.function import KernelSignature
 from primscript.script.ir_builder.tir.loops import LoopFrame
 from primscript.script.ir_builder.tir.statements import BranchFrame, WhileFrame
-from primscript.script.parser.arrays import is_array
+from primscript.script.parser.arrays import is_array, pinned
 from primscript.script.parser.comparisons import has_operand
 from primscript.script.parser.expressions import Evaluator, Steps
 from primscript.script.parser.inlining import inline_kernel
@@ -68,12 +68,16 @@ class KernelEvaluator(Evaluator):
         return value
 
     def array(self, value: Any, insists: bool = True) -> Any:
-        """A name for a constant slice is a vector. Once it is used as an array, the parse starts again."""
-        is_vector = isinstance(value, E.Var) and value.dtype.lanes > 1
-        if is_vector and insists and value.name not in self.scopes.widths.views:
-            self.scopes.widths.views.add(value.name)
-            self.scopes.widths.changed = True
+        """A constant slice is a vector. Once one is used as an array, the parse starts again."""
+        if insists and isinstance(value, E.PrimExpr) and value.dtype.lanes > 1:
+            widths = self.scopes.widths
+            widths.changed |= not widths.slices_are_views
+            widths.slices_are_views = True
         return value
+
+    def part(self, array: Any, key: Any) -> Any:
+        found = super().part(array, key)
+        return pinned(found) if self.scopes.widths.slices_are_views else found
 
     def conditionally(self, node: cst.CSTNode, test: Any, holds: bool) -> Steps:
         before, value = self.emitted(), (yield node)

@@ -23,7 +23,7 @@ _RING = (E.Add, E.Sub, E.Mul)
 class Widths:
     dtypes: dict[int, DType] = field(default_factory=dict)  # of locals, in the order that they are made
     least_float: DType = FLOAT32
-    views: set[str] = field(default_factory=set)  # names of constant slices that are used as arrays
+    slices_are_views: bool = False  # even those of constant length, which are otherwise vectors
     swaps: dict[object, list[str]] = field(default_factory=dict)  # the buffers' names that a statement swaps
     # Of the current parse:
     swapped: list[Any] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Widths:
     written_casts: set[Node] = field(default_factory=set)  # by `T.Cast`, which means just what it says
 
     def restart(self) -> Widths:
-        return Widths(self.dtypes, self.least_float, self.views, self.swaps)
+        return Widths(self.dtypes, self.least_float, self.slices_are_views, self.swaps)
 
     def widen(self, key: int, dtype: DType) -> None:
         self.dtypes[key] = ops.promote(dtype, self.dtypes.get(key, dtype))

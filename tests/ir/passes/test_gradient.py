@@ -55,6 +55,14 @@ def check(func, run=primscript.interpret, seed=0, sizes=SIZES):
 PROGRAMS = {
     "map": "for i, j in T.grid(M, N):\n    Y[i, j] = X[i, j] * T.sigmoid(X[i, j]) / (2 + Z[i, j]) - W[j]",
     "slices": "Y[:] = X * X + 1\nY[1:] = X[:-1] * W[:]",
+    "maximum and sum": """
+        Y[:] = 0
+        for i in range(M):
+            for j in range(N):
+                Y[i, 0] = max(Y[i, 0], X[i, j])
+            Y[0, 0] += Z[i, 0]
+            Y[M - 1, 0] += Z[i, 1] - 3
+        """,
     "product": ("Y[:] = 0\nfor i, j, k in T.grid(M, M, N):\n    Y[i, j] += X[i, k] * V[k, j]", "(M, M)"),
     "blocks": (
         """
@@ -291,6 +299,17 @@ def test_what_it_cannot_do_is_refused_at_its_line(body, line, reason):
     with pytest.raises(primscript.Error, match=reason) as caught:
         primscript.grad(kernel(body))
     assert line in caught.value.span.text
+
+
+@pytest.mark.parametrize(
+    "rest", ["\n        best = Z[0, j]", "\n        w = Z[0, j]\n    best = min(best, 0.1)"]
+)
+def test_a_search_that_does_more_than_select_is_right_or_refused(rest):
+    search = "best = w = -9.0\nfor j in range(N):\n    if X[0, j] > best:\n        best = X[0, j]"
+    try:
+        check(kernel(f"{search}{rest}\nY[:] = w + best"))
+    except primscript.Error as error:
+        assert "cannot differentiate" in error.message
 
 
 def test_outputs_that_are_parameters_take_the_place_of_results():

@@ -60,6 +60,16 @@ def take(counts):
     return counts[0] < 3
 
 
+def squares(row):
+    return [x * x for x in row]
+
+
+def cleared(values, array):
+    array[0] = 0
+    array[1] = 0
+    return sum(values)
+
+
 class Leaky:
     slope = 0.25
 
@@ -93,6 +103,15 @@ BODIES = [
     "for i in range(len(X)):\n    Y[i, 0] = sum(a * b for a, b in zip(X[i], X[0])) + max(abs(x) for x in X[i])",
     "for i in range(len(X)):\n    Y[i, :i] = [X[k, k] + k for k in range(i)]\n    Z[i, 0] = sum(k for k in range(i))",
     "for i in range(len(X)):\n    Y[i, 0] = any(x > 0.5 for x in X[i]) and not all(X[i, k] > -0.7 for k in range(i))",
+    "Y[0, 0] = sum(sum(relu(x) for x in row) for row in X)\nY[1] = [sinc(x) for x in X[1]]\nY[2] = squares(X[2])",
+    "Y[:] = X\nY[0] = [relu(Y[0, len(Y[0]) - 1 - j]) for j in range(len(Y[0]))]",
+    "for i in range(len(X)):\n    past = X[0, :i]\n    Y[i, 0] = sum(past[:-1]) + len(past[:2]) + sum(past[-2:])\n    Z[i, :i][:-1] = 7",
+    "Y[:] = X\nfor i, d in enumerate(Y[0, 1:] - Y[0, :-1]):\n    Y[0, i + 1] = d\nZ[0, 0] = cleared(Y[1] * 2, Y)",
+    "Y[:] = X\npair = Y * 2, Y * 3\na = b = Y * 0\nY[:] = 0\na += 1\nZ[:] = pair[0] + b",
+    "Y[:] = X\nY[0], Y[1] = Y[0] * 0.6 + Y[1] * 0.8, Y[1] * 0.6 - Y[0] * 0.8\nZ[:, :3] = X[:, :3] * np.array(TAPS)",
+    "Y[0, :3] = X[0, 0], 2, X[1, 1]\nY[1, 1:4] = TAPS\nY[2:, :2] = [[X[0, 0], 1], [2, Y[2, 0]]]",
+    "for i in range(len(X)):\n    p = Y[i, :2]\n    p += X[i, 2:4] * 0.1",
+    "d = X[0, :3] - X[1, :3]\nY[0, 0] = sum(d * d) + d[1]\np = Y[1, :2]\np += 10",
     # Swaps
     "Y[:] = X\nA, B = Y, Z\nfor t in range(5):\n    B[:] = A + t\n    A, B = B, A\nY[0] = A[1] * 2 + B[2]",
     "A, B = X, Z\nwhile A[0, 0] < 9:\n    B[:] = abs(A) * 2 + 1\n    old = A\n    A = B\n    B = old\nY[:] = A",
@@ -145,7 +164,7 @@ def test_a_body_means_what_it_does_in_python(body, shape):
         ("Y[0], Y[1] = Y[1], Y[0]", ValueError, "would not swap"),
         ("for t in range(3):\n    Y = Z", ValueError, "can only swap"),
         ("Y[0, 0] = sum(x for x in X[0] if x > 0)", ValueError, "write a loop"),
-        ("Y[0, 0] = sum(sum(row) for row in X)", ValueError, "write a loop"),
+        ("Y[0, :3] = X[0, 0], 1", AssertionError, "must have shape"),
         ("W = np.zeros(len(X))", TypeError, "T.alloc_buffer"),
         ("W = np.zeros(3)\nW[0] = X[0, 0]", ValueError, "T.alloc_buffer"),
         ("W = np.zeros_like(X)", TypeError, "T.alloc_buffer"),
@@ -160,6 +179,26 @@ def test_what_is_refused_says_why(body, error, message):
     with pytest.raises(error, match=message) as caught:
         kernel(body)(*arrays())
     assert isinstance(caught.value, primscript.Error)
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("return X[:3] * 2", [0, 2, 4]),
+        ("while True:\n    X[0] += 1\n    if X[0] > 2:\n        break\nreturn X[0]", 3),
+        ("while max(X) > 1:\n    X /= 2\nreturn X[4]", 1),
+        (
+            "a, b = X * 1, X * 2\nfirst = a\nfor t in range(3):\n    b[:] = a + 1\n    a, b = b, a\nreturn first",
+            [2, 3, 4, 5, 6],
+        ),
+        ("return np.array([0.5, 1e9 + 1])[len(X) % 2] - 1e9", 1),
+    ],
+)
+def test_what_a_body_returns(body, wanted):
+    func = from_source(
+        f"@T.prim_func\ndef f(X: T.Buffer(('n',))):\n{textwrap.indent(body, '    ')}", globals()
+    )
+    assert np.asarray(func(np.arange(5, dtype="float32"))).tolist() == wanted
 
 
 def test_a_named_region_of_a_block_stays_as_written():

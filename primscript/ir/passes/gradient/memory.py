@@ -70,11 +70,12 @@ class Memory:
                 return True
         return False
 
-    def carries(self, loop: S.For, buffers: Container[Buffer], but: set[Node]) -> bool:
-        """Whether two iterations meet in one of the buffers, other than by two accesses of `but`."""
+    def carries(self, loop: S.For, buffers: Container[Buffer], but: list[set[Node]]) -> bool:
+        """Whether two iterations meet in one of the buffers, other than by two accesses of a set in `but`."""
         inside = [a for a in self.accesses if loop in a.context.loops and a.buffer in buffers]
         pairs = ((a, b) for a, b in itertools.product(inside, repeat=2) if a.buffer is b.buffer)
-        conflicts = ((a, b) for a, b in pairs if (a.is_write or b.is_write) and not {a.node, b.node} <= but)
+        ordered = ((a, b) for a, b in pairs if not any({a.node, b.node} <= kind for kind in but))
+        conflicts = ((a, b) for a, b in ordered if a.is_write or b.is_write)
         return any(self.meets(*pair, loop.loop_var) for pair in conflicts)
 
     def is_rewritten_outside(self, buffer: Buffer, loop: S.For) -> bool:

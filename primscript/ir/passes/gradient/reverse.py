@@ -94,7 +94,7 @@ class _Reverser:
                         self.active.add(stmt)
         self.selecting = _own_accesses(self.selections.tests)
         sums = [stmt for stmt in assignments if isinstance(stmt, S.BufferStore) and summand(stmt) is not None]
-        self.unordered = self.selecting | _own_accesses(sums)  # whose order does not matter to the gradient
+        self.unordered = [self.selecting, _own_accesses(sums)]  # the order within each does not matter
 
     def backward(self, body: S.Stmt, change: Callable[[S.Stmt], S.Stmt] = lambda step: step) -> S.Stmt:
         """The statements in reverse, with the adjoints of what they define."""

@@ -42,6 +42,8 @@ class Selections:
         chosen = stored(tuple(sites.values()))
         if not sites or not chosen.isdisjoint(symbols(substitute(loop, dict.fromkeys(sites, S.seq())))):
             return loop
+        if any(stored(site) != chosen for site in sites.values()):  # the last winner would not set them all
+            return loop
         winner = replace(buffer, name="winner", dtype=INT32)
         records, mapping = [winner], {}
         for number, (stmt, site) in enumerate(sites.items(), 1):
@@ -69,6 +71,8 @@ def _as_selection(stmt: S.Stmt, buffer: Buffer) -> S.IfThenElse | None:
         return None
     parts = S.statements(stmt.then_case)
     stores = [part for part in parts if isinstance(part, S.BufferStore)]
+    if len(stored(parts)) < len(stores):
+        return None
     if buffer not in stored(parts) or not all(isinstance(part, S.BufferStore | S.Bind) for part in parts):
         return None
     is_one_place = all(structural_equal(store.indices, stores[0].indices) for store in stores)

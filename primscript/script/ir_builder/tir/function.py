@@ -84,8 +84,8 @@ def _table(numbers: Any, default_float: DType) -> Allocate:
             "computes; put other values in a T.alloc_buffer"
         )
     array = np.asarray(numbers)
-    dtype = default_float if array.dtype == FLOAT64 else dtype_of(array.dtype)
-    if dtype == "int64" and not isinstance(numbers, np.ndarray):
+    dtype = default_float if array.dtype == FLOAT64 and array is not numbers else dtype_of(array.dtype)
+    if dtype == "int64" and array is not numbers:
         dtype = ops.promote(*(ops.as_expr(int(end)).dtype for end in (array.min(), array.max())))
     values = tuple(attr_value(ops.const(item, dtype)) for item in array.ravel().tolist())
     return Allocate(Buffer("table", ops.shape(array.shape), dtype), values=values)
