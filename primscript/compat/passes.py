@@ -31,9 +31,7 @@ def PassContext(
     """Only `tir.add_lower_pass` has an effect. Its passes run by phase, on loops with no blocks."""
     if instruments:
         raise ProgramError("lowering runs no instrument; `lower` shows its result")
-    phases = [
-        pair for key, pairs in (config or {}).items() if key.endswith("add_lower_pass") for pair in pairs
-    ]
+    phases = next((pairs for key, pairs in (config or {}).items() if key.endswith("add_lower_pass")), ())
     passes = [extra for _, extra in sorted(phases, key=lambda pair: int(pair[0]))]
     token = EXTRA_PASSES.set((lambda mod: mod.map_kernels(lower_blocks), *passes) if passes else ())
     try:

@@ -4,10 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from primscript.ir.core import PrimFunc, replace
+from primscript.ir.core import IRModule, PrimFunc, replace
 from primscript.ir.core.equality import assert_structural_equal
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.module import IRModule
 from primscript.ir.schedule import Schedule, Trace
 
 

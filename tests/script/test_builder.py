@@ -59,7 +59,7 @@ def test_a_helper_may_use_the_builder_inside_a_kernel():
 @pytest.mark.parametrize(
     ("misuse", "words"),
     [
-        (T.Else, "directly inside"),
+        (lambda: T.Else().__enter__(), "directly inside"),
         (T.init, "directly inside"),
         (lambda: T.arg("x", 3), "a parameter is"),
         (lambda: T.launch_thread("threadidx.x", 4), "did you mean `threadIdx.x`"),

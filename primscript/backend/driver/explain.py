@@ -20,9 +20,8 @@ from primscript.ir.analysis.bounds import MOST_ELEMENTS
 from primscript.ir.analysis.symbols import header
 from primscript.ir.analysis.witness import plain
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import E, PrimFunc, S, find, replace, walk
+from primscript.ir.core import E, IRModule, PrimFunc, S, find, replace, walk
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.module import IRModule
 from primscript.ir.core.span import Span
 from primscript.ir.core.target import Target
 

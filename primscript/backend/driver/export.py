@@ -14,9 +14,8 @@ from primscript.backend.runtime.module import Module
 from primscript.backend.source.names import sanitize
 from primscript.backend.system.lock import COMPILING
 from primscript.backend.targets import Record, record_of
-from primscript.ir.core import E, PrimFunc, S
+from primscript.ir.core import E, IRModule, PrimFunc, S
 from primscript.ir.core.errors import ProgramError, TargetError, TypeMismatchError
-from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
 
 _FEW_POINTS = 4096  # iterations, below which a schedule gains too little to speak of

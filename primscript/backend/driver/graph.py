@@ -11,10 +11,9 @@ from primscript.backend.driver.request import Request
 from primscript.backend.graph.machine import Executable
 from primscript.backend.runtime.arguments import OverlapError
 from primscript.backend.runtime.module import Module
-from primscript.ir.core import E, PrimFunc, S, find, replace
+from primscript.ir.core import E, IRModule, PrimFunc, S, find, replace
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.functions import Function
-from primscript.ir.core.module import IRModule
 
 
 def planned_graph(module: IRModule) -> IRModule:

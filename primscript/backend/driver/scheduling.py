@@ -4,8 +4,7 @@ from primscript.backend.lower.imported import gather_imports
 from primscript.backend.runtime.module import public_names
 from primscript.backend.targets import Record, describe
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import PrimFunc, S, replace, walk
-from primscript.ir.core.module import IRModule
+from primscript.ir.core import IRModule, PrimFunc, S, replace, walk
 from primscript.ir.core.target import Target
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.gpu.inline import inline_calls

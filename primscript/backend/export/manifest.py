@@ -15,11 +15,10 @@ from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.module import public_names
 from primscript.backend.source.names import Names
 from primscript.ir.analysis.writes import written_params
-from primscript.ir.core import Buffer, E, Node, PrimFunc, errors
+from primscript.ir.core import Buffer, E, IRModule, Node, PrimFunc, errors
 from primscript.ir.core.calling import DEFAULTS, RESULTS
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import post_order
 from primscript.ir.core.span import Span
 from primscript.ir.core.stmt import SeqStmt

@@ -14,9 +14,8 @@ from typing import Any
 
 from primscript.backend.graph.values import ShapeTuple, Values
 from primscript.backend.runtime.shapes import evaluate
-from primscript.ir.core import E, Node, find
+from primscript.ir.core import E, IRModule, Node, find
 from primscript.ir.core.errors import Error, LimitError, ProgramError, TypeMismatchError, reported_at
-from primscript.ir.core.module import IRModule
 from primscript.ir.core.span import Span
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I

@@ -1,9 +1,8 @@
 """The safety checks of a kernel: bounds and races."""
 
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import E, PrimFunc, S, find
+from primscript.ir.core import E, IRModule, PrimFunc, S, find
 from primscript.ir.core.errors import Error
-from primscript.ir.core.module import IRModule
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.check_bounds import BoundsChecker
 from primscript.ir.passes.guard_overflow import guard_overflow

@@ -10,9 +10,8 @@ from primscript.backend.lower.prefetch import prefetch_loads
 from primscript.backend.lower.streams import stream_stores
 from primscript.backend.targets import Record
 from primscript.backend.targets.gpu import Limits
-from primscript.ir.core import PrimFunc, S, replace
+from primscript.ir.core import IRModule, PrimFunc, S, replace
 from primscript.ir.core.errors import TargetError
-from primscript.ir.core.module import IRModule
 from primscript.ir.passes.bind_calls import bind_calls
 from primscript.ir.passes.expand_arithmetic import Expand, expand_arithmetic
 from primscript.ir.passes.fast_math import expand_math

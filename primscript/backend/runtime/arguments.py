@@ -13,12 +13,11 @@ import numpy as np
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.shapes import Equation, equations_of, evaluate, solve, solving_order
 from primscript.backend.runtime.tensor import Tensor, as_array
-from primscript.ir.core import Buffer, E, PrimFunc, find, replace
+from primscript.ir.core import Buffer, E, IRModule, PrimFunc, find, replace
 from primscript.ir.core.arrays import plain_array
 from primscript.ir.core.calling import DEFAULTS, RESULTS, Results, bind_arguments, inputs_of
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.errors import Error, ProgramError, TypeMismatchError
-from primscript.ir.core.module import IRModule
 
 # The attribute of a version that is only given calls in which these pairs of arguments are one array.
 SAME_ARRAYS = "same_arrays"

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from primscript.backend.runtime.device import Device
 from primscript.backend.runtime.tensor import device_of
 from primscript.backend.system.lock import COMPILING
-from primscript.ir.core import upward
+from primscript.ir.core import IRModule, upward
 from primscript.ir.core.errors import TargetError, UnknownKeyError, suggest
 from primscript.ir.core.generic import GenericKernel, dispatcher
-from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
 
 if TYPE_CHECKING:

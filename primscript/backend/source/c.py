@@ -15,10 +15,9 @@ from primscript.backend.source.code import Code, Level, apply, infix, prefix, st
 from primscript.backend.source.scalars import C_TYPES
 from primscript.backend.source.vectors import VectorEmitter
 from primscript.ir.analysis.writes import written_params
-from primscript.ir.core import Buffer, E, PrimFunc, S, find
+from primscript.ir.core import Buffer, E, IRModule, PrimFunc, S, find
 from primscript.ir.core.dtype import BOOL, HANDLE, INT32, INT64, VOID, DType
 from primscript.ir.core.errors import AllocationError, BoundsError, KernelAssertionError
-from primscript.ir.core.module import IRModule
 
 STACK_BYTES = 64 << 10  # of arrays, in one function
 FAILED = "__atomic_load_n(error, __ATOMIC_RELAXED)"

@@ -9,11 +9,10 @@ from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.shapes import evaluate, solve, solving_order
 from primscript.backend.runtime.tensor import empty, tensor
-from primscript.ir.core import Buffer, PrimFunc, find
+from primscript.ir.core import Buffer, IRModule, PrimFunc, find
 from primscript.ir.core.calling import DEFAULTS
 from primscript.ir.core.errors import ProgramError, UnknownNameError, suggest
 from primscript.ir.core.expr import Var
-from primscript.ir.core.module import IRModule
 
 
 def check_names(values: Mapping[str, Any], kernels: Iterable[PrimFunc]) -> None:

@@ -21,10 +21,9 @@ from primscript.backend.runtime.tensor import Tensor, as_array
 from primscript.backend.runtime.timing import measure
 from primscript.backend.system.isolation import Child, CrashError
 from primscript.backend.tuning.samples import on_device, sample_arguments
-from primscript.ir.core import PrimFunc, find, replace
+from primscript.ir.core import IRModule, PrimFunc, find, replace
 from primscript.ir.core.errors import Error
 from primscript.ir.core.expr import FuncCall
-from primscript.ir.core.module import IRModule
 from primscript.ir.core.target import Target
 
 Space = dict[str, tuple[Choice, Sequence[Choice]]]  # each choice's default and options

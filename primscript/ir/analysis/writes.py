@@ -2,9 +2,8 @@
 
 from primscript.ir.analysis.access import footprint
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import E, PrimFunc, find, walk
+from primscript.ir.core import E, IRModule, PrimFunc, find, walk
 from primscript.ir.core.dtype import HANDLE
-from primscript.ir.core.module import IRModule
 from primscript.ir.core.node import children
 
 

@@ -7,10 +7,9 @@ Module.scale(X.data)                ->   Module.scale(X.data, 8)
 import graphlib
 
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, rewrite, substitute
+from primscript.ir.core import Buffer, E, IRModule, Node, PrimFunc, S, find, ops, replace, rewrite, substitute
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownNameError
-from primscript.ir.core.module import IRModule
 from primscript.ir.passes.resolve_views import view_strides
 
 

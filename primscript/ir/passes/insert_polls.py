@@ -14,10 +14,9 @@ from typing import NamedTuple
 
 from primscript.ir.analysis.symbols import definitions
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, E, Node, S, ops, replace, walk
+from primscript.ir.core import Buffer, E, IRModule, Node, S, ops, replace, walk
 from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.dtype import INT64, UINT64
-from primscript.ir.core.module import IRModule
 
 FUEL = 1 << 20  # between polls: 10 us to 10 ms of work, and a poll takes 30 ns
 _SUBSTANTIAL = 1 << 10  # beside this much work, a test of the fuel is under 1%

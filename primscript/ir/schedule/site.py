@@ -132,7 +132,7 @@ class Site(Generic[T]):
         return known
 
     @functools.cached_property
-    def views(self) -> list[S.Stmt]:
+    def views(self) -> list[S.MatchBuffer | S.DeclBuffer]:
         """The views that are in scope."""
         parts = (part for site in self.above(S.SeqStmt) for part in site.stmt.seq)
         return [part for part in parts if isinstance(part, S.MatchBuffer | S.DeclBuffer)]

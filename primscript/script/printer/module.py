@@ -3,9 +3,8 @@
 import re
 from typing import Any
 
-from primscript.ir.core import PrimFunc, S
+from primscript.ir.core import IRModule, PrimFunc, S
 from primscript.ir.core.errors import ProgramError, suggest
-from primscript.ir.core.module import IRModule
 from primscript.script.printer.dialects import DIALECTS
 from primscript.script.printer.expressions import ExpressionPrinter
 from primscript.script.printer.page import MARK_START, MARK_STOP, Page, identifier

@@ -18,11 +18,10 @@ from primscript.backend.runtime.module import Module
 from primscript.backend.runtime.results import as_function
 from primscript.backend.runtime.tensor import Tensor
 from primscript.backend.runtime.timing import BenchmarkResult
-from primscript.ir.core import upward
+from primscript.ir.core import IRModule, upward
 from primscript.ir.core.dtype import HANDLE, VOID
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.expr import Var
-from primscript.ir.core.module import IRModule
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,11 +14,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from primscript.ir.analysis.symbols import fresh_copy
-from primscript.ir.core import Buffer, E, PrimFunc, S, find, replace, rewrite, walk
+from primscript.ir.core import Buffer, E, IRModule, PrimFunc, S, find, replace, rewrite, walk
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import reported_at
 from primscript.ir.core.intrinsics import has_effects as calls_out
-from primscript.ir.core.module import IRModule
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.calls import call_tir
 from primscript.ir.graph.info import TensorStructInfo

@@ -8,9 +8,8 @@ Extents that must agree, and cannot be proved to, get an R.match_cast before the
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from primscript.ir.core import E, find, ops, replace
+from primscript.ir.core import E, IRModule, find, ops, replace
 from primscript.ir.core.errors import ProgramError, reported_at
-from primscript.ir.core.module import IRModule
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.info import PrimStructInfo
 from primscript.ir.graph.kernels import Functions, call_te

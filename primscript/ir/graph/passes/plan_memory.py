@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import E, find, ops, replace, substitute
+from primscript.ir.core import E, IRModule, find, ops, replace, substitute
 from primscript.ir.core.errors import reported_at
-from primscript.ir.core.module import IRModule
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.calls import alloc_storage, alloc_tensor

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from primscript.ir.core import Buffer, find, ops, substitute
+from primscript.ir.core import Buffer, IRModule, find, ops, substitute
 from primscript.ir.core.buffer import Range
 from primscript.ir.core.errors import ScheduleError, TypeMismatchError, UnknownAttributeError, suggest
 from primscript.ir.core.expr import PrimExpr, Var, int_value
-from primscript.ir.core.module import IRModule
 from primscript.ir.te.legacy.stage import Fuse, Split, Stage
 from primscript.ir.te.operations import ComputeOp
 from primscript.ir.te.ops.shapes import axis_of, stage, tidy
