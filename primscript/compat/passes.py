@@ -11,6 +11,7 @@ from primscript.ir.core import PrimFunc, replace
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.core.target import Target
+from primscript.ir.core.tracing import setting
 from primscript.ir.passes.lower_blocks import lower_blocks
 from primscript.relax.transform import Sequential
 
@@ -33,11 +34,8 @@ def PassContext(
         raise ProgramError("lowering runs no instrument; `lower` shows its result")
     phases = next((pairs for key, pairs in (config or {}).items() if key.endswith("add_lower_pass")), ())
     passes = [extra for _, extra in sorted(phases, key=lambda pair: int(pair[0]))]
-    token = EXTRA_PASSES.set((lambda mod: mod.map_kernels(lower_blocks), *passes) if passes else ())
-    try:
+    with setting(EXTRA_PASSES, (lambda mod: mod.map_kernels(lower_blocks), *passes) if passes else ()):
         yield
-    finally:
-        EXTRA_PASSES.reset(token)
 
 
 def DefaultGPUSchedule() -> Pass:

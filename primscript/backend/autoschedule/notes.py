@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from primscript.ir.core import E, S, find, walk
 from primscript.ir.core.span import Span
+from primscript.ir.core.tracing import setting
 
 
 class Note(NamedTuple):
@@ -19,14 +20,8 @@ class Note(NamedTuple):
 _notes: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
 
 
-@contextlib.contextmanager
-def listening() -> Iterator[list[Note]]:
-    taken: list[Note] = []
-    token = _notes.set(taken)
-    try:
-        yield taken
-    finally:
-        _notes.reset(token)
+def listening() -> contextlib.AbstractContextManager[list[Note]]:
+    return setting(_notes, [])
 
 
 def is_listening() -> bool:

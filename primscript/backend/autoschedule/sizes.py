@@ -2,24 +2,20 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 
 from primscript.ir.arith import Analyzer, Atom, Poly
 from primscript.ir.core import E, ops
+from primscript.ir.core.tracing import setting
 
 SYMBOLIC_SIZE = 500  # what a size is taken to be if nothing more is known
 TYPICAL_SIZES = "typical_sizes"  # the attribute in which a call's version gives them by name
 _typical: ContextVar[dict[E.Var, int] | None] = ContextVar("typical", default=None)
 
 
-@contextlib.contextmanager
-def assuming(values: Mapping[E.Var, int]) -> Iterator[None]:
-    token = _typical.set({**(_typical.get() or {}), **values})
-    try:
-        yield
-    finally:
-        _typical.reset(token)
+def assuming(values: Mapping[E.Var, int]) -> contextlib.AbstractContextManager[object]:
+    return setting(_typical, {**(_typical.get() or {}), **values})
 
 
 def suppose(var: E.Var, value: int) -> None:

@@ -9,9 +9,8 @@ from primscript.backend.source.c import CEmitter
 from primscript.backend.source.c_helpers import SLOT, slot_member
 from primscript.backend.source.code import Writer, string_literal
 from primscript.backend.source.names import Names
-from primscript.ir.core import Buffer, substitute
+from primscript.ir.core import Buffer, E, substitute
 from primscript.ir.core.dtype import HANDLE, VOID
-from primscript.ir.core.expr import PrimExpr, Var
 
 FIRST_WORDS = "// Written by primscript"
 _START = """\
@@ -61,9 +60,9 @@ def _function(page: Writer, kernel: Kernel) -> None:
     func, names = kernel.interface, Names({"slots", "values", "status", "result", "error", kernel.c_name})
     params = (*func.params, *func.sizes)
     called = {param: names.fresh(param.name) for param in params}
-    shown = {var: Var(called[var], var.dtype) for var in params if isinstance(var, Var)}
+    shown = {var: E.Var(called[var], var.dtype) for var in params if isinstance(var, E.Var)}
 
-    def listed(extents: tuple[PrimExpr, ...]) -> str:
+    def listed(extents: tuple[E.PrimExpr, ...]) -> str:
         texts = (str(getattr(extent, "value", None) or substitute(extent, shown)) for extent in extents)
         return _comment(f"[{', '.join(texts)}]")
 

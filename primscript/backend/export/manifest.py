@@ -15,13 +15,12 @@ from primscript.backend.runtime.failure import Failure
 from primscript.backend.runtime.module import public_names
 from primscript.backend.source.names import Names
 from primscript.ir.analysis.writes import written_params
-from primscript.ir.core import Buffer, E, IRModule, Node, PrimFunc, errors
+from primscript.ir.core import Buffer, E, IRModule, Node, PrimFunc, S, errors
 from primscript.ir.core.calling import DEFAULTS, RESULTS
 from primscript.ir.core.dtype import dtype_of
 from primscript.ir.core.errors import TargetError
 from primscript.ir.core.node import post_order
 from primscript.ir.core.span import Span
-from primscript.ir.core.stmt import SeqStmt
 from primscript.ir.core.target import Target
 
 # It is part of every symbol, so a header and a library that disagree do not link.
@@ -29,7 +28,7 @@ ABI_VERSION = 1
 LOADED = "loaded_from_library"  # the attribute of a module whose kernels have no bodies
 _INTERFACE_ATTRS = ("global_symbol", "tir.noalias", DEFAULTS, RESULTS)
 _MARK = "primscript library, ABI "
-_KINDS = (*vars(E).values(), Buffer, PrimFunc, SeqStmt)
+_KINDS = (*vars(E).values(), Buffer, PrimFunc, S.SeqStmt)
 _NODES = {kind.__name__: kind for kind in _KINDS if isinstance(kind, type) and issubclass(kind, Node)}
 
 
@@ -56,7 +55,7 @@ def public_kernels(program: IRModule, prefix: str) -> dict[str, Kernel]:
     for name in public_names(program):
         func = funcs[name]
         kept = {key: value for key, value in func.attrs.items() if key in _INTERFACE_ATTRS}
-        interface = PrimFunc(func.params, SeqStmt(), func.ret_type, kept, name=name)
+        interface = PrimFunc(func.params, S.SeqStmt(), func.ret_type, kept, name=name)
         c_name = names.fresh(f"{prefix}_{kept.get('global_symbol', name)}")
         kernels[name] = Kernel(interface, c_name, written_params(func, program))
     return kernels

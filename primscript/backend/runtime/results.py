@@ -10,11 +10,10 @@ from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.pytorch import prefer_huge_pages
 from primscript.backend.runtime.shapes import evaluate, solve
 from primscript.backend.runtime.tensor import Tensor, as_array, device_of, empty
-from primscript.ir.core import Buffer
+from primscript.ir.core import Buffer, E
 from primscript.ir.core.arrays import is_torch_tensor, untraced
 from primscript.ir.core.calling import Results, bind_arguments, result_kinds, returned
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import Var
 
 Run = Callable[..., Any]
 
@@ -69,7 +68,7 @@ def allocate_results(signature: Signature, args: Sequence[Any], like: Any) -> li
 
 def _result_shapes(signature: Signature, args: Sequence[Any]) -> list[list[Any]]:
     inputs = signature.inputs
-    known = {param: arg for param, arg in zip(inputs.params, args, strict=True) if isinstance(param, Var)}
+    known = {param: arg for param, arg in zip(inputs.params, args, strict=True) if isinstance(param, E.Var)}
     for var, equation in inputs.solutions.items():
         if not equation.is_stride:
             array = args[equation.position]

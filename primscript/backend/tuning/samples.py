@@ -9,10 +9,9 @@ from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.device import CPU, Device
 from primscript.backend.runtime.shapes import evaluate, solve, solving_order
 from primscript.backend.runtime.tensor import empty, tensor
-from primscript.ir.core import Buffer, IRModule, PrimFunc, find
+from primscript.ir.core import Buffer, E, IRModule, PrimFunc, find
 from primscript.ir.core.calling import DEFAULTS
 from primscript.ir.core.errors import ProgramError, UnknownNameError, suggest
-from primscript.ir.core.expr import Var
 
 
 def check_names(values: Mapping[str, Any], kernels: Iterable[PrimFunc]) -> None:
@@ -33,8 +32,8 @@ def sample_arguments(module: IRModule, name: str, given: Mapping[str, Any], seed
     top = min([8, *(extent for shape in shapes.values() for extent in shape if extent > 1)])
     args = []
     for position, param in enumerate(func.params):
-        if isinstance(param, Var) or param.name in given:
-            args.append(known[param] if isinstance(param, Var) else given[param.name])
+        if isinstance(param, E.Var) or param.name in given:
+            args.append(known[param] if isinstance(param, E.Var) else given[param.name])
             continue
         array = _allocate(param, shapes[param], known)
         if position in signature.written:
@@ -48,15 +47,15 @@ def sample_arguments(module: IRModule, name: str, given: Mapping[str, Any], seed
     return args
 
 
-def _sizes(func: PrimFunc, signature: Signature, given: Mapping[str, Any]) -> dict[Var, Any]:
-    scalars = [param for param in func.params if isinstance(param, Var)]
+def _sizes(func: PrimFunc, signature: Signature, given: Mapping[str, Any]) -> dict[E.Var, Any]:
+    scalars = [param for param in func.params if isinstance(param, E.Var)]
     variables = [*scalars, *func.sizes]
     known = {var: given[var.name] for var in variables if var.name in given}
     shapes = {at: np.shape(given[p.name]) for at, p in enumerate(func.params) if p.name in given}
     usable = [e for e in signature.equations if not e.is_stride and e.axis < len(shapes.get(e.position, ()))]
     for var, equation in solving_order(usable, [var for var in variables if var not in known]).items():
         known[var] = solve(var, equation.expr, shapes[equation.position][equation.axis], known)
-    needed = [*scalars, *find(tuple(buffer.shape for buffer in func.buffers), Var)]
+    needed = [*scalars, *find(tuple(buffer.shape for buffer in func.buffers), E.Var)]
     if missing := [var.name for var in dict.fromkeys(needed) if var not in known]:
         raise ProgramError(
             f"`{func.name}` needs a value for {', '.join(missing)}: "
@@ -69,9 +68,9 @@ def _sizes(func: PrimFunc, signature: Signature, given: Mapping[str, Any]) -> di
     return known
 
 
-def _allocate(buffer: Buffer, shape: list[int], known: Mapping[Var, Any]) -> Any:
+def _allocate(buffer: Buffer, shape: list[int], known: Mapping[E.Var, Any]) -> Any:
     """Dense, unless the buffer's strides are fixed."""
-    if not buffer.strides or any(var not in known for var in find(buffer.strides, Var)):
+    if not buffer.strides or any(var not in known for var in find(buffer.strides, E.Var)):
         return empty(shape, buffer.dtype).host
     strides = [max(evaluate(stride, known), 0) for stride in buffer.strides]
     length = 1 + sum(max(n - 1, 0) * step for n, step in zip(shape, strides, strict=True))

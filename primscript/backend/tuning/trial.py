@@ -21,9 +21,8 @@ from primscript.backend.runtime.tensor import Tensor, as_array
 from primscript.backend.runtime.timing import measure
 from primscript.backend.system.isolation import Child, CrashError
 from primscript.backend.tuning.samples import on_device, sample_arguments
-from primscript.ir.core import IRModule, PrimFunc, find, replace
+from primscript.ir.core import E, IRModule, PrimFunc, find, replace
 from primscript.ir.core.errors import Error
-from primscript.ir.core.expr import FuncCall
 from primscript.ir.core.target import Target
 
 Space = dict[str, tuple[Choice, Sequence[Choice]]]  # each choice's default and options
@@ -53,7 +52,7 @@ class Task:
     @staticmethod
     def of(module: IRModule, name: str, target: Target, values: Mapping[str, Any], seed: int) -> Task:
         func = module[name]
-        kernels = module.kernels() if find(func, FuncCall) else {}
+        kernels = module.kernels() if find(func, E.FuncCall) else {}
         own = {symbol.name for symbol in (*func.params, *func.sizes)}
         plain = {key: as_array(value) for key, value in values.items() if key in own}
         given = {key: value.numpy() if isinstance(value, Tensor) else value for key, value in plain.items()}

@@ -16,11 +16,10 @@ from typing import Any, Self
 
 from primscript.ir.arith.poly import ONE, ZERO, Atom, Op, Poly, compound, leaf, product
 from primscript.ir.arith.prover import Prover
-from primscript.ir.core import Buffer, E, Node, PrimFunc, find, ops, substitute
+from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, substitute
 from primscript.ir.core.dtype import BOOL, DType
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.node import children, post_order
-from primscript.ir.core.stmt import Block, For
 
 INHERITED = "inherited_analyzer"  # the attribute of a function that is made from a part of a kernel
 _MOST_TERMS = 48
@@ -69,9 +68,9 @@ class Analyzer(Prover):
         inherited: Analyzer | None = func.attrs.get(INHERITED)
         return inherited or _at_entry(tuple(func.buffers), threading.get_ident())
 
-    def enter(self, scope: For | Block) -> Analyzer:
+    def enter(self, scope: S.For | S.Block) -> Analyzer:
         """Inside a loop or a block. Axes, and the index of a loop that runs once, stand for their values."""
-        if isinstance(scope, For):
+        if isinstance(scope, S.For):
             header = scope.loop_var, scope.start, scope.stop
             if header not in self._loops:
                 inside = self.enter_range(*header)
@@ -88,7 +87,7 @@ class Analyzer(Prover):
             self._inner[key]._values = self._values | values
         return self._inner[key]
 
-    def enter_all(self, scopes: Iterable[For | Block]) -> Analyzer:
+    def enter_all(self, scopes: Iterable[S.For | S.Block]) -> Analyzer:
         return functools.reduce(Analyzer.enter, scopes, self)
 
     def enter_range(self, var: E.Var, start: E.PrimExpr, stop: E.PrimExpr) -> Analyzer:
@@ -174,7 +173,7 @@ class Analyzer(Prover):
     def equal(self, a: E.PrimExpr, b: E.PrimExpr) -> bool:
         return a is b or self.is_zero(self.poly(a) - self.poly(b))
 
-    def iterations(self, loop: For) -> E.PrimExpr:
+    def iterations(self, loop: S.For) -> E.PrimExpr:
         """How often a loop runs. For one that is empty, `stop - start` may wrap."""
         start, stop = loop.start, loop.stop
         if is_index(stop) and self.fits(self.exact(stop) - self.exact(start), stop.dtype):

@@ -24,6 +24,16 @@ _HARMLESS_HASHING = ("BUILD_MAP", "MAP_ADD", "STORE_SUBSCR", "BINARY_SUBSCR", "B
 
 
 @contextlib.contextmanager
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[Any]:
+    """Give a context variable a value inside a `with`."""
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
+
+
+@contextlib.contextmanager
 def tracing(default: Callable[[], DType]) -> Iterator[None]:
     """Evaluate a body, in which a Python float that meets no float has the dtype `default()`."""
     token = _default_float.set(default)

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
-from primscript.ir.core import Node, module, ops
+from primscript.ir.core import E, Node, S, module, ops
 from primscript.ir.core.arrays import is_torch_tensor, plain_array
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
-from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.node import data, definition, ignored, node, set_field
 from primscript.ir.core.span import Comments, Span
-from primscript.ir.core.stmt import Attrs, make_attrs
 from primscript.ir.graph import info as I
 from primscript.ir.graph.compare import Fit, fits, join, result_of_call
 from primscript.ir.graph.info import StructInfo
@@ -256,14 +254,14 @@ class Call(Expr):
 
     op: Op | Expr
     args: tuple[Expr, ...]
-    attrs: Attrs = dataclasses.field(default_factory=dict)
+    attrs: S.Attrs = dataclasses.field(default_factory=dict)
     sinfo_args: tuple[StructInfo, ...] = ()
     inferred: StructInfo | None = ignored(init=False, default=None)
 
     def __post_init__(self) -> None:
         set_field(self, "op", self.op if isinstance(self.op, Op) else as_value(self.op))
         set_field(self, "args", tuple(map(as_value, self.args)))
-        set_field(self, "attrs", make_attrs(self.attrs))
+        set_field(self, "attrs", S.make_attrs(self.attrs))
         set_field(self, "sinfo_args", tuple(map(I.as_info, self.sinfo_args or ())))
 
     @property
@@ -414,12 +412,12 @@ class Function(module.BaseFunc):
     body: SeqExpr
     ret_struct_info: StructInfo = I.OBJECT
     is_pure: bool = data(default=True)
-    attrs: Attrs = dataclasses.field(default_factory=dict)
+    attrs: S.Attrs = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         set_field(self, "params", tuple(self.params))
         set_field(self, "body", as_sequence(self.body))
-        set_field(self, "attrs", make_attrs(self.attrs))
+        set_field(self, "attrs", S.make_attrs(self.attrs))
 
     @property
     def struct_info(self) -> I.FuncStructInfo:
@@ -446,7 +444,7 @@ def as_value(value: Any) -> Expr:
         return StringImm(value)
     if isinstance(value, np.ndarray):
         return const(value)
-    if isinstance(value, numbers.Real | PrimExpr) or ops.is_operand(value):
+    if isinstance(value, numbers.Real | E.PrimExpr) or ops.is_operand(value):
         return PrimValue(value)
     if isinstance(getattr(value, "name_hint", None), str):  # a module's name for a kernel
         return GlobalVar(value.name_hint)

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from primscript.ir.core import Buffer, E, PrimFunc, find, ops, replace, rewrite
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops, replace, rewrite
 from primscript.ir.core.calling import DEFAULTS, RESULTS, inputs_of
 from primscript.ir.core.dtype import INT64
 from primscript.ir.core.errors import ProgramError, TypeMismatchError, UnknownKeyError, suggest
 from primscript.ir.core.module import BaseFunc
-from primscript.ir.core.stmt import BufferStore, find_statements
 from primscript.ir.graph import expr as G
 from primscript.ir.graph import info as I
 from primscript.ir.graph.compare import Fit, fits
@@ -44,7 +43,7 @@ class KernelCall:
             inputs = replace(inputs, fields=(*inputs.fields, *omitted))
         given = [*(arg.struct_info for arg in inputs.fields), *results, *(size.struct_info for size in sizes)]
         found = _match(kernel, given)
-        stored = {store.buffer for store in find_statements(kernel.body, BufferStore)}
+        stored = {store.buffer for store in S.find_statements(kernel.body, S.BufferStore)}
         if written := [param.name for param in kernel.params[: len(inputs)] if param in stored]:
             fault = f"`{kernel.name}` writes to `{written[0]}`"
             raise ProgramError(f"R.call_tir must leave its inputs alone, but {fault}")

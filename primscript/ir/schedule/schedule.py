@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from primscript.ir.core import S, substitute
+from primscript.ir.core import E, S, substitute
 from primscript.ir.core.buffer import SCALAR
 from primscript.ir.core.errors import ScheduleError
-from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.schedule import caching, factoring, inline, layout, loops, placement, tensorize
 from primscript.ir.schedule.dataflow import Dataflow, uses
 from primscript.ir.schedule.handles import INLINE, ROOT, BlockRV, LoopRV
@@ -20,7 +19,7 @@ T = TypeVar("T")
 Block = BlockRV | str
 Place = Block | LoopRV
 Consumers = Sequence[Block] | None
-Factor = int | PrimExpr | None
+Factor = int | E.PrimExpr | None
 
 
 def _listed(items: Sequence[T]) -> Sequence[T]:
@@ -107,9 +106,9 @@ class Schedule(State):
 
     # Loops
 
-    def _factors(self, factors: Sequence[Factor]) -> list[PrimExpr | None]:
+    def _factors(self, factors: Sequence[Factor]) -> list[E.PrimExpr | None]:
         values = [None if factor is None else self._value(factor) for factor in _listed(factors)]
-        return [None if int_value(value) == -1 else value for value in values]
+        return [None if E.int_value(value) == -1 else value for value in values]
 
     @step
     def split(
@@ -239,7 +238,7 @@ class Schedule(State):
         site = self._inner_block(block)
         return self._commit_block(*caching.stage_factor(site, self._number(index), bool(operand), dtype))
 
-    def _fuse_axes(self, block: Block, outer: Var, inner: Var) -> None:
+    def _fuse_axes(self, block: Block, outer: E.Var, inner: E.Var) -> None:
         self._commit(caching.fuse_axes(self._inner_block(block), outer, inner))
 
     @step
@@ -317,7 +316,7 @@ class Schedule(State):
     def _plain(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self._plain(item) for item in value]
-        return self._value(value) if isinstance(value, PrimExpr) and value.dtype.is_int else value
+        return self._value(value) if isinstance(value, E.PrimExpr) and value.dtype.is_int else value
 
     @step
     def annotate(self, block_or_loop: Place, ann_key: str, ann_val: Any) -> None:
@@ -336,7 +335,7 @@ class Schedule(State):
     @step
     def sample_categorical(
         self, candidates: Sequence[int], probs: Sequence[float], decision: int | None = None
-    ) -> Var:
+    ) -> E.Var:
         """One of the candidates. `decision` is its position."""
         is_wrong = len(_listed(candidates)) != len(_listed(probs)) or sum(probs) <= 0 or min(probs) < 0
         if is_wrong or not 0 <= (decision or 0) < len(candidates):
@@ -350,7 +349,7 @@ class Schedule(State):
     @step
     def sample_perfect_tile(
         self, loop: LoopRV, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
-    ) -> list[Var]:
+    ) -> list[E.Var]:
         """`n` factors that multiply to the loop's extent."""
         site, count, most = self._loop(loop), self._number(n), self._number(max_innermost_factor)
         chosen = decision and list(map(self._number, _listed(decision)))

@@ -14,10 +14,9 @@ import numpy as np
 from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.regions import with_regions
 from primscript.ir.arith import Analyzer, simplify
-from primscript.ir.core import Buffer, PrimFunc, S, ops, replace, substitute, upward
+from primscript.ir.core import Buffer, E, PrimFunc, S, ops, replace, substitute, upward
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import Error, ScheduleError, UnknownAttributeError, suggest
-from primscript.ir.core.expr import IntImm, PrimExpr, Var
 from primscript.ir.core.module import IRModule, as_module
 from primscript.ir.schedule import trace
 from primscript.ir.schedule.handles import BlockRV, Handle, LoopRV
@@ -75,7 +74,7 @@ class State:
         self._random = random.Random(seed)
         self._working_on: str | None = None
         self._names: dict[Any, str] = {}  # of handles and samples, in the trace
-        self._samples: dict[Var, PrimExpr] = {}
+        self._samples: dict[E.Var, E.PrimExpr] = {}
         self._removed: dict[object, str] = {}  # the step that took each loop or block away
         self._arguments: dict[str, Any] = {}  # what the running step will record
         self.trace = trace.Trace()
@@ -121,12 +120,12 @@ class State:
         if isinstance(rand_var_or_sref, Handle):
             return self._site(rand_var_or_sref).stmt
         value = self._value(rand_var_or_sref)
-        return value.value if isinstance(value, IntImm) else value
+        return value.value if isinstance(value, E.IntImm) else value
 
-    def get_size(self, name: str) -> Var:
+    def get_size(self, name: str) -> E.Var:
         """A symbolic size or a scalar parameter, by name."""
         func = self._kernels[self._function(None)].header
-        sizes = {var.name: var for var in (*func.params, *func.sizes) if isinstance(var, Var)}
+        sizes = {var.name: var for var in (*func.params, *func.sizes) if isinstance(var, E.Var)}
         if name not in sizes:
             raise ScheduleError(f"there is no size `{name}`{suggest(name, sizes)}")
         return sizes[name]
@@ -199,17 +198,17 @@ class State:
         self._commit(kernel)
         return [LoopRV(kernel.header.name, loop.loop_var, loop.loop_var.name) for loop in made]
 
-    def _value(self, value: Any) -> PrimExpr:
+    def _value(self, value: Any) -> E.PrimExpr:
         return simplify(substitute(ops.index(value), self._samples))
 
     def _number(self, value: Any) -> int:
         number = self._value(value)
-        if not isinstance(number, IntImm):
+        if not isinstance(number, E.IntImm):
             raise ScheduleError(f"expected a constant, but found `{number}`")
         return number.value
 
-    def _sample(self, value: int) -> Var:
-        var = Var("sample", ops.index(value).dtype)
+    def _sample(self, value: int) -> E.Var:
+        var = E.Var("sample", ops.index(value).dtype)
         self._samples[var] = ops.index(value)
         return var
 
@@ -264,12 +263,12 @@ def _run(module: IRModule, name: str) -> list[Any]:
 
 
 def _sample_arguments(func: PrimFunc) -> list[Any]:
-    integers = [var for var in (*func.params, *func.sizes) if isinstance(var, Var) and var.dtype.is_int]
+    integers = [var for var in (*func.params, *func.sizes) if isinstance(var, E.Var) and var.dtype.is_int]
     values = {var: _SAMPLE_SIZES[n % len(_SAMPLE_SIZES)] for n, var in enumerate(integers)}
     buffers, draw = iter(func.specialize(values).buffers), np.random.default_rng(0)
     arguments: list[Any] = []
     for param in func.params:
-        if isinstance(param, Var):
+        if isinstance(param, E.Var):
             arguments.append(values.get(param, 1))
         else:
             shape = [int(extent) for extent in next(buffers).shape]  # type: ignore[call-overload]

@@ -10,14 +10,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from primscript.ir.arith import Analyzer, simplify
-from primscript.ir.core import Buffer, PrimFunc, find, ops, substitute
+from primscript.ir.core import Buffer, PrimFunc, S, find, ops, substitute
 from primscript.ir.core.buffer import make_buffer
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, DType, dtype_of
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var
-from primscript.ir.core.stmt import Evaluate, Stmt, make_attrs
-from primscript.ir.core.tracing import tracing
+from primscript.ir.core.tracing import setting, tracing
 from primscript.ir.te.reducers import Reduce
 from primscript.ir.te.tensor import IterVar, Operation, Tensor, as_list, make_axis, tensor_list, tensors_read
 
@@ -70,7 +69,7 @@ class ExternOp(Operation):
     """Statements that read the `inputs` and write the outputs."""
 
     inputs: list[Tensor]
-    body: Stmt
+    body: S.Stmt
 
 
 def _shape(shape: Any) -> tuple[PrimExpr, ...]:
@@ -104,7 +103,7 @@ def compute(
     axes = [make_axis(index, (0, extent)) for index, extent in zip(names, extents, strict=True)]
     body = _traced(fcompute, axes)
     _check_body(name, body)
-    return _results(ComputeOp(name, axes, body, tag or _TAG.get(), make_attrs(attrs)))
+    return _results(ComputeOp(name, axes, body, tag or _TAG.get(), S.make_attrs(attrs)))
 
 
 def _traced(fcompute: Callable[..., Any], axes: list[IterVar], default: DType = FLOAT32) -> list[PrimExpr]:
@@ -126,11 +125,8 @@ def _traced(fcompute: Callable[..., Any], axes: list[IterVar], default: DType = 
 @contextlib.contextmanager
 def tag_scope(tag: str) -> Iterator[None]:
     """Give `op.tag` to the computes that are made inside a `with` or a decorated function."""
-    token = _TAG.set(tag)
-    try:
+    with setting(_TAG, tag):
         yield
-    finally:
-        _TAG.reset(token)
 
 
 def _index_names(name: str, fcompute: Callable[..., Any], rank: int, rest: Sequence[str] | None) -> list[str]:
@@ -185,7 +181,7 @@ def scan(
         check_like(step, (states[0].shape[0], *state.shape[1:]), state)
         check_like(start, (first[0].shape[0], *state.shape[1:]), state)
         check_like(state, step.shape, state)
-    return _results(ScanOp(name, first, later, states, tag, make_attrs(attrs)))
+    return _results(ScanOp(name, first, later, states, tag, S.make_attrs(attrs)))
 
 
 def check_like(tensor: Tensor, shape: tuple[PrimExpr, ...], model: Buffer) -> None:
@@ -207,7 +203,7 @@ def extern(
     attrs: Mapping[str, Any] | None = None,
 ) -> Any:
     """Tensors written by the statement or call `fcompute(input_buffers, output_buffers)`."""
-    op = ExternOp(name, tag, make_attrs(attrs))
+    op = ExternOp(name, tag, S.make_attrs(attrs))
     op.input_tensors = op.inputs = tensor_list(inputs, f"the inputs of `{name}`")
     ins = as_list(in_buffers or [make_buffer(t.shape, t.dtype, t.name) for t in op.inputs])
     outs = as_list(out_buffers or _output_buffers(name, shape, dtype, op.inputs))
@@ -224,8 +220,8 @@ def extern(
     return _results(op)
 
 
-def as_statement(code: Any) -> Stmt:
-    return code if isinstance(code, Stmt) else Evaluate(ops.as_expr(code))
+def as_statement(code: Any) -> S.Stmt:
+    return code if isinstance(code, S.Stmt) else S.Evaluate(ops.as_expr(code))
 
 
 def _sizes(buffers: list[Buffer], tensors: list[Tensor]) -> dict[Var, PrimExpr]:

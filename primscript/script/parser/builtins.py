@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.errors import COMPLEX_ADVICE, TypeMismatchError
-from primscript.ir.core.expr import IntImm
 from primscript.ir.core.functions import FUNCTIONS
 from primscript.ir.core.operators import Operand
 from primscript.ir.core.tracing import call_as_user, default_float
@@ -98,7 +97,7 @@ _ELEMENTWISE -= {function for name, function in FUNCTIONS.items() if re.match("a
 def _length(array: Any) -> Any:
     if not (sizes := arrays.sizes_of(array)):
         raise TypeMismatchError("an array with no dimensions has no length")
-    return sizes[0].value if isinstance(sizes[0], IntImm) else sizes[0]
+    return sizes[0].value if isinstance(sizes[0], E.IntImm) else sizes[0]
 
 
 ARRAY_ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
@@ -156,7 +155,7 @@ def _on_numbers(function: Any, args: Sequence[Any], options: dict[str, Any]) -> 
     given = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
     operands = [value for value in given if isinstance(value, Operand)]
     # A constant of the IR counts as well as a Python number does.
-    is_countable = function is range and all(isinstance(value, IntImm) for value in operands)
+    is_countable = function is range and all(isinstance(value, E.IntImm) for value in operands)
     if operands and function in _RUNTIME_VERSIONS and not is_countable:
         version = _RUNTIME_VERSIONS[function]
     else:

@@ -11,11 +11,10 @@ from typing import Any
 
 import libcst as cst
 
-from primscript.ir.core import Buffer, PrimFunc, S, find, ops
+from primscript.ir.core import Buffer, E, PrimFunc, S, find, ops
 from primscript.ir.core.calling import DEFAULTS
 from primscript.ir.core.dtype import VOID
 from primscript.ir.core.errors import Error, LimitError, ScriptError
-from primscript.ir.core.expr import Var
 from primscript.ir.core.generic import PARAMETERS, VARIANTS, GenericKernel
 from primscript.ir.passes.private_locals import with_private_scratch
 from primscript.script.ir_builder.base import IRBuilder
@@ -50,7 +49,7 @@ class Variant(dict[str, Any]):
         return [name for name, value in self.items() if value is False]
 
 
-def _parameter(name: str, annotation: Any, default: Any) -> Var | Buffer | None:
+def _parameter(name: str, annotation: Any, default: Any) -> E.Var | Buffer | None:
     """None for an optional one that this variant lacks."""
     frame = function.open_function()
     kinds = typing.get_args(annotation) if typing.get_origin(annotation) in (typing.Union, UnionType) else ()
@@ -60,7 +59,7 @@ def _parameter(name: str, annotation: Any, default: Any) -> Var | Buffer | None:
         raise ScriptError(f'`{name}` needs a type, such as T.Buffer((8,), "float32"), T.handle or T.int32')
     if (is_optional or default is None) and not frame.choose(name, [True, False]):
         return None
-    param = annotation if isinstance(annotation, Buffer) else Var(name, annotated_dtype(annotation))
+    param = annotation if isinstance(annotation, Buffer) else E.Var(name, annotated_dtype(annotation))
     if default is not None and default is not inspect.Parameter.empty:
         if isinstance(param, Buffer) or not param.dtype.is_number:
             raise ScriptError("a buffer's only default is None; test for it with `is None`")
@@ -186,10 +185,10 @@ class _KernelBody(BodyParser):
         self.results.give(value)
 
 
-def _named_sizes(frame: function.FunctionFrame) -> dict[str, Var]:
+def _named_sizes(frame: function.FunctionFrame) -> dict[str, E.Var]:
     """The sizes that shapes name by a string or a type. A scalar parameter of that name is that size."""
-    named = {var.name: var for var in find(tuple(frame.params), Var) if var is ops.size_symbol(var.name)}
+    named = {var.name: var for var in find(tuple(frame.params), E.Var) if var is ops.size_symbol(var.name)}
     for param in frame.params:
-        if isinstance(param, Var) and param.name in named:
+        if isinstance(param, E.Var) and param.name in named:
             frame.replacements[named.pop(param.name)] = param
     return named

@@ -11,6 +11,7 @@ import libcst as cst
 from primscript.ir.core import limits
 from primscript.ir.core.errors import LimitError, ScriptError
 from primscript.ir.core.span import Span
+from primscript.ir.core.tracing import setting
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.parser import syntax
 from primscript.script.parser.expressions import Evaluator
@@ -68,15 +69,12 @@ class LineParser:
             self.builder.comments.append(self.builder.comment_beside)
             self.builder.comment_beside = ""
 
-    @contextlib.contextmanager
-    def unrolling(self) -> Iterator[None]:
+    def unrolling(self) -> contextlib.AbstractContextManager[object]:
         """Around a loop over Python values or a macro's body. Those inside it share its limit."""
         outer = _unrolling.get()
-        token = _unrolling.set(outer if outer and outer.builder is self.builder else _Unrolling(self.builder))
-        try:
-            yield
-        finally:
-            _unrolling.reset(token)
+        return setting(
+            _unrolling, outer if outer and outer.builder is self.builder else _Unrolling(self.builder)
+        )
 
     def repetitions(self, loop: ast.For, values: Iterable[Any]) -> Iterator[Any]:
         """The values of a loop that is unrolled now, which may be endless."""

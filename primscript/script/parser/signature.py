@@ -5,9 +5,8 @@ from typing import Any
 
 import libcst as cst
 
-from primscript.ir.core import find
+from primscript.ir.core import E, find
 from primscript.ir.core.errors import ScriptError
-from primscript.ir.core.expr import Var
 from primscript.script.ir_builder.base import IRBuilder
 from primscript.script.parser import syntax
 from primscript.script.parser.entry import Definition
@@ -25,7 +24,7 @@ class Signature:
         self.node = syntax.parse_function(definition.file, definition.tree)
         self.span = definition.file.span(definition.tree, header_only=True)
         self.earlier: dict[str, Any] = {}
-        self.sizes: dict[str, Var] = {}  # TVM prints a size as "n" where it first stands, and then as n
+        self.sizes: dict[str, E.Var] = {}  # TVM prints a size as "n" where it first stands, and then as n
         layers = [self.earlier, own_names(members), definition.enclosing, *definition.variables(), self.sizes]
         self.evaluate = Evaluator(Outside(*layers), self.span)
 
@@ -50,7 +49,7 @@ class Signature:
             if param.default and not takes_defaults:
                 raise ScriptError("a parameter can have no default", self.span.narrow(name))
             annotation = self.annotation(name, param.annotation)
-            self.sizes.update({size.name: size for size in find(annotation, Var)})
+            self.sizes.update({size.name: size for size in find(annotation, E.Var)})
             yield name, annotation
 
     def returns(self) -> Any:

@@ -18,10 +18,9 @@ from primscript.backend.runtime.module import Module
 from primscript.backend.runtime.results import as_function
 from primscript.backend.runtime.tensor import Tensor
 from primscript.backend.runtime.timing import BenchmarkResult
-from primscript.ir.core import IRModule, upward
+from primscript.ir.core import E, IRModule, upward
 from primscript.ir.core.dtype import HANDLE, VOID
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.expr import Var
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +97,7 @@ class HexagonModule(Module):
 def _slot(param: Any, value: Any) -> bytes:
     if isinstance(value, ctypes.c_void_p):
         raise TypeMismatchError(f"`{param.name}` is given a pointer of the host, which the DSP cannot follow")
-    dtype = param.dtype if isinstance(param, Var) else HANDLE
+    dtype = param.dtype if isinstance(param, E.Var) else HANDLE
     number = value.memory.address if isinstance(value, Tensor) else value
     return np.array(number, dtype.numpy()).tobytes().ljust(8, b"\0")
 

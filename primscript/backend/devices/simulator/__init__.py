@@ -23,9 +23,8 @@ from primscript.backend.runtime.device import CPU
 from primscript.backend.runtime.launch import WIDE_BYTES, Kernel, Source
 from primscript.backend.source.cuda import CudaEmitter
 from primscript.backend.system.toolchain import cxx_compiler, make_file, stamp
-from primscript.ir.core import find
+from primscript.ir.core import E, find
 from primscript.ir.core.errors import BoundsError, RaceError, TargetError
-from primscript.ir.core.expr import Atomic, Var
 from primscript.ir.passes.gpu.threads import BARRIER, SHUFFLE
 
 HEADERS = Path(__file__).parent
@@ -74,7 +73,7 @@ class Simulator(Gpu):
     def _call(self, kernel: Kernel) -> str:
         args = [f"ps::Pointer{{args[{at}]}}" for at in range(len(kernel.func.params))]
         for at, param in enumerate(kernel.func.params):
-            if isinstance(param, Var):
+            if isinstance(param, E.Var):
                 args[at] = f"*({CudaEmitter.types[param.dtype]}*)args[{at}]"
         if self.kind == "metal":
             args += [f"ps::Pointer{{args[{len(args) + at}]}}" for at in range(len(kernel.dynamic_bytes))]
@@ -92,7 +91,7 @@ def _launch(program: Path, number: int, run: Launch) -> None:
     numbers = [number, int(waits), *run.grid, *run.block, *ends]
     forward = _execute(program, kernel, image, [0, *numbers])
     # Atomics and prints may rightly depend on the order.
-    compare = run.block != (1, 1, 1) and not find(kernel.func.body, Atomic) and not kernel.calls("print")
+    compare = run.block != (1, 1, 1) and not find(kernel.func.body, E.Atomic) and not kernel.calls("print")
     backward = _execute(program, kernel, image, [1, *numbers]) if compare else forward
     for buffer, array, place in zip(kernel.func.buffers, arrays, places, strict=False):
         if buffer in kernel.written:

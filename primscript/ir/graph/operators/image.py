@@ -6,17 +6,16 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.dtype import FLOAT32
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import call
 from primscript.ir.graph.operators.define import DType, Shape, operator
 from primscript.ir.te.ops.shapes import each, replaced, stage, with_rank
 from primscript.ir.te.ops.windows import spatial_axes
 from primscript.ir.te.tensor import Tensor
 
-Taps = list[tuple[PrimExpr, Any]]  # the indices that one result reads, and their weights
+Taps = list[tuple[E.PrimExpr, Any]]  # the indices that one result reads, and their weights
 
 # Where index `at` of `new` elements lies among `old` ones.
 _POSITIONS: dict[str, Callable[[Any, Any, Any], Any]] = {
@@ -41,13 +40,13 @@ def _chosen(table: Mapping[str, Any], name: str, what: str) -> Any:
     return table[name]
 
 
-def _linear(position: PrimExpr) -> Taps:
+def _linear(position: E.PrimExpr) -> Taps:
     low = call("floor", position)
     return [(low, 1 - (position - low)), (low + 1, position - low)]
 
 
-def _cubic(position: PrimExpr, alpha: float) -> Taps:
-    def weight(gap: PrimExpr, is_near: bool) -> Any:
+def _cubic(position: E.PrimExpr, alpha: float) -> Taps:
+    def weight(gap: E.PrimExpr, is_near: bool) -> Any:
         if is_near:
             return ((alpha + 2) * gap - (alpha + 3)) * gap * gap + 1
         return (((gap - 5) * gap + 8) * gap - 4) * alpha

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.errors import TypeMismatchError
-from primscript.ir.core.expr import int_value
 from primscript.ir.graph.operators.define import DType, Element, Number, Shape, Tensors, operator, same_dtype
 from primscript.ir.te import ops as topi
 from primscript.ir.te.ops.shapes import agreed, axes_of, axis_of, stage, tidy, volume
@@ -79,8 +78,8 @@ def triu(x: Tensor, k: Any = 0) -> Tensor:
 @operator()
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     """The same elements in another shape. One extent may be -1, and a 0 keeps that of `x`."""
-    is_empty = int_value(volume(x.shape)) == 0
-    kept = [at for at, extent in enumerate(shape[: x.ndim]) if int_value(extent) == 0 and not is_empty]
+    is_empty = E.int_value(volume(x.shape)) == 0
+    kept = [at for at, extent in enumerate(shape[: x.ndim]) if E.int_value(extent) == 0 and not is_empty]
     return topi.reshape(x, [x.shape[at] if at in kept else extent for at, extent in enumerate(shape)])
 
 
@@ -135,7 +134,7 @@ def split(x: Tensor, indices_or_sections: int | Sequence[Any], axis: int = 0) ->
     cuts = indices_or_sections
     if isinstance(cuts, int) and cuts > 1:
         extent = x.shape[axis_of(axis, x.ndim)]
-        if int_value(tidy(extent % cuts)):
+        if E.int_value(tidy(extent % cuts)):
             cuts = [ops.minimum(ops.ceildiv(extent, cuts) * at, extent) for at in range(1, cuts)]
     return topi.split(x, cuts, axis)
 
@@ -174,7 +173,7 @@ def gather_elements(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 @operator()
 def gather_nd(data: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     """The slices whose leading indices, after the `batch_dims`, lie along the last axis of `indices`."""
-    depth = int_value(indices.shape[-1]) if indices.ndim > batch_dims >= 0 else None
+    depth = E.int_value(indices.shape[-1]) if indices.ndim > batch_dims >= 0 else None
     if depth is None or batch_dims + depth > data.ndim:
         raise TypeMismatchError("the last extent of `indices` must be a constant, at most the data's rank")
     for own, other in zip(data.shape[:batch_dims], indices.shape, strict=False):

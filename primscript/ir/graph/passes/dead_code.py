@@ -5,8 +5,7 @@ a = R.exp(x); b = R.tanh(x); return b   ->   b = R.tanh(x); return b
 
 from collections.abc import Iterable
 
-from primscript.ir.core import replace, walk
-from primscript.ir.core.expr import FuncCall
+from primscript.ir.core import E, replace, walk
 from primscript.ir.core.module import GlobalVar, IRModule
 from primscript.ir.graph import expr as G
 from primscript.ir.graph.passes.rewriting import map_branches, map_graphs
@@ -40,6 +39,6 @@ def remove_uncalled(module: IRModule, entry_functions: Iterable[str] = ()) -> IR
         name = waiting.pop()
         if name not in reached:
             reached.add(name)
-            calls = (part for part in walk(module[name]) if isinstance(part, GlobalVar | FuncCall))
-            waiting += [part.callee if isinstance(part, FuncCall) else part.name_hint for part in calls]
+            calls = (part for part in walk(module[name]) if isinstance(part, GlobalVar | E.FuncCall))
+            waiting += [part.callee if isinstance(part, E.FuncCall) else part.name_hint for part in calls]
     return replace(module, functions={name: f for name, f in functions.items() if name in reached})

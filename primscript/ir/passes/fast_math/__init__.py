@@ -12,14 +12,13 @@ from functools import partial
 
 from primscript.ir.core import E, Node, PrimFunc, find, ops, rewrite
 from primscript.ir.core.dtype import FLOAT32, DType
-from primscript.ir.core.expr import PrimExpr
 from primscript.ir.core.intrinsics import INTRINSICS, call, threefry
 from primscript.ir.passes.expand_arithmetic import let as bind_once
 from primscript.ir.passes.fast_math import exponential, logarithm, power, special, trigonometric
 from primscript.ir.passes.fast_math.builder import Builder, copysign
 from primscript.ir.passes.fast_math.coefficients import LN2, LN10
 
-Formula = Callable[..., PrimExpr]
+Formula = Callable[..., E.PrimExpr]
 
 # Each takes a `Builder` and the arguments.
 EXPANSIONS: dict[str, Formula] = {
@@ -104,7 +103,7 @@ def expand_missing(func: PrimFunc, has: Callable[[str, DType], bool]) -> PrimFun
     return func.with_body(rewrite(func.body, rule))
 
 
-def _expand(formula: Formula, args: tuple[PrimExpr, ...], reassociates: bool = False) -> PrimExpr:
+def _expand(formula: Formula, args: tuple[E.PrimExpr, ...], reassociates: bool = False) -> E.PrimExpr:
     """16-bit floats go through float32."""
     dtype = args[0].dtype
     let = Builder(ops.promote(dtype, FLOAT32), reassociates)
@@ -112,7 +111,7 @@ def _expand(formula: Formula, args: tuple[PrimExpr, ...], reassociates: bool = F
     return ops.cast(let.around(result), dtype)
 
 
-def _expand_constant_power(item: Node) -> PrimExpr | None:
+def _expand_constant_power(item: Node) -> E.PrimExpr | None:
     if not isinstance(item, E.Call) or item.op != "pow":
         return None
     exponent = item.args[1].value if isinstance(item.args[1], E.Broadcast) else item.args[1]
@@ -121,14 +120,14 @@ def _expand_constant_power(item: Node) -> PrimExpr | None:
     return None
 
 
-def _random(seed: PrimExpr, counter: PrimExpr) -> PrimExpr:
+def _random(seed: E.PrimExpr, counter: E.PrimExpr) -> E.PrimExpr:
     let = Builder(FLOAT32)
     seed, counter = let("seed", seed), let("counter", counter)
     word = threefry(seed, counter, lambda x: ops.cast(x, "uint32"), partial(let, "word"))
     return let.around(ops.cast(ops.cast(word >> 8, "int32"), FLOAT32) * 2.0**-24)
 
 
-def _nextafter(let: Builder, x: E.Var, y: E.Var) -> PrimExpr:
+def _nextafter(let: Builder, x: E.Var, y: E.Var) -> E.PrimExpr:
     stepped = let.from_bits(ops.select((x < y) == (x > 0), let.bits(x) + 1, let.bits(x) - 1))
     moved = ops.select(x == 0, copysign(let.from_bits(let.bits(x) | 1), y), stepped)
     return ops.select((x < y) | (x > y), moved, ops.select(x == y, y, math.nan))

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from primscript.ir.core import Buffer, IRModule, find, ops, substitute
+from primscript.ir.core import Buffer, E, IRModule, find, ops, substitute
 from primscript.ir.core.buffer import Range
 from primscript.ir.core.errors import ScheduleError, TypeMismatchError, UnknownAttributeError, suggest
-from primscript.ir.core.expr import PrimExpr, Var, int_value
 from primscript.ir.te.legacy.stage import Fuse, Split, Stage
 from primscript.ir.te.operations import ComputeOp
 from primscript.ir.te.ops.shapes import axis_of, stage, tidy
@@ -61,7 +60,7 @@ class Schedule:
         return self
 
     def to_module(
-        self, args: Sequence[Tensor | Var], name: str = "main", binds: Mapping[Tensor, Buffer] | None = None
+        self, args: Sequence[Tensor | E.Var], name: str = "main", binds: Mapping[Tensor, Buffer] | None = None
     ) -> IRModule:
         """The scheduled kernel, with its blocks. A step that could change a result is refused here.
 
@@ -113,7 +112,7 @@ class Schedule:
         leaf = owner.leaf_iter_vars[owner.position(axis, "rfactor")]
         if op.reduction is None or leaf.kind != "reduce":
             raise ScheduleError(f"rfactor: `{leaf.var.name}` is not a reduce axis of `{op.name}`")
-        bounds = set(find(tuple(k.range for k in op.reduce_axis), Var))
+        bounds = set(find(tuple(k.range for k in op.reduce_axis), E.Var))
         if any(own.var in bounds for own in (*op.axis, *op.reduce_axis)):
             raise ScheduleError(f"rfactor: the range of a reduce axis of `{op.name}` depends on another axis")
         at = axis_of(factor_axis, len(op.axis) + 1)
@@ -140,7 +139,7 @@ def _like(asked: Any, op: Operation) -> Any:
     return op.outputs[0] if len(op.outputs) == 1 and isinstance(asked, Tensor) else list(op.outputs)
 
 
-def _unwind(owner: Stage) -> tuple[dict[Var, IterVar], dict[Var, PrimExpr], list[PrimExpr]]:
+def _unwind(owner: Stage) -> tuple[dict[E.Var, IterVar], dict[E.Var, E.PrimExpr], list[E.PrimExpr]]:
     """The reduce loops with their ranges, the original axes in terms of them, and their guards."""
     extents = {axis.var: axis.range.extent for axis in owner.op.reduce_axis}
     steps: list[Split | Fuse] = []
@@ -154,7 +153,7 @@ def _unwind(owner: Stage) -> tuple[dict[Var, IterVar], dict[Var, PrimExpr], list
             extents[step.fused] = extents[step.outer] * extents[step.inner]
             steps.append(step)
     loops = [leaf for leaf in owner.leaf_iter_vars if leaf.kind == "reduce"]
-    values: dict[Var, PrimExpr] = {leaf.var: leaf.var for leaf in loops}
+    values: dict[E.Var, E.PrimExpr] = {leaf.var: leaf.var for leaf in loops}
     guards = []
     for step in reversed(steps):
         if isinstance(step, Fuse):
@@ -162,7 +161,7 @@ def _unwind(owner: Stage) -> tuple[dict[Var, IterVar], dict[Var, PrimExpr], list
             values[step.outer], values[step.inner] = fused // width, fused % width
             continue
         values[step.parent] = values[step.outer] * extents[step.inner] + values[step.inner]
-        if int_value(tidy(extents[step.outer] * extents[step.inner] - extents[step.parent])) != 0:
+        if E.int_value(tidy(extents[step.outer] * extents[step.inner] - extents[step.parent])) != 0:
             guards.append(values[step.parent] < extents[step.parent])
     ranges = {k.var: Range(ops.const(0, k.dtype), ops.cast(extents[k.var], k.dtype)) for k in loops}
     first = {k.var: ops.cast(k.range.start + values[k.var], k.dtype) for k in owner.op.reduce_axis}

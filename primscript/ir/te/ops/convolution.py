@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.errors import ProgramError
-from primscript.ir.core.expr import IntImm, PrimExpr, int_value
 from primscript.ir.te import reducers
 from primscript.ir.te.operations import compute
 from primscript.ir.te.ops.shapes import agreed, checking_extents, divides, each, stage, tidy, with_rank
@@ -44,7 +43,7 @@ def conv(
     over = {c: reduce_axis((0, sizes[c]), _REDUCE_LOOPS[c]) for c in data_layout if c != "N"}
     dtype = out_dtype or inp.dtype
 
-    def element(*indices: PrimExpr) -> Any:
+    def element(*indices: E.PrimExpr) -> Any:
         at = dict(zip(data_layout, indices, strict=True))
         first = at["C"] // tidy(kernel["O"] // groups) * channels if groups > 1 else 0
         data_at = {c: window.index(at[c], over[c]) for c, window in sliding.items()}
@@ -132,9 +131,9 @@ def depthwise_conv2d_nchw(
     source, dtype = padded(Input, [rows, columns], 0, "PaddedInput"), out_dtype or Input.dtype
     di, dj = reduce_axis((0, rows.size), "di"), reduce_axis((0, columns.size), "dj")
 
-    def element(b: PrimExpr, c: PrimExpr, i: PrimExpr, j: PrimExpr) -> Any:
+    def element(b: E.PrimExpr, c: E.PrimExpr, i: E.PrimExpr, j: E.PrimExpr) -> Any:
         value = source(b, c // multiplier, rows.index(i, di), columns.index(j, dj))
-        weight = Filter(c // multiplier, 0 if int_value(multiplier) == 1 else c % multiplier, di, dj)
+        weight = Filter(c // multiplier, 0 if E.int_value(multiplier) == 1 else c % multiplier, di, dj)
         return reducers.sum(value.astype(dtype) * weight.astype(dtype), axis=[di, dj])
 
     outputs = tidy(agreed(Input.shape[1], channels, Input, Filter) * multiplier)
@@ -157,7 +156,7 @@ def conv_transpose(
     axes = spatial_axes(data, layout)
     window = with_rank(weight, data.ndim, "a transposed convolution")[2:]
     steps = dict(zip(axes, each(strides, len(axes), "strides"), strict=True))
-    if any(isinstance(step, IntImm) and step.value < 1 for step in ops.shape(steps.values())):
+    if any(isinstance(step, E.IntImm) and step.value < 1 for step in ops.shape(steps.values())):
         raise ProgramError(f"strides are at least 1, not {strides}")
     dilated = dilate(data, [steps.get(axis, 1) for axis in range(data.ndim)], name="data_dilate")
     gaps = each(dilation, len(axes), "dilation")
@@ -176,7 +175,7 @@ def _flipped(weight: Tensor, groups: int) -> Tensor:
         raise ProgramError(f"{inputs} input channels do not make {groups} equal groups")
     width = tidy(inputs // groups)
 
-    def element(o: PrimExpr, i: PrimExpr, *at: PrimExpr) -> Any:
+    def element(o: E.PrimExpr, i: E.PrimExpr, *at: E.PrimExpr) -> Any:
         channels = (i, o) if groups == 1 else (o // outputs * width + i, o % outputs)
         return weight(*channels, *(extent - 1 - index for extent, index in zip(window, at, strict=True)))
 

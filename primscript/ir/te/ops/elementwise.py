@@ -4,9 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from primscript.ir.core import intrinsics, ops
+from primscript.ir.core import E, intrinsics, ops
 from primscript.ir.core.dtype import DType
-from primscript.ir.core.expr import PrimExpr
 from primscript.ir.te.ops.shapes import broadcast_indices, broadcast_shape, stage
 from primscript.ir.te.tensor import Tensor
 
@@ -22,14 +21,14 @@ def map_elements(name: str, formula: Callable[..., Any], *operands: Any, index: 
         return formula(*operands)
     shape = broadcast_shape(*shapes)
 
-    def element(*at: PrimExpr) -> Any:
+    def element(*at: E.PrimExpr) -> Any:
         values = (x(*broadcast_indices(x.shape, at, shape)) if isinstance(x, Tensor) else x for x in operands)
         return formula(*values)
 
     return stage(name, shape, element, index)
 
 
-def _binary(name: str, formula: Callable[[Any, Any], PrimExpr], summary: str) -> Callable[[Any, Any], Any]:
+def _binary(name: str, formula: Callable[[Any, Any], E.PrimExpr], summary: str) -> Callable[[Any, Any], Any]:
     def function(lhs: Any, rhs: Any) -> Any:
         return map_elements(f"T_{name}", formula, lhs, rhs)
 
@@ -51,11 +50,11 @@ def _unary(name: str, formula: Callable[[Any], Any] | None = None, summary: str 
     return function
 
 
-def _call(name: str) -> Callable[..., PrimExpr]:
+def _call(name: str) -> Callable[..., E.PrimExpr]:
     return functools.partial(intrinsics.call, name)
 
 
-def _power(a: Any, b: Any) -> PrimExpr:
+def _power(a: Any, b: Any) -> E.PrimExpr:
     base, exponent = ops.unify(a, b)
     if base.dtype.is_float or (type(b) is int and 0 <= b <= 64):
         return ops.power(base, b)
@@ -67,11 +66,11 @@ def _power(a: Any, b: Any) -> PrimExpr:
     return ops.select(ops.all_of(exponent < 0, ops.absolute(ops.as_expr(a)) != 1), 0, result)
 
 
-def _sign(x: PrimExpr) -> PrimExpr:
+def _sign(x: E.PrimExpr) -> E.PrimExpr:
     return ops.select(x > 0, 1, x if x.dtype.kind == "uint" else ops.select(x < 0, -1, x))
 
 
-def _log_add_exp(a: Any, b: Any) -> PrimExpr:
+def _log_add_exp(a: Any, b: Any) -> E.PrimExpr:
     gap = ops.select(ops.eq(a, b), 0, ops.absolute(ops.sub(a, b)))  # equal infinities have no difference
     return ops.maximum(a, b) + intrinsics.call("log1p", intrinsics.call("exp", -gap))
 
@@ -133,13 +132,13 @@ def reinterpret(x: Any, dtype: object) -> Any:
 def clip(x: Any, a_min: Any, a_max: Any) -> Any:
     """Each element, brought within the bounds."""
 
-    def formula(value: PrimExpr, low: Any, high: Any) -> PrimExpr:
+    def formula(value: E.PrimExpr, low: Any, high: Any) -> E.PrimExpr:
         return ops.minimum(ops.maximum(value, _nearest(low, value.dtype)), _nearest(high, value.dtype))
 
     return map_elements("compute", formula, x, a_min, a_max, index="i")
 
 
-def _nearest(bound: Any, dtype: DType) -> PrimExpr:
+def _nearest(bound: Any, dtype: DType) -> E.PrimExpr:
     """The bound as a `dtype`. An integer that is out of its range must not wrap into it."""
     value = ops.as_expr(bound, dtype)
     if value.dtype.is_int and dtype.is_int:

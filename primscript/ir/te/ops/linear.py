@@ -4,9 +4,8 @@ import functools
 import re
 from typing import Any
 
-from primscript.ir.core import ops
+from primscript.ir.core import E, ops
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
-from primscript.ir.core.expr import PrimExpr
 from primscript.ir.te import reducers
 from primscript.ir.te.operations import compute
 from primscript.ir.te.ops.shapes import agreed, broadcast_indices, broadcast_shape, stage, with_rank
@@ -27,7 +26,7 @@ def matrix_product(
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2], owners=(a, b))
     dtype = dtype or ops.promote(a.dtype, b.dtype)
 
-    def element(*at: PrimExpr) -> Any:
+    def element(*at: E.PrimExpr) -> Any:
         outer, inner = at[: len(batch)], at[len(batch) :]
         left = a(*broadcast_indices(a.shape[:-2], outer, batch), *(*inner[: len(rows)], k)[::order_a])
         right = b(*broadcast_indices(b.shape[:-2], outer, batch), *(k, *inner[len(rows) :])[::order_b])
@@ -85,15 +84,15 @@ def batch_matmul(
 def einsum(subscripts: str, *operand: Tensor) -> Tensor:
     """A sum of products, written as for NumPy's `einsum`."""
     inputs, wanted = _labels(subscripts, operand)
-    extents: dict[str, PrimExpr] = {}
+    extents: dict[str, E.PrimExpr] = {}
     for labels, tensor in zip(inputs, operand, strict=True):
         for label, extent in zip(labels, tensor.shape, strict=True):
             (extents[label],) = broadcast_shape((extents.get(label, extent),), (extent,), owners=operand)
     over = {label: reduce_axis((0, size), label) for label, size in extents.items() if label not in wanted}
 
-    def element(*at: PrimExpr) -> Any:
+    def element(*at: E.PrimExpr) -> Any:
         index = dict(zip(wanted, at, strict=True)) | {label: k.var for label, k in over.items()}
-        factors: list[PrimExpr] = [
+        factors: list[E.PrimExpr] = [
             x(*broadcast_indices(x.shape, [index[c] for c in labels], tuple(extents[c] for c in labels)))
             for labels, x in zip(inputs, operand, strict=True)
         ]

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
@@ -11,6 +11,7 @@ from primscript.ir.core import find, ops
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import PrimExpr, Var, int_value
+from primscript.ir.core.tracing import setting
 from primscript.ir.te.operations import compute
 from primscript.ir.te.tensor import Tensor, as_list
 
@@ -93,15 +94,9 @@ def divides(count: Any, extent: PrimExpr) -> bool:
     return not int_value(rest)
 
 
-@contextlib.contextmanager
-def unproved_extents() -> Iterator[list[tuple[PrimExpr, PrimExpr]]]:
+def unproved_extents() -> contextlib.AbstractContextManager[list[tuple[PrimExpr, PrimExpr]]]:
     """Collect the pairs of extents that `agreed` cannot prove equal."""
-    pairs: list[tuple[PrimExpr, PrimExpr]] = []
-    token = _unproved.set(pairs)
-    try:
-        yield pairs
-    finally:
-        _unproved.reset(token)
+    return setting(_unproved, [])
 
 
 def checking_extents(operator: Callable[P, R]) -> Callable[P, R]:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from primscript.ir.arith import simplify
-from primscript.ir.core import ops
-from primscript.ir.core.expr import int_value
+from primscript.ir.core import E, ops
 
 
 class S:
@@ -23,4 +22,4 @@ class TileLayout:
             return False
         shape, strides = ops.shape(self.spec.start), ops.shape(self.spec.stop)
         gaps = (stride - ops.product(shape[at + 1 :]) for at, stride in enumerate(strides))
-        return len(shape) == len(strides) and all(int_value(simplify(gap)) == 0 for gap in gaps)
+        return len(shape) == len(strides) and all(E.int_value(simplify(gap)) == 0 for gap in gaps)
