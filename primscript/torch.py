@@ -9,8 +9,7 @@ import torch
 
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.results import allocate_results
-from primscript.ir.core import find
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core import Buffer, find
 from primscript.ir.core.calling import DEFAULTS, RESULTS, inputs_of, results_of, returned
 from primscript.ir.core.equality import fingerprint
 from primscript.ir.core.errors import TypeMismatchError

@@ -16,8 +16,7 @@ from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.symbols import definitions, fresh_copy, header, jumps_out, stored, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.region import sweep
-from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute, walk
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, S, find, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.passes.normalize import widened

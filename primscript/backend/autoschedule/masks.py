@@ -13,8 +13,7 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.contraction import contraction_of
 from primscript.ir.analysis.reduction import reduction_of
 from primscript.ir.analysis.symbols import definitions, fresh_copy, loaded, symbols
-from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, S, find, ops, replace, substitute
 from primscript.ir.core.dtype import INT32
 
 _LEAST_REUSE = 8  # of the other operand, which repays a pass to test it

@@ -17,8 +17,7 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.reduction import Reduction, reduction_in
 from primscript.ir.analysis.symbols import fresh_copy, is_invariant, stored, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, E, Node, S, ops, replace, rewrite, substitute, walk
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, Node, S, ops, replace, rewrite, substitute, walk
 from primscript.ir.core.dtype import INT32
 from primscript.ir.core.equality import structural_equal
 

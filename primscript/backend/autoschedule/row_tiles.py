@@ -26,8 +26,7 @@ from primscript.ir.analysis.dependence import Dependence, accesses_by_part, runs
 from primscript.ir.analysis.reduction import Reduction, reduction_in
 from primscript.ir.analysis.symbols import definitions, fresh_copy, jumps_out, loaded, stored, symbols
 from primscript.ir.arith.region import sweep
-from primscript.ir.core import Buffer, E, Node, S, find, ops, replace, rewrite, substitute
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, Node, S, find, ops, replace, rewrite, substitute
 from primscript.ir.core.intrinsics import has_effects, is_volatile
 from primscript.ir.passes.normalize import normalize
 

@@ -14,8 +14,7 @@ from primscript.ir.analysis.reduction import Reduction, plain_stores, reduction_
 from primscript.ir.analysis.symbols import definitions, fresh_copy, jumps_out, perfect_nest, stored, symbols
 from primscript.ir.arith import Poly
 from primscript.ir.arith.ranges import fits, value_range
-from primscript.ir.core import Buffer, E, S, ops, replace, substitute, walk
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, S, ops, replace, substitute, walk
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.intrinsics import has_effects
 

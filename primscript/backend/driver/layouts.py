@@ -12,9 +12,8 @@ import numpy as np
 
 from primscript.backend.runtime.arguments import Signature
 from primscript.backend.runtime.results import Run
-from primscript.ir.core import Buffer, E, PrimFunc, S, replace, rewrite, walk
+from primscript.ir.core import Buffer, BufferRegion, E, PrimFunc, S, replace, rewrite, walk
 from primscript.ir.core.arrays import is_torch_tensor
-from primscript.ir.core.buffer import BufferRegion
 from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.dtype import INT64
 
@@ -30,10 +29,8 @@ class Layout(NamedTuple):
 
 def scattered(signature: Signature, args: Sequence[Any]) -> list[int]:
     """The positions of the arrays that are declared contiguous, and are not."""
-    dense = (
-        at for at, param in enumerate(signature.params) if isinstance(param, Buffer) and not param.strides
-    )
-    return [at for at in dense if not _is_contiguous(args[at])]
+    buffers = ((at, param) for at, param in enumerate(signature.params) if isinstance(param, Buffer))
+    return [at for at, buffer in buffers if not buffer.strides and not _is_contiguous(args[at])]
 
 
 def _is_contiguous(array: Any) -> bool:

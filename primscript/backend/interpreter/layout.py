@@ -4,8 +4,7 @@ from collections import defaultdict
 
 from primscript.backend.interpreter.threads import in_lockstep
 from primscript.ir.analysis.symbols import defined, header, symbols
-from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, walk
-from primscript.ir.core.buffer import BufferRegion
+from primscript.ir.core import Buffer, BufferRegion, E, Node, PrimFunc, S, find, ops, replace, walk
 
 Loops = tuple[S.For, ...]
 

@@ -86,9 +86,8 @@ def region(layout: tuple[Any, ...], kind: str, index: int) -> dlpack.Region:
     if address == offset * dtype.itemsize and 0 not in shape:  # its storage is at address 0
         raise TypeMismatchError(_NO_MEMORY)
     element = dtype_of(dtype)
-    return dlpack.Region(
-        address, tuple(shape), strides, element, (devices()[kind].dlpack, index), False, None
-    )
+    device = devices()[kind].dlpack, index
+    return dlpack.Region(address, tuple(shape), strides, element, device, False, None)
 
 
 def _check_meaning(torch: Any, value: Any) -> None:

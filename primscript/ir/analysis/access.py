@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.poly import leaf
 from primscript.ir.arith.region import Extent, join, merge_ragged_splits, sweep
-from primscript.ir.core import Buffer, E, Node, S
-from primscript.ir.core.buffer import Range
+from primscript.ir.core import Buffer, E, Node, Range, S
 from primscript.ir.core.functions import address_of
 from primscript.ir.core.intrinsics import is_effect
 from primscript.ir.core.node import children

@@ -3,8 +3,7 @@
 from primscript.ir.analysis.access import Access, Footprint, footprint, hull
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.region import Extent, with_ranges
-from primscript.ir.core import E, S, find, ops, replace
-from primscript.ir.core.buffer import BufferRegion, Range
+from primscript.ir.core import BufferRegion, E, Range, S, find, ops, replace
 from primscript.ir.core.dtype import INT32
 
 

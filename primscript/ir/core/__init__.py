@@ -3,21 +3,10 @@
 from primscript.ir.core import expr as E
 from primscript.ir.core import ops
 from primscript.ir.core import stmt as S
-from primscript.ir.core.buffer import Buffer
+from primscript.ir.core.buffer import SCALAR, Buffer, BufferRegion, Range
 from primscript.ir.core.module import IRModule, PrimFunc
 from primscript.ir.core.node import Node, find, replace, rewrite, substitute, walk
 
-__all__ = [
-    "Buffer",
-    "E",
-    "IRModule",
-    "Node",
-    "PrimFunc",
-    "S",
-    "find",
-    "ops",
-    "replace",
-    "rewrite",
-    "substitute",
-    "walk",
-]
+__all__ = ["E", "IRModule", "PrimFunc", "S", "ops"]
+__all__ += ["SCALAR", "Buffer", "BufferRegion", "Range"]
+__all__ += ["Node", "find", "replace", "rewrite", "substitute", "walk"]

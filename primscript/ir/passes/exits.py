@@ -9,8 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from primscript.ir.analysis.symbols import contains
-from primscript.ir.core import Buffer, PrimFunc, S, ops, replace, substitute, walk
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, PrimFunc, S, ops, replace, substitute, walk
 from primscript.ir.core.calling import RESULTS
 from primscript.ir.core.dtype import BOOL, VOID
 

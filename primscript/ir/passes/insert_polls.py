@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from primscript.ir.analysis.symbols import definitions
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, E, IRModule, Node, S, ops, replace, walk
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, IRModule, Node, S, ops, replace, walk
 from primscript.ir.core.dtype import INT64, UINT64
 
 FUEL = 1 << 20  # between polls: 10 us to 10 ms of work, and a poll takes 30 ns

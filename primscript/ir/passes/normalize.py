@@ -28,8 +28,7 @@ from primscript.ir.analysis.symbols import (
     symbols,
 )
 from primscript.ir.arith import Analyzer, Poly
-from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute, walk
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, S, find, ops, replace, substitute, walk
 from primscript.ir.core.dtype import INT32, INT64
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.intrinsics import has_effects, is_volatile

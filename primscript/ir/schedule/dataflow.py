@@ -12,8 +12,7 @@ from primscript.ir.analysis.symbols import defined, symbols
 from primscript.ir.arith import Analyzer, Poly
 from primscript.ir.arith.invert import invert
 from primscript.ir.arith.region import Extent, extent_of, with_ranges
-from primscript.ir.core import Buffer, E, Node, S, find
-from primscript.ir.core.buffer import BufferRegion
+from primscript.ir.core import Buffer, BufferRegion, E, Node, S, find
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.passes.lower_init import loop_variables

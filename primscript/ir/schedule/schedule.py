@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from primscript.ir.core import E, S, substitute
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, E, S, substitute
 from primscript.ir.core.errors import ScheduleError
 from primscript.ir.schedule import caching, factoring, inline, layout, loops, placement, tensorize
 from primscript.ir.schedule.dataflow import Dataflow, uses

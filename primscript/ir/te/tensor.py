@@ -10,8 +10,7 @@ from typing import Any
 
 from primscript.ir.analysis.symbols import symbols
 from primscript.ir.analysis.verify import THREADS
-from primscript.ir.core import Buffer, ops
-from primscript.ir.core.buffer import Range
+from primscript.ir.core import Buffer, Range, ops
 from primscript.ir.core.dtype import DType, dtype_of
 from primscript.ir.core.errors import BoundsError, ProgramError, TypeMismatchError
 from primscript.ir.core.expr import BufferLoad, PrimExpr, Var

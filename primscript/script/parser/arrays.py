@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from primscript.ir.core import Buffer, E, S, find, ops, substitute, walk
-from primscript.ir.core.buffer import BufferRegion, Range
+from primscript.ir.core import Buffer, BufferRegion, E, Range, S, find, ops, substitute, walk
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.core.errors import BoundsError, Error, TypeMismatchError
 from primscript.script.ir_builder.base import IRBuilder

@@ -15,8 +15,7 @@ from typing import Any, TypeVar
 import libcst as cst
 import numpy as np
 
-from primscript.ir.core import Buffer, E, ops
-from primscript.ir.core.buffer import BufferRegion
+from primscript.ir.core import Buffer, BufferRegion, E, ops
 from primscript.ir.core.dtype import HANDLE
 from primscript.ir.core.errors import COMPLEX_ADVICE, ScriptError, TypeMismatchError
 from primscript.ir.core.node import descend, set_field

@@ -11,8 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from primscript.ir.core import Buffer, E, S, ops, substitute
-from primscript.ir.core.buffer import SCALAR, BufferRegion
+from primscript.ir.core import SCALAR, Buffer, BufferRegion, E, S, ops, substitute
 from primscript.ir.core.dtype import DType
 from primscript.ir.core.errors import ScriptError, UnknownNameError, suggest
 from primscript.ir.core.operators import Operand

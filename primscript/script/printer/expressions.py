@@ -5,8 +5,7 @@ from collections.abc import Generator, Iterable
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
-from primscript.ir.core import Buffer, E, Node, ops
-from primscript.ir.core.buffer import BufferRegion, Range
+from primscript.ir.core import Buffer, BufferRegion, E, Node, Range, ops
 from primscript.ir.core.dtype import INT32, DType
 from primscript.ir.core.intrinsics import INFIX, INTRINSICS, SPECIAL
 from primscript.ir.core.lambdas import IndexMapNote, Lambda, ReducerNote

@@ -37,21 +37,19 @@ def _tree(call: Any, loops: tuple[S.For, ...], reducer: Any) -> S.Stmt:
     others, rank = [loop for loop in loops if loop not in team], ops.const(0)
     for loop in team:
         rank = rank * loop.extent + loop.loop_var - loop.start
-    pools = [
-        Buffer("pool", (*(o.extent for o in others), ops.const(size)), r.dtype, "shared") for r in results
-    ]
+    shape = (*(loop.extent for loop in others), ops.const(size))
+    pools = [Buffer("pool", shape, result.dtype, "shared") for result in results]
 
     def pooled(at: Any) -> list[Any]:
         return [pool[(*(loop.loop_var - loop.start for loop in others), at)] for pool in pools]
 
     def assign(places: Any, given: Any, test: Any = True) -> S.Stmt:
-        lets = [
-            S.Bind(E.Var("value", p.dtype), ops.cast(x, p.dtype)) for p, x in zip(places, given, strict=True)
-        ]
-        stores = (S.BufferStore(p.buffer, let.var, p.indices) for p, let in zip(places, lets, strict=True))
-        return S.seq(S.when(ops.truth(test), S.seq(*lets, *stores)), barrier("shared"))
+        named = [E.Var("value", place.dtype) for place in places]  # a tuple is stored all at once
+        stores = (S.BufferStore(p.buffer, var, p.indices) for p, var in zip(places, named, strict=True))
+        return S.seq(S.when(ops.truth(test), S.seq(*map(S.Bind, named, given), *stores)), barrier("shared"))
 
-    terms = [ops.select(takes_part, *pair) for pair in zip(values, reducer.identity, strict=True)]
+    parts = zip(values, reducer.identity, results, strict=True)
+    terms = [ops.cast(ops.select(takes_part, value, unit), result.dtype) for value, unit, result in parts]
     steps = [assign(pooled(rank), terms)]
     for gap in (1 << level for level in range((size - 1).bit_length())):
         operands = dict(zip(reducer.combiner.params, (*pooled(rank), *pooled(rank + gap)), strict=True))

@@ -6,8 +6,7 @@ B[i] = Module.twice(A[i])    ->    x = A[i]; result = x * 2; B[i] = result
 from collections.abc import Generator
 
 from primscript.ir.analysis.symbols import fresh_copy, header
-from primscript.ir.core import Buffer, E, IRModule, Node, PrimFunc, S, find, ops, replace, substitute
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, IRModule, Node, PrimFunc, S, find, ops, replace, substitute
 from primscript.ir.core.intrinsics import has_effects
 from primscript.ir.core.node import children, descend, map_children
 from primscript.ir.passes.exits import without_exits

@@ -11,8 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from primscript.ir.analysis.symbols import header
-from primscript.ir.core import Buffer, E, S, ops, replace, substitute
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, S, ops, replace, substitute
 from primscript.ir.core.dtype import BOOL, DType
 from primscript.ir.core.intrinsics import is_volatile
 from primscript.ir.passes.exits import jumps_of, without_exits, without_jumps

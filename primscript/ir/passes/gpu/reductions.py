@@ -20,8 +20,7 @@ from dataclasses import dataclass
 from primscript.ir.analysis.reduction import Reduction, plain_stores, reduction_of
 from primscript.ir.analysis.symbols import definitions, symbols
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, E, PrimFunc, S, ops, replace, rewrite, substitute
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, PrimFunc, S, ops, replace, rewrite, substitute
 from primscript.ir.core.equality import structural_equal
 from primscript.ir.passes.gpu.threads import BLOCKS, SHUFFLE, THREADS, is_thread_loop, thread_loops, unbound
 

@@ -8,8 +8,7 @@ from primscript.ir.analysis.access import footprint
 from primscript.ir.analysis.coverage import first_unwritten
 from primscript.ir.analysis.symbols import defined, definitions, fresh_copy, jumps_out, stored
 from primscript.ir.arith import Analyzer
-from primscript.ir.core import Buffer, E, Node, PrimFunc, S, find, ops, replace, substitute, walk
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, Node, PrimFunc, S, find, ops, replace, substitute, walk
 from primscript.ir.core.calling import results_of
 from primscript.ir.core.errors import reported_at
 from primscript.ir.core.node import set_field

@@ -15,8 +15,7 @@ from primscript.ir.analysis.bounds import is_inside
 from primscript.ir.analysis.symbols import header, jumps_out, loaded
 from primscript.ir.arith import Analyzer
 from primscript.ir.arith.analyzer import is_index
-from primscript.ir.core import Buffer, E, S, find, ops, replace, substitute, walk
-from primscript.ir.core.buffer import SCALAR
+from primscript.ir.core import SCALAR, Buffer, E, S, find, ops, replace, substitute, walk
 from primscript.ir.passes.vectorize.values import Mask, NoVectorForm, Values, has_loops
 from primscript.ir.passes.vectorize.variance import is_supported
 from primscript.ir.passes.walker import map_branches

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from primscript.ir.core import Buffer, E, IRModule, find, ops, substitute
-from primscript.ir.core.buffer import Range
+from primscript.ir.core import Buffer, E, IRModule, Range, find, ops, substitute
 from primscript.ir.core.errors import ScheduleError, TypeMismatchError, UnknownAttributeError, suggest
 from primscript.ir.te.legacy.stage import Fuse, Split, Stage
 from primscript.ir.te.operations import ComputeOp

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from primscript.ir.analysis.verify import verify_well_formed
-from primscript.ir.core import Buffer, E, PrimFunc, ops, replace, substitute
-from primscript.ir.core.buffer import BufferRegion, Range
+from primscript.ir.core import Buffer, BufferRegion, E, PrimFunc, Range, ops, replace, substitute
 from primscript.ir.core.dtype import FLOAT32, FLOAT64, HANDLE, VOID, DType, dtype_of
 from primscript.ir.core.errors import TypeMismatchError
 from primscript.ir.core.functions import argument

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from primscript.ir.core import Buffer, E, S, ops
-from primscript.ir.core.buffer import SCALAR, BufferRegion
+from primscript.ir.core import SCALAR, Buffer, BufferRegion, E, S, ops
 from primscript.ir.core.dtype import VOID, dtype_of
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.intrinsics import is_volatile
