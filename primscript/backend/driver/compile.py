@@ -1,5 +1,6 @@
 """The way in to every back end: `compile`, and TVM's `build` and `lower`."""
 
+import functools
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -104,9 +105,7 @@ def _with_inputs(func: Any, count: int) -> Any:
 
 
 def _with_extra_passes(module: IRModule) -> IRModule:
-    for extra in EXTRA_PASSES.get():
-        module = extra(module)
-    return module
+    return functools.reduce(lambda result, extra: extra(result), EXTRA_PASSES.get(), module)
 
 
 def _merged(modules: list[IRModule]) -> IRModule:

@@ -33,7 +33,7 @@ def export(request: Request, output: Output) -> tuple[bytes, Manifest]:
     source, manifest = _source(request, output)
     if output.suffix == ".c":
         return source.encode(errors="replace"), manifest
-    return compile_c(source, request.target), manifest
+    return compile_c(source, request.target, "-c -fPIC"), manifest  # a DSP loads shared objects
 
 
 def load_exported(data: bytes, manifest: Manifest, where: str) -> HexagonModule:

@@ -7,6 +7,7 @@ from primscript.backend.targets.cpu import Machine
 SYMBOLS = ("ps_parallel", "ps_thread_count", "ps_set_thread_count", "ps_alloc", "ps_free", "ps_poll")
 
 _PAUSES = {"x86_64": "llvm.x86.sse2.pause()", "aarch64": "llvm.aarch64.hint(i32 1)"}
+_CORES_ONLINE = {"apple": 58, "android": 97, "": 84}  # _SC_NPROCESSORS_ONLN
 _NO_POLL = "define i32 @ps_poll(ptr %error) nounwind { ret i32 0 }"
 _SYSTEM = """
 define internal void @ps_pause() nounwind {{
@@ -32,7 +33,7 @@ def pool_text(machine: Machine, poll: str = _NO_POLL) -> str:
     """LLVM text that defines `SYMBOLS`. `poll` defines `ps_poll`, which does nothing outside Python."""
     system = _SYSTEM.format(
         pause=_PAUSES.get(machine.arch, "llvm.donothing()"),
-        online=58 if "apple" in machine.triple else 84,  # _SC_NPROCESSORS_ONLN
+        online=next(number for system, number in _CORES_ONLINE.items() if system in machine.triple),
         # glibc has `pthread_atfork` only in a static library, as a wrapper of this.
         at_fork="__register_atfork" if "gnu" in machine.triple else "pthread_atfork",
     )

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import platform
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,7 +94,8 @@ class Machine:
         here = host()
         if self.arch != here.arch or ("linux" in self.triple) != ("linux" in here.triple):
             return f"it was compiled for {self.triple}, and this machine is {here.triple}"
-        if missing := self.features - here.features:
+        missing = self.features - here.features
+        if missing := missing and missing - _changed(frozenset(), ask_host()[1]):  # Linux has other names
             return f"it was compiled for a processor with {', '.join(sorted(missing))}, which this one lacks"
         return ""
 
@@ -188,9 +190,12 @@ def _caches() -> tuple[int, int, int]:
 def _threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # A container may see every core of its host, and be given the time of only a few.
-    quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
-    if quota.isdecimal():
-        cores = min(cores, math.ceil(int(quota) / int(period)))
+    groups = re.findall(r"^\d+:(?:[^:]*\bcpu\b[^:]*)?:(/.*)", _read("/proc/self/cgroup"), re.MULTILINE)
+    for group in {part for path in map(Path, [*groups, "/"]) for part in (path, *path.parents)}:
+        version_1 = (_read(f"/sys/fs/cgroup/cpu{group}/cpu.cfs_{name}_us") for name in ("quota", "period"))
+        limit = _read(f"/sys/fs/cgroup{group}/cpu.max").split() or " ".join(version_1).split()
+        if len(limit) == 2 and limit[0].isdecimal():
+            cores = min(cores, math.ceil(int(limit[0]) / int(limit[1])))
     return _settings.number("PRIMSCRIPT_NUM_THREADS", min(cores, MOST_THREADS), 1, MOST_THREADS)
 
 

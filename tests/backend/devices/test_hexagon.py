@@ -119,6 +119,11 @@ def test_a_dropped_session_ends_its_emulator(built):
     assert emulators(os.getpid()) == before
 
 
+def test_an_exported_object_links_into_a_shared_one(built, tmp_path):
+    built.export_library(tmp_path / "dsp.o")
+    subprocess.run([*toolchain.lld(), "-shared", tmp_path / "dsp.o", "-o", tmp_path / "dsp.so"], check=True)
+
+
 def test_the_emulator_ends_when_python_is_killed(built, tmp_path):
     built.export_library(tmp_path / "dsp.o")
     script = """if True:

@@ -1,5 +1,6 @@
 """Machines, foreign code, and what LLVM must not be allowed to abort on."""
 
+import os
 import platform
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import primscript as ps
 from primscript.backend.llvm import jit
+from primscript.backend.targets import cpu
 from primscript.backend.targets.cpu import ask_host, host, machine_for
 from primscript.script import tir as T
 
@@ -66,6 +68,31 @@ def test_code_that_this_processor_cannot_run_is_not_run():
     for target in (foreign, "llvm -mattr=+xop"):
         with pytest.raises(ps.Error, match="cannot run here"):
             ps.compile(add, target)(np.ones(1024, "float32"), np.ones(1024, "float32"))
+
+
+def test_each_feature_of_this_processor_is_accepted_under_llvms_name():
+    assert machine_for(f"llvm -mattr={ask_host()[1]}").why_not_here() == ""
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "threads"),
+    [
+        ("0::/a/b", {"/a/cpu.max": "250000 100000", "/a/b/cpu.max": "max 100000"}, 3),
+        (
+            "5:cpuset:/x\n4:cpu,cpuacct:/j",
+            {"/cpu/j/cpu.cfs_quota_us": "100\n", "/cpu/j/cpu.cfs_period_us": "50\n"},
+            2,
+        ),
+        ("4:cpu:/hidden", {"/cpu/cpu.cfs_quota_us": "50\n", "/cpu/cpu.cfs_period_us": "50\n"}, 1),
+        ("4:cpu:/", {"/cpu/cpu.cfs_quota_us": "-1\n", "/cpu/cpu.cfs_period_us": "50\n"}, 64),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(groups, files, threads, monkeypatch):
+    texts = {"/proc/self/cgroup": groups} | {f"/sys/fs/cgroup{name}": text for name, text in files.items()}
+    monkeypatch.delenv("PRIMSCRIPT_NUM_THREADS", raising=False)
+    monkeypatch.setattr(cpu, "_read", lambda path: texts.get(os.path.normpath(path), ""))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert cpu._threads() == threads
 
 
 def test_imported_code_is_inlined():

@@ -63,7 +63,7 @@ def link(code: bytes, symbols: Iterable[str], address: int) -> bytes:
     # Data has pages of its own: a store into a page of code makes the emulator translate it again.
     script = f"""SECTIONS {{
       .text {address:#x} : {{ {table} *(.text* .rodata*) }}
-      .data ALIGN({PAGE}) : {{ *(.data* .sdata* .bss* .sbss* COMMON) LONG(0) }}
+      .data ALIGN({PAGE}) : {{ *(.got* .data* .sdata* .bss* .sbss* COMMON) LONG(0) }}
     }}"""
     # The first definition wins, so imported C may have an `exp` of its own.
     options = ["-static", "-e", "0", "--allow-multiple-definition", "--oformat=binary"]

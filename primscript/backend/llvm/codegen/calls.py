@@ -31,7 +31,13 @@ FORMULAS: dict[str, Callable[..., E.PrimExpr]] = {
     "bitwise_not": lambda x: x ^ ops.const(x.dtype.wrap(-1), x.dtype),
 }
 _ARCHITECTURES = {"x86": "x86_64", "aarch64": "aarch64|arm64", "arm": "arm(?!64)", "riscv": "riscv"}
-_X86_FEATURES = {"sse41": "sse4.1", "sse42": "sse4.2", "avx512": "avx512f", "pclmulqdq": "pclmul"}
+_X86_FEATURES = {
+    "sse41": "sse4.1",
+    "sse42": "sse4.2",
+    "avx512": "avx512f",
+    "pclmulqdq": "pclmul",
+    "aesni": "aes",
+}
 _FOREIGN = ("nvvm", "amdgcn", "hexagon", "wasm", "ppc", "s390", "mips", "spv", "dx", "loongarch", "bpf", "ve")
 
 
@@ -99,8 +105,8 @@ class CallWriter(ConversionWriter):
         parts = [*name.split("."), "", ""]
         # LLVM aborts the process on an intrinsic that the CPU lacks.
         fits = parts[1] not in _FOREIGN and re.match(_ARCHITECTURES.get(parts[1], ""), machine.triple)
-        feature = _X86_FEATURES.get(parts[2], parts[2])
-        has = feature in machine.features or any(row.intrinsic == name for row in cpu_instructions(machine))
+        named = {parts[2], _X86_FEATURES.get(parts[2])}  # by Linux, or by LLVM
+        has = named & machine.features or any(row.intrinsic == name for row in cpu_instructions(machine))
         if parts[0] != "llvm" or not fits or (parts[1] == "x86" and not has):
             message = f"`{name}` is not an LLVM intrinsic that this CPU ({machine.triple}) has"
             raise TargetError(message, expr.span)
