@@ -12,6 +12,7 @@ import pytest
 
 import primscript
 from primscript.backend.devices.hexagon.arena import Arena
+from primscript.backend.system import toolchain
 from primscript.contrib.hexagon import Session
 from primscript.ir.core.intrinsics import INTRINSICS
 from primscript.runtime import tensor
