@@ -89,7 +89,7 @@ def free_variables(function: FunctionType) -> Iterator[dict[str, Any]]:
             closure[name] = cell.cell_contents
         except ValueError:
             closure[name] = UNBOUND
-    yield from (closure, function.__globals__, function.__builtins__)
+    yield from (closure, function.__globals__, cast(Any, function).__builtins__)
 
 
 def _is_class_body(frame: FrameType) -> bool:
