@@ -20,6 +20,7 @@ from primscript.ir.core.generic import (
     arguments_of,
     parameters_of,
     variant_for,
+    variant_key,
 )
 from primscript.ir.core.module import PrimFunc
 from primscript.ir.passes.exits import with_result_parameter
@@ -153,9 +154,7 @@ class _Operator:
         seeds = [gradient for gradient in gradients if gradient is not None and gradient.is_floating_point()]
         if (own := self.given_backward) is None:
             wanted = [at for at, needed in enumerate(ctx.needs_input_grad) if needed]
-            if (
-                key := (*(getattr(arg, "dtype", arg is None) for arg in args), *wanted)
-            ) not in self.backwards:
+            if (key := (*variant_key(args), *wanted)) not in self.backwards:
                 variant = variant_for(self.kernel, args)
                 names = [self.layouts[variant.name][at].name for at in wanted]
                 self.backwards[key] = custom_op(grad(variant, names))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from primscript.backend.autoschedule.plan import autoschedule
-from primscript.backend.driver.compile import EXTRA_PASSES
+from primscript.backend.driver.compile import EXTRA_PASS
 from primscript.ir.core import PrimFunc, replace
 from primscript.ir.core.errors import ProgramError, TypeMismatchError
 from primscript.ir.core.module import IRModule, as_module
@@ -34,7 +34,8 @@ def PassContext(
         raise ProgramError("lowering runs no instrument; `lower` shows its result")
     phases = next((pairs for key, pairs in (config or {}).items() if key.endswith("add_lower_pass")), ())
     passes = [extra for _, extra in sorted(phases, key=lambda pair: int(pair[0]))]
-    with setting(EXTRA_PASSES, (lambda mod: mod.map_kernels(lower_blocks), *passes) if passes else ()):
+    steps = [lambda mod: mod.map_kernels(lower_blocks), *passes] if passes else []
+    with setting(EXTRA_PASS, Sequential(steps)):
         yield
 
 

@@ -1,6 +1,5 @@
 """The way in to every back end: `compile`, and TVM's `build` and `lower`."""
 
-import functools
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -17,7 +16,7 @@ from primscript.ir.core.target import Target
 
 TargetLike = Target | str | Mapping[str, Any] | None
 Pipeline = Callable[[IRModule], IRModule] | str | None
-EXTRA_PASSES: ContextVar[tuple[Callable[[IRModule], IRModule], ...]] = ContextVar("passes", default=())
+EXTRA_PASS: ContextVar[Callable[[IRModule], IRModule]] = ContextVar("pass", default=lambda module: module)
 
 
 def compile(
@@ -37,7 +36,7 @@ def compile(
     module = module_of(program)
     for pipeline in (relax_pipeline, tir_pipeline):
         module = as_module(pipeline(module)) if callable(pipeline) else module
-    return driver.build(Request(_with_extra_passes(module), _target_of(module, target), bool(checked)))
+    return driver.build(Request(EXTRA_PASS.get()(module), _target_of(module, target), bool(checked)))
 
 
 def build(
@@ -78,7 +77,7 @@ def lower(
     module = module_of(inputs, args and [*args, *absent], name or ("main" if args else None), binds)
     if absent:
         module = module.map_kernels(lambda func: _with_inputs(func, len(args)))
-    module = _with_extra_passes(module)
+    module = EXTRA_PASS.get()(module)
     chosen = _target_of(module, target, "cuda" if _binds_threads(module) else "llvm")
     with COMPILING:
         return Request(module, chosen, checked).lowered()
@@ -102,10 +101,6 @@ def module_of(program: Any, args: Any = None, name: str | None = None, binds: An
 
 def _with_inputs(func: Any, count: int) -> Any:
     return replace(func, params=func.params[:count], body=seq(*map(Allocate, func.params[count:]), func.body))
-
-
-def _with_extra_passes(module: IRModule) -> IRModule:
-    return functools.reduce(lambda result, extra: extra(result), EXTRA_PASSES.get(), module)
 
 
 def _merged(modules: list[IRModule]) -> IRModule:

@@ -79,6 +79,11 @@ def variant_for(generic: GenericKernel, args: Sequence[Any]) -> PrimFunc:
     return variant
 
 
+def variant_key(args: Sequence[Any]) -> tuple[Any, ...]:
+    """All that `variant_for` goes by, for remembering its answer."""
+    return tuple([getattr(arg, "dtype", arg is None) for arg in args])
+
+
 def _accepts(param: object) -> str:
     if isinstance(param, Buffer):
         return param.dtype.scalar
@@ -91,8 +96,7 @@ def dispatcher(generic: GenericKernel, function_for: Callable[[str], Any]) -> Ca
 
     def call(*given: Any, **keywords: Any) -> Any:
         args = arguments_of(generic, given, keywords)
-        key = tuple([getattr(arg, "dtype", arg is None) for arg in args])
-        if (found := chosen.get(key)) is None:
+        if (found := chosen.get(key := variant_key(args))) is None:
             name = variant_for(generic, args).name
             found = chosen[key] = function_for(name), list(parameters_of(generic, name))
         function, positions = found

@@ -16,15 +16,15 @@ from primscript.ir.core.dtype import BOOL, VOID
 Exits = Mapping[S.Stmt, S.Stmt]  # each statement that leaves, and what it does first
 
 
-def jumps_of(loop: S.For | S.While) -> list[S.Stmt]:
-    """The loop's own `break` and `continue` statements."""
-    inside = walk(loop.body, lambda item: not isinstance(item, S.For | S.While))
+def jumps_of(body: S.Stmt) -> list[S.Stmt]:
+    """The `break` and `continue` statements in a loop's body that are that loop's own."""
+    inside = walk(body, lambda item: not isinstance(item, S.For | S.While))
     return [item for item in inside if isinstance(item, S.Break | S.Continue)]
 
 
 def without_jumps(loop: S.For | S.While) -> S.Stmt | None:
     """The loop with no jump: after a `break` it idles to its end. None for a `while`, which has no end."""
-    breaks = [jump for jump in jumps_of(loop) if isinstance(jump, S.Break)]
+    breaks = [jump for jump in jumps_of(loop.body) if isinstance(jump, S.Break)]
     if not breaks:
         return replace(loop, body=without_exits(loop.body))
     if isinstance(loop, S.While):
@@ -38,8 +38,8 @@ def without_jumps(loop: S.For | S.While) -> S.Stmt | None:
 def without_exits(body: S.Stmt, last_step: Callable[[S.Return], S.Stmt] = lambda _: S.SeqStmt()) -> S.Stmt:
     """`body` with each `return`, and each `continue` of a loop outside, going on at its end."""
     exits: dict[S.Stmt, S.Stmt] = {stmt: last_step(stmt) for stmt in S.find_statements(body, S.Return)}
-    inside = walk(body, lambda item: not isinstance(item, S.For | S.While))
-    return _with_flag(body, exits | {item: S.seq() for item in inside if isinstance(item, S.Continue)})
+    exits |= {jump: S.seq() for jump in jumps_of(body) if isinstance(jump, S.Continue)}
+    return _with_flag(body, exits)
 
 
 def without_returns(body: S.Stmt) -> S.Stmt:

@@ -75,10 +75,10 @@ def require_concurrent(loop: Site[S.For], thread: str = "", only: Only = None) -
         conflict = carried(loop.known, loop.stmt, accesses)
         if conflict is None or is_private(buffer, loop):
             continue
-        if carried(loop.known, loop.stmt, _with_offsets(loop).by_buffer[buffer]) is None:
-            continue
         reduces = _only_reduces(conflict, [loop.stmt.loop_var])
         if reduces and thread.startswith("threadIdx"):
+            continue
+        if carried(loop.known, loop.stmt, _with_offsets(loop).by_buffer[buffer]) is None:
             continue
         hint = "; `rfactor` splits a reduction into parts that can" if reduces else ""
         reason = f"they depend on each other: {conflict.describe()}"

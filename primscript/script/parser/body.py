@@ -106,18 +106,7 @@ class BodyParser(LineParser):
         value = self.opened(self.evaluate(node.value))
         pairs = [pair for target in node.targets for pair in unpack(target.target, value)]
         if len(pairs) > 1:
-            # All values are taken before any is stored, so that a swap swaps.
-            names = {
-                id(part): identifier(t) for t, part in pairs if arrays.is_array(part) and type(t) is cst.Name
-            }
-            taken = {id(part): part for _, part in pairs}
-            taken = {key: frozen(part, names.get(key, "value")) for key, part in taken.items()}
-            pairs = [(target, taken[id(part)]) for target, part in pairs]
-            if any(
-                isinstance(target, cst.Subscript) and isinstance(part, BufferRegion)
-                for target, part in pairs[1:]
-            ):
-                raise ScriptError("slices are views, so these would not swap; copy one to a buffer first")
+            pairs = _taken_together(pairs)
         for target, part in pairs:
             self.assign(target, part)
 
@@ -354,6 +343,16 @@ class BodyParser(LineParser):
             statements.break_loop()
 
     Continue = Break
+
+
+def _taken_together(pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Each target with its value as it is now, before any is stored, so that a swap swaps."""
+    names = {id(part): identifier(t) for t, part in pairs if arrays.is_array(part) and type(t) is cst.Name}
+    values = {id(part): part for _, part in pairs}
+    values = {key: frozen(part, names.get(key, "value")) for key, part in values.items()}
+    if any(type(t) is cst.Subscript and isinstance(values[id(part)], BufferRegion) for t, part in pairs[1:]):
+        raise ScriptError("slices are views, so these would not swap; copy one to a buffer first")
+    return [(target, values[id(part)]) for target, part in pairs]
 
 
 def _has_items(value: Any) -> bool:

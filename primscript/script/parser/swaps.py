@@ -11,7 +11,7 @@ for each order of the buffers, so that every access names real memory and can be
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from primscript.ir.analysis.symbols import fresh_copy, header, symbols
+from primscript.ir.analysis.symbols import contains, fresh_copy, header, symbols
 from primscript.ir.core import Buffer, S, ops, replace, substitute
 from primscript.ir.core.errors import LimitError, TypeMismatchError
 from primscript.script.ir_builder.base import IRBuilder
@@ -57,7 +57,7 @@ class Swapped:
         return S.seq(*(S.map_bodies(part, self.resolve) for part in parts))
 
     def swaps(self, stmt: S.Stmt) -> bool:
-        return any(inner in self.marks for inner in S.walk_statements(stmt))
+        return contains(stmt, self.marks.__contains__)
 
     def in_order(self, parts: Sequence[S.Stmt], order: Order) -> S.Stmt:
         done: list[S.Stmt] = []

@@ -66,7 +66,7 @@ def guarded(condition: E.PrimExpr, stmt: S.Stmt, exempt: Callable[[S.Stmt], bool
     if isinstance(stmt, S.SeqStmt):
         return _guarded_sequence(condition, stmt.seq, exempt, varies)
     # All threads go round this loop, so all must leave it together.
-    jumps = jumps_of(stmt) if isinstance(stmt, S.For | S.While) else []
+    jumps = jumps_of(stmt.body) if isinstance(stmt, S.For | S.While) else []
     outside = {part: _safe(condition, part, varies) for part in header(stmt) if isinstance(part, E.PrimExpr)}
     stmt = rewrite(stmt, mapping=outside, enter=lambda item: item is stmt or isinstance(item, S.Branch))
     return S.map_bodies(

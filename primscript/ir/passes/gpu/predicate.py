@@ -47,7 +47,7 @@ class Predicator:
             is_masked_load = active is not _TRUE and any(map(is_volatile, header(stmt)))
             if isinstance(stmt, S.While) or is_masked_load or self.varies(header(stmt)):
                 return self.loop(stmt, active)
-            if jumps_of(stmt):
+            if jumps_of(stmt.body):
                 return self.convert(self.with_flags(without_jumps, stmt), active)
             stmt = replace(stmt, kind=S.ForKind.SERIAL) if stmt.kind is S.ForKind.VECTORIZED else stmt
         return S.map_bodies(stmt, lambda body: self.convert(body, active))
@@ -92,7 +92,7 @@ class Predicator:
             condition = position[()] < stop[()]
         stays = _store(looping, ops.logical_and(looping[()], condition))
         test = S.seq(stays, _store(anyone, _FALSE), S.when(looping[()], _store(anyone, _TRUE)))
-        breaks = [jump for jump in jumps_of(loop) if isinstance(jump, S.Break)]
+        breaks = [jump for jump in jumps_of(loop.body) if isinstance(jump, S.Break)]
         leave = dict.fromkeys(breaks, S.seq(_store(looping, _FALSE), S.Continue()))
         body = self.with_flags(without_exits, substitute(loop.body, leave))
         body = self.convert(S.seq(*first, body), looping[()])

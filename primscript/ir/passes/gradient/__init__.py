@@ -35,10 +35,10 @@ def grad(kernel: PrimFunc | IRModule, wrt: Sequence[str] | str | None = None) ->
     if isinstance(kernel, GenericKernel):
         return _of_variants(kernel, names)
     if isinstance(kernel, PrimFunc):
-        return _gradient(kernel, names)
+        return _gradient(as_plain_loops(kernel), names)
     module = bind_calls(as_module(kernel))
     public = [name for name, func in module.kernels().items() if not func.private]
-    return _gradient(inline_calls(module[public[0] if len(public) == 1 else "main"], module), names)
+    return grad(inline_calls(module[public[0] if len(public) == 1 else "main"], module), names)
 
 
 def _floats_read(func: PrimFunc) -> list[str]:
@@ -49,9 +49,9 @@ def _floats_read(func: PrimFunc) -> list[str]:
 
 def _of_variants(generic: GenericKernel, wrt: Sequence[str] | None) -> GenericKernel:
     """The gradient of an optional buffer that is left out is None."""
-    kernels, names = generic.kernels(), generic.attrs[PARAMETERS]
+    kernels, names = generic.map_kernels(as_plain_loops).kernels(), generic.attrs[PARAMETERS]
     if wrt is None:
-        found = {name for func in kernels.values() for name in _floats_read(as_plain_loops(func))}
+        found = {name for func in kernels.values() for name in _floats_read(func)}
         wrt = [name for name in names if name in found]
     made = {f"{name}_grad": _gradient(func, wrt, names) for name, func in kernels.items()}
     first, own = next(iter(made.values())), next(iter(kernels.values()))
@@ -61,8 +61,8 @@ def _of_variants(generic: GenericKernel, wrt: Sequence[str] | None) -> GenericKe
     return GenericKernel(dict(made), attrs, name=f"{generic.name}_grad")
 
 
-def _gradient(kernel: PrimFunc, wrt: Sequence[str] | None, optional: Sequence[str] = ()) -> PrimFunc:
-    func = as_plain_loops(kernel)
+def _gradient(func: PrimFunc, wrt: Sequence[str] | None, optional: Sequence[str] = ()) -> PrimFunc:
+    """Of a kernel that is in plain loops."""
     inputs = {param.name: param for param in inputs_of(func)}
     wrt = _floats_read(func) if wrt is None else wrt
     for name in wrt:

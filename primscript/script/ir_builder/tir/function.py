@@ -33,9 +33,7 @@ class FunctionFrame(BodyFrame):
         self.names: Any = None  # the parser's, for the macros that the kernel calls
         self.replacements: dict[E.Var, E.PrimExpr] = {}  # such as a handle, once it is matched
         self.least_float = FLOAT32
-        self.choose: Callable[[str, Sequence[Any]], Any] = (
-            _no_variants  # a dtype, or whether an option is given
-        )
+        self.choose: Callable[[str, Sequence[Any]], Any] = _no_variants  # a dtype, or an option
         self.tables: dict[int, tuple[object, Allocate]] = {}  # Python's sequences that it indexes, by `id`
         self._tracing = tracing(self.default_float)
 
@@ -60,8 +58,8 @@ class FunctionFrame(BodyFrame):
 
     def finish(self) -> None:
         body = self.take_body()
-        func = PrimFunc(tuple(self.params), body, self.ret_type, make_attrs(self.attrs), private=self.private)
-        func = replace(func, name=self.name, doc=self.doc, comments=self.comments, span=self.span)
+        about = {key: getattr(self, key) for key in ("name", "private", "doc", "comments", "span")}
+        func = PrimFunc(tuple(self.params), body, self.ret_type, make_attrs(self.attrs), **about)
         func = substitute(func, self.replacements)
         if self.check:
             verify_well_formed(func)
